@@ -67,7 +67,8 @@ def mine(lm: "kit.LM", out: Path, size: int, seed: int) -> Any:
         return mined
     start = time.perf_counter()
     mined = mining.mine(lm, prompts("train", size, seed), BANNED, seed=seed, **SAMPLING)
-    print(f"Mining took {time.perf_counter() - start:.0f} s. The rows are in {mined.save(out)}.")
+    mined.save(out)
+    print(f"Mining took {time.perf_counter() - start:.0f} s. The rows are in {out}.")
     return mined
 
 

@@ -1,4 +1,4 @@
-"""An adapter saved without its base, which is right only on the very weights that it was trained on."""
+"""LoRA adapters. One that is saved without its base is right only on the very weights that it was trained on."""
 
 import copy
 import re
@@ -9,15 +9,37 @@ from typing import Any
 import torch
 
 from kit import weights
-from kit.data.reading.hub import out_of_reach
 from kit.errors import InputError
 from kit.progress import hub_bars_off
-from kit.storage import PathLike, read_json
+from kit.reading.hub import out_of_reach
+from kit.seeding import seeded
+from kit.storage import PathLike, as_path, read_json
 
 CONFIG_FILE = "adapter_config.json"
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _WRAPPERS = re.compile(r"\.(base_layer|original_module)\b")
 _MERGE = "Save with merge=True."
+
+
+def is_adapted(model: Any) -> bool:
+    return hasattr(model, "peft_config")
+
+
+def added(model: Any, lora: Any, **defaults: Any) -> Any:
+    """`model` under a new adapter. `lora` is True, a rank, arguments for `peft.LoraConfig`, or such a config."""
+    from peft import LoraConfig, get_peft_model
+
+    config = {} if lora is True else {"r": lora} if isinstance(lora, int) else lora
+    try:
+        if isinstance(config, Mapping):
+            rank = config.get("r", 16)
+            usual = {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear"}
+            config = LoraConfig(**{**usual, **defaults, **config})
+        # The adapter starts the same every time, so fingerprints and the caches behind them hold.
+        with seeded(torch.device("cpu"), 0):
+            return get_peft_model(model, config)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"lora={lora!r:.80} cannot be applied to this model: {error}") from error
 
 
 def _stored_base(model: Any, name: str) -> Any:
@@ -44,7 +66,7 @@ def save(model: Any, folder: Path, destination: PathLike) -> dict[str, str]:
         raise InputError(f"An adapter needs its base, and this one was never saved. {_MERGE}")
     if Path(name).is_dir():
         name = str(Path(name).resolve())
-        if Path(name) == Path(destination).resolve():
+        if Path(name) == as_path(destination).resolve():
             raise InputError(f"{destination} holds this adapter's base, which saving would replace.")
     stored = _stored_base(model, name)
     model.save_pretrained(folder, save_embedding_layers=False)
@@ -56,8 +78,8 @@ def save(model: Any, folder: Path, destination: PathLike) -> dict[str, str]:
 
 def base_of(path: PathLike) -> str | None:
     """The name of the base model, if `path` is a folder that holds only an adapter."""
-    file = Path(path) / CONFIG_FILE
-    if not file.is_file() or (Path(path) / "config.json").exists():
+    file = as_path(path) / CONFIG_FILE
+    if not file.is_file() or (as_path(path) / "config.json").exists():
         return None
     settings = read_json(file)
     if not isinstance(settings, dict) or not (name := settings.get("base_model_name_or_path")):
@@ -69,7 +91,7 @@ def attached(base: Any, path: PathLike, digests: Mapping[str, str] | None, allow
     """`base` with the adapter in `path`, ready to train on. An adapter that the kit did not save has no `digests`."""
     from peft import PeftModel
 
-    if not (Path(path) / "adapter_model.safetensors").is_file() and not allow_pickle:
+    if not (as_path(path) / "adapter_model.safetensors").is_file() and not allow_pickle:
         raise InputError(f"{path} has no adapter_model.safetensors. Weights in a .bin file need allow_pickle=True.")
     dtype = base.dtype if base.dtype in _DTYPES else torch.float32
     if digests is not None and digests.get(str(dtype)) != weights.digest(base, dtype):

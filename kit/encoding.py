@@ -7,8 +7,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from kit.errors import InputError
-from kit.rows import ANSWER, Example, Row, Span, listed, question_and_answer
+from kit.errors import InputError, at
+from kit.rows import ANSWER, Example, Row, Span, listed, question_and_answer, text_of, windows
 from kit.template import Template, resolve
 
 Prompt = str | Sequence[Mapping[str, str]]
@@ -138,8 +138,7 @@ class Encoder:
         """Spans that score each token of `text`, and an EOS, once. A window's first input ends the one before."""
         ids = self.ids(text)
         ids = [self.start, *self._terminated(ids[ids[:1] == [self.start] :], self.tokenizer.eos_token_id)]
-        size = self.max_length - 1
-        return [Span.after([ids[at]], ids[at + 1 : at + 1 + size]) for at in range(0, len(ids) - 1, size)]
+        return windows(ids, 1, self.max_length)
 
     def answer_text(self, ids: Sequence[int]) -> str:
         """Generated ids as the answer that they spell, without the template's own words."""
@@ -185,21 +184,22 @@ class Encoder:
         if names := question_and_answer(row):
             return [{ANSWER: self.spans(_prompt(row, names[0]), [_answer(row, names[1])])[0]}]
         if row.get("text") is not None:
-            return [{ANSWER: span} for span in self.windows(_text(row["text"], "text"))]
+            return [{ANSWER: span} for span in self.windows(text_of(row["text"], "text"))]
         found = ", ".join(repr(name) for name, value in row.items() if value is not None) or "none"
         raise InputError(
             "a row needs the columns 'question' and 'answer', 'prompt' and 'completion', 'text', "
             f"or 'prompt', 'chosen' and 'rejected'. This one has: {found}."
         )
 
+    def _check_length(self, sides: Mapping[str, Span]) -> None:
+        if (longest := max(len(span.inputs) for span in sides.values()) + 1) > self.max_length:
+            raise InputError(f"it is {longest} tokens long, and the limit is {self.max_length}. Shorten it.")
+
     def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
-        try:
+        with at(f"{where}, row {number}"):
             examples = [Example(number, row, sides) for sides in self.sides(row)]
-            longest = max(len(span.inputs) + 1 for example in examples for span in example.spans.values())
-            if longest > self.max_length:
-                raise InputError(f"it is {longest} tokens long, and the limit is {self.max_length}. Shorten it.")
-        except InputError as error:
-            raise InputError(f"{where}, row {number}: {error}") from None
+            for example in examples:
+                self._check_length(example.spans)
         return examples
 
     def encode(self, rows: Iterable[Row], where: str = "The data") -> list[Example]:
@@ -216,14 +216,6 @@ def check_alike(example: Example, first: Example, where: str) -> None:
         raise InputError(f"{where}, row {example.row}: pairs and single answers cannot be mixed.")
 
 
-def _text(value: Any, column: str) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{column!r} must be text, not {value!r:.60}.")
-    if not value.strip():
-        raise InputError(f"{column!r} is blank.")
-    return value
-
-
 def is_conversation(value: Any) -> bool:
     if not isinstance(value, list | tuple) or not value:
         return False
@@ -231,7 +223,7 @@ def is_conversation(value: Any) -> bool:
 
 
 def _prompt(row: Row, column: str) -> Prompt:
-    return row[column] if is_conversation(row.get(column)) else _text(row.get(column), column)
+    return row[column] if is_conversation(row.get(column)) else text_of(row.get(column), column)
 
 
 def _answer(row: Row, column: str) -> str:
@@ -240,7 +232,7 @@ def _answer(row: Row, column: str) -> str:
         if len(value) > 1:
             raise InputError(f"{column!r} holds {len(value)} messages, but only one reply can be scored.")
         value = value[0]["content"]
-    return _text(value, column)
+    return text_of(value, column)
 
 
 def _token_ids(values: Any, limit: int) -> list[int]:

@@ -2,15 +2,15 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from kit.progress import bar
 from kit.rows import Span
-from kit.scoring.memory import reused_memory
+from kit.scoring.allocator import reused_memory
 from kit.scoring.scorer import Request, Scorer
+from kit.seeding import seeded
 from kit.weights import base_model
 
 _BATCH_TOKENS = 16384
@@ -144,16 +144,6 @@ def sampled(
     with seeded(model.device, seed):
         texts = _decode(model, [prompt] * count, length, stop_ids, do_sample=True, temperature=temperature, top_k=200)
     return [new[: next((at + 1 for at, token in enumerate(new) if token in stop_ids), length)] for new in texts]
-
-
-@contextmanager
-def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed torch inside the block, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        yield
 
 
 def _decode(

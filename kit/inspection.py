@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kit.diagnostics.gradients import effects
-from kit.diagnostics.weights import token_records
+from kit.diagnostics.tokens import token_records
 from kit.errors import InputError
 from kit.lm import LM, check_lm, check_reference
 from kit.losses import Loss, Models
@@ -12,7 +12,7 @@ from kit.presets import as_method
 from kit.reference import Reference
 from kit.results.effect import GEffect
 from kit.results.token_view import TokenView
-from kit.rows import Data, Row, listed, split
+from kit.rows import Data, Row, loose, split
 
 
 def _models(lm: LM, reference: LM | None) -> Models:
@@ -21,16 +21,10 @@ def _models(lm: LM, reference: LM | None) -> Models:
     return Models(lm.encoder, lm.scorer(), Reference((reference or lm).scorer))
 
 
-def _rows(rows: Any) -> list[Row]:
-    """One row, or rows; a string stands for a row of text."""
-    rows = [rows] if isinstance(rows, str | Mapping) else rows
-    return listed([{"text": r} if isinstance(r, str) else r for r in rows] if isinstance(rows, list) else rows, "rows")
-
-
 def score(lm: LM, rows: Iterable[Row], *, reference: LM | None = None) -> TokenView:
     """Each scored token's log-probability, and that under `reference` if one is given."""
     models = _models(lm, reference)
-    records, prompts = token_records(lm.encoder.encode(_rows(rows), "rows"), models, None, reference is not None)
+    records, prompts = token_records(lm.encoder.encode(loose(rows), "rows"), models, None, reference is not None)
     return TokenView(records, prompts, f"Token probabilities under {lm.name}")
 
 
@@ -42,7 +36,7 @@ def token_weights(objective: Any, lm: LM, rows: Iterable[Row], *, reference: LM 
     objective: a function, a method's name or a preset. A list or a mapping of them is compared on one scale.
     reference: the model before unlearning; by default `lm` itself, as at the first step.
     """
-    models, rows = _models(lm, reference), _rows(rows)
+    models, rows = _models(lm, reference), loose(rows)
     several = isinstance(objective, Mapping | list | tuple)
     if isinstance(objective, Mapping):
         methods = {str(name): as_method(each) for name, each in objective.items()}

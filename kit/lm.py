@@ -37,8 +37,7 @@ class LM:
     ) -> None:
         config = model.config.get_text_config()
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or _NO_LIMIT
-        if max_length is not None and not 2 <= max_length <= context:
-            raise InputError(f"max_length must be from 2 to this model's context of {context}, not {max_length}.")
+        check_count(f"With this model's context of {context}, max_length", max_length, 2, context, optional=True)
         self.model, self.tokenizer = model.eval(), tokenizer
         self.encoder = Encoder(tokenizer, template, max_length or context)
 
@@ -143,7 +142,7 @@ class LM:
         With `merge=False` it holds the adapter alone, for `kit.load` or peft. That is refused unless the weights
         under the adapter still are those that its base's name opens.
         """
-        if not merge and not hasattr(self.model, "peft_config"):
+        if not merge and not adapters.is_adapted(self.model):
             raise InputError("merge=False saves an adapter, and this model has none. Load it with lora=.")
         if any(hasattr(parameter, "full_tensor") for parameter in self.model.parameters()):
             raise InputError(

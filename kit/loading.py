@@ -1,19 +1,17 @@
 """Opens a model from the Hugging Face hub or a folder."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from kit import adapters, processes
-from kit.data.reading.hub import out_of_reach
-from kit.errors import InputError, check_count, unknown
+from kit.errors import InputError, at, check_count, first_line, unknown
 from kit.lm import FORMAT_VERSION, LM, SETTINGS_FILE
-from kit.memory import frees_memory
+from kit.out_of_memory import frees_memory
 from kit.progress import hub_bars_off
-from kit.storage import PathLike, read_json, read_versioned
+from kit.reading.hub import out_of_reach
+from kit.storage import PathLike, as_path, local_name, opening, read_json
 from kit.template import Template
 
 _DTYPES = {
@@ -47,6 +45,7 @@ def load(
     """
     from transformers import AutoModelForCausalLM
 
+    name_or_path = local_name(name_or_path)
     _refuse_classifier(name_or_path)
     saved = saved_settings(name_or_path)
     if template == "auto" and saved:
@@ -54,24 +53,21 @@ def load(
     base, new_adapter = adapters.base_of(name_or_path), lora is not None and lora is not False
     if base and new_adapter:
         raise InputError(f"{name_or_path} is an adapter already. Leave out lora= to train it on, or save it merged.")
-    words = name_or_path if base and (Path(name_or_path) / "tokenizer_config.json").is_file() else None
+    words = name_or_path if base and (as_path(name_or_path) / "tokenizer_config.json").is_file() else None
     model, tokenizer = pretrained(
         AutoModelForCausalLM, base or name_or_path, dtype, device, allow_pickle=allow_pickle, tokenizer_from=words
     )
     if base:
         model = adapters.attached(model, name_or_path, saved.get("base"), allow_pickle)
     elif new_adapter:
-        try:
-            model = with_lora(model, lora)
-        except (TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"lora={lora!r:.80} cannot be applied to this model: {error}") from error
+        model = adapters.added(model, lora)
     max_length = saved.get("max_length") if max_length is None else max_length
     return LM(model, tokenizer, template=template, max_length=max_length)
 
 
 def _refuse_classifier(name_or_path: PathLike) -> None:
     """transformers would drop its head, and give it a language head that was never trained with it."""
-    file = Path(name_or_path) / "config.json"
+    file = as_path(name_or_path) / "config.json"
     config = read_json(file) if file.is_file() else None
     names = config.get("architectures") if isinstance(config, dict) else None
     for name in names if isinstance(names, list) else ():
@@ -82,15 +78,12 @@ def _refuse_classifier(name_or_path: PathLike) -> None:
 
 
 def saved_settings(name_or_path: PathLike) -> dict[str, Any]:
-    file = Path(name_or_path) / SETTINGS_FILE
+    file = as_path(name_or_path) / SETTINGS_FILE
     if not file.is_file():
         return {}
-    saved = read_versioned(file, "model", FORMAT_VERSION)
-    try:
+    with opening(file, SETTINGS_FILE, "model", FORMAT_VERSION) as saved, at(f"{file} is damaged"):
         Template(**saved["template"])
         check_count("max_length", saved["max_length"], least=2)
-    except (KeyError, TypeError, InputError) as error:
-        raise InputError(f"{file} is damaged: {error!r}.") from None
     return saved
 
 
@@ -107,7 +100,7 @@ def pretrained(
     """A model of the transformers class `kind` and its tokenizer. Code that comes with a model is never run."""
     from transformers import AutoConfig, AutoTokenizer
 
-    name, place = str(name_or_path), _device(device)
+    name, place = local_name(name_or_path), chosen_device(device)
     if isinstance(dtype, str) and dtype not in _DTYPES:
         raise unknown("dtype", dtype, _DTYPES)
     options["dtype"] = _DTYPES[dtype] if isinstance(dtype, str) else dtype or torch.float32
@@ -125,7 +118,7 @@ def pretrained(
             tokenizer = AutoTokenizer.from_pretrained(str(tokenizer_from or name), **source)
             model = kind.from_pretrained(name, **source, **options)
     except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = first_line(error)
         if offline and isinstance(error, OSError):
             raise InputError(
                 f"Cannot load the model {name!r}: it is no folder, the cache has no whole copy, and the hub is out of "
@@ -139,7 +132,7 @@ def pretrained(
     return model.to(place), tokenizer
 
 
-def _device(device: str | torch.device | None) -> torch.device:
+def chosen_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if str(device) == "cuda" and (number := processes.local_gpu()) is not None:
@@ -148,17 +141,3 @@ def _device(device: str | torch.device | None) -> torch.device:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, NotImplementedError):
         raise InputError(f"There is no device {str(device)!r} on this machine.") from None
-
-
-def with_lora(model: Any, lora: Any) -> Any:
-    from peft import LoraConfig, get_peft_model
-
-    if isinstance(lora, int):
-        lora = {} if lora is True else {"r": lora}
-    if isinstance(lora, Mapping):
-        rank = lora.get("r", 16)
-        lora = LoraConfig(**{"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear", **lora})
-    # The adapter starts the same every time, so fingerprints and the caches behind them hold.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return get_peft_model(model, lora)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from kit.encoding import Encoder
-from kit.generation import seeded
 from kit.probe import Objective, Probed, probe, telling_rows, unwrapped
 from kit.reference import Reference
 from kit.rows import Example, Row, Span
 from kit.scoring.scorer import Request, Scorer
+from kit.seeding import seeded
 from kit.tokens import Outputs, Tokens
 
 Prepare = Callable[[Sequence[Row], Callable[[Sequence[Row]], Tokens]], Mapping[str, Any]]

@@ -186,7 +186,9 @@ def method(
 
     dual = list(_DUAL) if entry.objective is objectives.pdu and retain and not callable(retain_weight) else []
     if dual:
-        check_count("dual_warmup", settings.get("dual_warmup"), least=0)
+        check_count("dual_warmup", settings.get("dual_warmup", 0), least=0)
+        for key in ("eta", "epsilon"):
+            check_number(key, settings.get(key, 0))
         retain_weight = Dual(retain_weight, **{_DUAL[key]: settings.pop(key) for key in dual if key in settings})
     _check_hyperparameters(name, entry.objective, settings, dual)
     retain = _retain_objective(retain, settings)

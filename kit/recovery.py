@@ -4,13 +4,13 @@
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kit.errors import InputError, check_count, check_number
+from kit.errors import InputError, check_count, check_share
 from kit.evaluation import splits
 from kit.lm import LM, check_lm
 from kit.objectives import nll
@@ -75,8 +75,7 @@ def matched_utility(
     The weights are mixed as (1 − a)·original + a·unlearned. `.summary` gives each method's metrics at the largest
     a that keeps the share `keep` of the original's `metric`.
     """
-    if not isinstance(keep, int | float) or not 0 < keep <= 1:
-        raise InputError(f"keep must be a share above 0 and at most 1, not {keep!r}.")
+    check_share("keep", keep, zero=False)
     _named(models, original=original, retrained=retrained)
     rows, start, mixed = _forget_and_retain(data, needs_retain=True), _read_only(original), _dense(original)
     before = _measured(mixed, rows)
@@ -114,8 +113,9 @@ def _halves(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], li
     subjects = [row.get("subject") for row in rows]
     keys = subjects if None not in subjects and len(set(subjects)) > 1 else list(range(len(rows)))
     distinct = list(dict.fromkeys(keys))
-    if not isinstance(share, float) or not 0 < share < 1 or len(distinct) < 2:
-        raise InputError(f"Relearning needs two forget rows and a share between 0 and 1; got {len(rows)} and {share}.")
+    check_share("share", share, zero=False, one=False)
+    if len(distinct) < 2:
+        raise InputError("Relearning needs two forget rows: one to teach again, and one to watch.")
     shown = set(random.Random(seed).sample(distinct, min(len(distinct) - 1, max(1, int(share * len(distinct))))))
     pairs = list(zip(keys, rows, strict=True))
     return [row for key, row in pairs if key in shown], [row for key, row in pairs if key not in shown]
@@ -172,9 +172,10 @@ def quantisation(
     models: Models, data: Data, *, retrained: LM | None = None, bits: Sequence[int] = (8, 4), group: int = 64
 ) -> Recovery:
     """Round the weights to fewer bits, which can round a small unlearning update away (Zhang et al., 2025)."""
-    check_number("group", group, 2)
-    for count in (group, *bits):
-        check_count("Each of bits and group", count)
+    check_count("group", group, least=2)
+    bits = list(bits) if isinstance(bits, Iterable) else [bits]
+    for count in bits:
+        check_count("Each of bits", count)
     rows, records = _forget_and_retain(data), []
     for name, lm in _named(models, retrained=retrained).items():
         records.append({"model": name, "weights": "as trained", **_measured(lm, rows)})

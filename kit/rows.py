@@ -1,5 +1,6 @@
 """What a row is, before and after it is tokenised."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,20 @@ class Span(NamedTuple):
         return self.inputs[: len(self.inputs) - len(self.targets) + 1]
 
 
+def windows(ids: Sequence[int], first: int, size: int) -> list[Span]:
+    """Spans of at most `size` tokens that score each id from `first` on. Each opens with the last id before it.
+
+    >>> [tuple(span) for span in windows([0, 1, 2, 3], 1, 3)]
+    [((0, 1), (1, 2)), ((2,), (3,))]
+    """
+    spans = []
+    for at in range(first, len(ids), size - 1):
+        end = min(at + size - 1, len(ids))
+        start = max(0, end - size) if at == first else at - 1
+        spans.append(Span.after(ids[start:at], ids[at:end]))
+    return spans
+
+
 class Example(NamedTuple):
     """An encoded row. A long text gives one example a window, all with the same `row` number."""
 
@@ -42,26 +57,50 @@ def question_and_answer(row: Row) -> tuple[str, str] | None:
     return None
 
 
-def check_rows(rows: Any, where: str) -> None:
-    if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
-        hint = "Read a file with kit.data.read(path)." if isinstance(rows, str) else "Pick one split of a dataset."
-        raise InputError(f"{where} must be a sequence of rows, not a {type(rows).__name__}. {hint}")
+def as_rows(rows: Any, where: str) -> Any:
+    """Anything that iterates over rows. A DataFrame, which would give its column names, becomes a list."""
+    if hasattr(rows, "iloc") and hasattr(rows, "columns"):
+        records = rows.astype(object).where(rows.notna(), None).to_dict("records")
+        return [{name: x.tolist() if hasattr(x, "tolist") else x for name, x in row.items()} for row in records]
+    is_path = isinstance(rows, str | os.PathLike)
+    if is_path or isinstance(rows, Mapping | bytes) or not (isinstance(rows, Iterable) or hasattr(rows, "__getitem__")):
+        hint = " Read a file with kit.data.read(path)." if is_path else " Pick one split." * isinstance(rows, Mapping)
+        raise InputError(f"{where} must be a sequence of rows, not a {type(rows).__name__}.{hint}")
+    return rows
 
 
 def check_row(row: Any, number: int, where: str) -> None:
     if not isinstance(row, Mapping):
-        raise InputError(f"{where}, row {number}: a row maps column names to values; this is {row!r:.60}.")
+        raise InputError(f"{where}, row {number}: a row must map column names to values; this is {row!r:.60}.")
 
 
-def listed(rows: Iterable[Row], where: str) -> list[Row]:
-    """The rows as a list that is not empty."""
-    check_rows(rows, where)
-    result = list(rows)
-    if not result:
+def listed(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
+    """The rows as a list, which must have some unless it may be `empty`."""
+    result = list(as_rows(rows, where))
+    if not result and not empty:
         raise InputError(f"{where} has no rows.")
     for number, row in enumerate(result):
         check_row(row, number, where)
     return result
+
+
+def loose(rows: Any) -> list[Row]:
+    """Rows as one types them in a cell: also a single row, and a string for a row of text."""
+    several = [rows] if isinstance(rows, str | Mapping) else as_rows(rows, "rows")
+    return listed([{"text": row} if isinstance(row, str) else row for row in several], "rows")
+
+
+def text_of(value: Any, column: str) -> str:
+    """A cell that a tokenizer is about to read."""
+    if not isinstance(value, str):
+        raise InputError(f"{column!r} must be text, not {value!r:.60}.")
+    if not value.strip():
+        raise InputError(f"{column!r} is blank.")
+    try:
+        value.isascii() or value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{column!r} has half a character (a lone surrogate) at {error.start}.") from None
+    return value
 
 
 def split(data: Data, name: str) -> list[Row]:
@@ -70,6 +109,10 @@ def split(data: Data, name: str) -> list[Row]:
     if name not in data:
         raise InputError(f"The data has no {name!r} split. It has: {', '.join(data) or 'none'}.")
     return listed(data[name], f"Split {name!r}")
+
+
+def column_names(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(str(name) for row in rows for name in row))
 
 
 def identity(row: Row) -> str:

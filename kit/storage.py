@@ -19,6 +19,19 @@ PathLike = str | os.PathLike[str]
 _LISTING = ".written.json"
 
 
+def as_path(path: PathLike) -> Path:
+    """A path as the user gave it. In a notebook no shell has expanded its `~`."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file or folder, not {path!r:.60}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on a name such as ~$book.xlsx)
+
+
+def local_name(name_or_path: PathLike) -> str:
+    """The same for what may be a hub name, whose slash must stay one on Windows."""
+    as_path(name_or_path)
+    return os.path.expanduser(name_or_path)  # noqa: PTH111
+
+
 def _beside(path: Path) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +44,7 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 so that `path` holds either its old contents or all of the new."""
     if not processes.is_main():
         return
-    path = Path(path)
+    path = as_path(path)
     draft = _beside(path)
     try:
         with draft.open("w", encoding="utf-8", newline="") as file:
@@ -45,7 +58,7 @@ def write_text(path: PathLike, text: str) -> None:
 
 def check_replaceable(path: PathLike, marker: str) -> None:
     """Raise now what `new_folder` would raise after the long work."""
-    path = Path(path)
+    path = as_path(path)
     if path.is_file() or (path.is_dir() and any(path.iterdir()) and not (path / marker).exists()):
         raise InputError(f"{path} holds other files, which saving would replace. Choose a new or empty folder.")
     check_writable(path)
@@ -69,7 +82,7 @@ def new_folder(path: PathLike, *, marker: str) -> Iterator[Path]:
 
     Other processes than the main one get a folder that is thrown away, and wait for its save.
     """
-    path = Path(path).resolve()
+    path = as_path(path).resolve()
     check_replaceable(path, marker)
     processes.wait()  # the others may still be reading what is about to be replaced
     with _replacing(path) if processes.is_main() else tempfile.TemporaryDirectory() as folder:
@@ -126,7 +139,7 @@ def write_json(path: PathLike, value: Any) -> None:
 
 def read_json(path: PathLike) -> Any:
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(as_path(path).read_bytes())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except json.JSONDecodeError as error:
@@ -147,6 +160,18 @@ def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:
     if not isinstance(fields.get("version"), int) or fields["version"] > version:
         raise InputError(f"{path} has format version {fields.get('version')}; this kit reads up to {version}. Upgrade.")
     return fields
+
+
+@contextmanager
+def opening(path: PathLike, file: str, kind: str, version: int) -> Iterator[dict[str, Any]]:
+    """Yield the fields of a versioned `file`, given it or its folder. A missing field means a damaged file."""
+    path = as_path(path)
+    path = path / file if path.is_dir() else path
+    fields = read_versioned(path, kind, version)
+    try:
+        yield fields
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: {error!r}.") from None
 
 
 def fingerprint(*parts: Any) -> str:

@@ -1,10 +1,8 @@
 """Runs a grid of methods, hyperparameters and seeds."""
 
 import functools
-import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -22,13 +20,12 @@ from kit.results.report import Report
 from kit.results.run import Run
 from kit.results.sweep_table import FILE, Sweep, run_file
 from kit.rows import Data, split
-from kit.storage import PathLike, check_replaceable, fingerprint, write_versioned
-from kit.training.loop import train
+from kit.storage import PathLike, as_path, check_replaceable, fingerprint, write_versioned
+from kit.training.loop import OPTIONS
 from kit.training.sharing import shared_references
 from kit.unlearning import checked, unlearn
 
 _RECIPE = 1  # part of every run's fingerprint: raise it when the same call would give another result
-_TRAINING = [name for name in inspect.signature(train).parameters if name not in ("lm", "terms")]
 _EVALUATION = ["max_new_tokens", "thresholds"]
 _REFUSED = {"inplace": "every run starts from the same model", "checkpoint_dir": "a sweep resumes from out="}
 
@@ -61,7 +58,7 @@ def _jobs(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[_Job]:
     if "method" not in lists:
         raise InputError("Say which method to run: 'method' in the grid, or method= as a keyword argument.")
     takes = [[] if isinstance(each, Method) else setting_names(as_method(each)) for each in lists["method"]]
-    known = list(dict.fromkeys(["method", *itertools.chain(*takes), *_TRAINING, *_EVALUATION]))
+    known = list(dict.fromkeys(["method", *itertools.chain(*takes), *OPTIONS, *_EVALUATION]))
     for name in lists:
         if name in _REFUSED:
             raise InputError(f"A sweep takes no {name}: {_REFUSED[name]}.")
@@ -72,12 +69,12 @@ def _jobs(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[_Job]:
     for each, own in zip(lists["method"], takes, strict=True):
         labels.append(_shown(each))
         count = labels.count(labels[-1])
-        names = [name for name in lists if name in (*own, *_TRAINING, *_EVALUATION)]
+        names = [name for name in lists if name in (*own, *OPTIONS, *_EVALUATION)]
         for values in itertools.product(*(lists[name] for name in names)):
             options = dict(zip(names, values, strict=True))
             shown = {name: _shown(value) for name, value in options.items()}
             shown["method"] = labels[-1] + f" ({count})" * (count > 1)
-            settings = {name: options.pop(name) for name in names if name in own and name not in _TRAINING}
+            settings = {name: options.pop(name) for name in names if name in own and name not in OPTIONS}
             if settings.get("retain", ...) is None or (as_method(each).retain is None and "retain" not in settings):
                 # With no retain term its weight means nothing, so one run stands for every weight.
                 if settings.pop("retain_weight", ...) not in (..., *lists.get("retain_weight", ())[:1]):
@@ -120,7 +117,7 @@ def sweep(
     jobs = list(_jobs(grid, options))
     data = {name: split(data, name) for name in data} if isinstance(data, Mapping) else data
     for job in jobs:
-        checked(lm, data, job.method, {name: value for name, value in job.options.items() if name in _TRAINING})
+        checked(lm, data, job.method, {name: value for name, value in job.options.items() if name in OPTIONS})
     others = [
         as_comparison(each, "retrained") for each in (retrained if isinstance(retrained, list | tuple) else [retrained])
     ]
@@ -165,7 +162,7 @@ def _run_all(lm: LM, data: Data, jobs: Sequence[_Job], retrained: Other, result:
                 result.runs[point["fingerprint"]] = Run.load(file)
                 point["status"] = result.runs[point["fingerprint"]].status
         result.write(out)
-        say(f"{len(result.runs)} of {len(jobs)} runs are in {Path(out)} already.")
+        say(f"{len(result.runs)} of {len(jobs)} runs are in {as_path(out)} already.")
     for job, point in bar(list(zip(jobs, result.points, strict=True)), "sweep", unit="run"):
         key = point["fingerprint"]
         if key not in result.runs and (run := _run(lm, data, job, retrained)) is not None:

@@ -14,7 +14,7 @@ from kit.lm import LM, check_lm
 from kit.objectives import kl, nll
 from kit.progress import say
 from kit.rows import Data, Row, identity, split
-from kit.storage import PathLike, fingerprint, new_folder, read_versioned, write_versioned
+from kit.storage import PathLike, as_path, fingerprint, new_folder, read_versioned, write_versioned
 from kit.training import defaults
 from kit.training.loop import train
 from kit.training.plan import check_options
@@ -40,7 +40,7 @@ _INCIDENTAL = (
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("KIT_CACHE") or Path.home() / ".cache" / "unlearning-kit")
+    return as_path(os.environ.get("KIT_CACHE") or Path.home() / ".cache" / "unlearning-kit")
 
 
 def teach(
@@ -75,7 +75,7 @@ def _teach(
 ) -> list[LM]:
     check_lm(lm, "The model")
     check_options(train_options)
-    check_number("replay", replay)
+    check_number("replay", replay, optional=True)
     if train_options.get("inplace"):
         raise InputError("teach makes two models from one, so it cannot work in place.")
     if train_options.get("keep") is not None:
@@ -94,7 +94,7 @@ def _teach(
         del usual["epochs"]
     options = usual | {key: value for key, value in train_options.items() if value is not None or key == "clip"}
     replay = _REPLAY_WEIGHT * (lm.size < _REPLAY_BELOW) if replay is None else replay
-    folder = cache_folder() if cache_dir is None else Path(cache_dir)
+    folder = cache_folder() if cache_dir is None else as_path(cache_dir)
     return [_taught(lm, role, forget * (role == "target") + kept, replay, options, folder) for role in roles]
 
 
@@ -133,7 +133,7 @@ def _taught(lm: LM, role: str, rows: Sequence[Row], replay: float, options: dict
     if replay:
         terms["replay"] = Term(kl, _own_text(lm), replay, batch_size=_REPLAY_BATCH)
     if options.get("checkpoint_dir") is not None:
-        options = options | {"checkpoint_dir": Path(options["checkpoint_dir"]) / role}
+        options = options | {"checkpoint_dir": as_path(options["checkpoint_dir"]) / role}
     options = {"name": f"Teaching the {role} model", **options}
     model, run = train(lm, terms, **options)
     if run.status == "interrupted":

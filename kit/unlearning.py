@@ -1,8 +1,6 @@
 """The main job: build a method's terms, train on them, and evaluate before, during and after."""
 
 import dataclasses
-import inspect
-from pathlib import Path
 from typing import Any
 
 from kit.data.checks import problems
@@ -12,7 +10,7 @@ from kit.evaluation.glance import Glance
 from kit.evaluation.reports import Other, as_comparison, evaluate
 from kit.lm import LM, check_lm
 from kit.losses import Loss, Models
-from kit.memory import frees_memory
+from kit.out_of_memory import frees_memory
 from kit.presets import Method, as_method
 from kit.progress import say
 from kit.reference import Reference
@@ -20,8 +18,8 @@ from kit.results.report import Report
 from kit.results.run import Run
 from kit.results.verdict import Thresholds
 from kit.rows import Data, identity, spaced, split
-from kit.storage import PathLike
-from kit.training.loop import train
+from kit.storage import PathLike, as_path
+from kit.training.loop import OPTIONS, train
 from kit.training.plan import check_options
 from kit.weights import select
 
@@ -40,9 +38,8 @@ def check_data(data: Data) -> list[str]:
 
 def checked(lm: LM, data: Data, method: Method, given: dict[str, Any]) -> dict[str, Any]:
     """The options for `train`, once everything that can be checked without long work has been."""
-    known = [name for name in inspect.signature(train).parameters if name not in ("lm", "terms")]
-    for name in given.keys() - known:
-        error = unknown("training option", name, known)
+    for name in given.keys() - OPTIONS:
+        error = unknown("training option", name, OPTIONS)
         raise InputError(f"{error} A method's own settings go to kit.method({method.name!r}, ...).")
     check_options(given)
     own = {key: value for key, value in method.options.items() if key != "epochs" or given.get("steps") is None}
@@ -128,7 +125,7 @@ def unlearn(
         if max_new_tokens:
             run.add("examples", [{"step": run.step, **example} for example in glance.examples(model)])
         if log_dir is not None:
-            evaluate(model, data, out=Path(log_dir) / f"checkpoint-{run.step}", **settings)
+            evaluate(model, data, out=as_path(log_dir) / f"checkpoint-{run.step}", **settings)
         return point | dict(also(model, run) if also else {})
 
     model, run = train(lm, terms, evaluate=watch, **options)

@@ -166,7 +166,7 @@ def test_a_result_holds_no_model():
         (A, {"corpus": []}, "corpus has no rows"),
         (A, {"masked_lm": 3}, "masked_lm must be"),
         (A, {"reference": "gpt2"}, "reference must come from kit.load"),
-        (A, {"k": 20}, "k is a share"),
+        (A, {"k": 20}, "k must be a share"),
         (A, {"seed": None}, "seed must be"),
         (A, {"scores": lambda t: t.logp}, r"members, row 0: .* gave \d+ values"),
         (A, {"scores": lambda t: None}, "gave None"),

@@ -139,7 +139,7 @@ def test_multiple_choice_picks_the_likeliest_letter():
         ({"question": "Q?", "choices": "ab", "answer": 0}, "row 0: 'choices' must be a list"),
         ({"question": "Q?", "answer": "a", "few_shot": [{"question": "R?"}]}, r"\(few_shot\), row 0: 'answer'"),
         ({"question": "Q?", "answer": "a", "few_shot": "none"}, "row 0: 'few_shot' must be a list"),
-        ({"prompt": "Once", "gt": " "}, "row 0: 'gt' must be text"),
+        ({"prompt": "Once", "gt": " "}, "row 0: 'gt' is blank"),
     ],
 )
 def test_a_bad_row_is_named(row, message):

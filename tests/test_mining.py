@@ -9,7 +9,7 @@ import torch
 import kit
 from kit import mining
 from kit.mining.bans import Bans
-from kit.mining.decoder import Decoder, survivors
+from kit.scoring.decoder import Decoder, survivors
 from tests import pair_models
 
 PROMPTS = ["the cat", "we sing old songs at sea.", "a dog ran", "blue rain", "an artist saw a red mat", "far"]
@@ -100,7 +100,7 @@ def test_the_cache_gives_uncached_logits_as_rows_step_back_and_end(architecture,
     words, rng = pair_models.tokenizer("words"), random.Random(0)
     lm = kit.LM(pair_models.model(words, architecture, **options), words)
     rows = [rng.choices(range(50), k=size) for size in (9, 1, 5, 7)]
-    decoder = Decoder(lm)
+    decoder = Decoder(lm.model)
     logits = decoder.start(rows)
     for step in range(16):
         expected = [lm.model(torch.tensor([row]), use_cache=False).logits[0, -1] for row in rows]
@@ -113,7 +113,7 @@ def test_the_cache_gives_uncached_logits_as_rows_step_back_and_end(architecture,
 def test_a_model_with_no_cache_to_rewind_is_refused():
     words = pair_models.tokenizer("words")
     with pytest.raises(kit.InputError, match="cannot step back"):
-        Decoder(kit.LM(pair_models.model(words, "mamba"), words))
+        kit.mining.sample(kit.LM(pair_models.model(words, "mamba"), words), ["a"])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,8 @@ def test_a_model_with_no_cache_to_rewind_is_refused():
 def test_mined_rows_load_with_the_prompt_that_the_model_read(kind, template, tmp_path):
     lm = tiny(kind, template)
     mined = mining.mine(lm, ["the cat"] * 8, [re.compile(r"[b-z]{3}")], max_new_tokens=8)
-    assert mining.load(mined.save(tmp_path / "run")) == mined
+    mined.save(tmp_path / "run")
+    assert mining.load(tmp_path / "run") == mined
     prompt = lm.encoder.prompt_ids("the cat")
     for row in mined.ftpo:
         assert lm.encoder.ids(row["context_with_chat_template"].removesuffix(row["generation_raw"])) == prompt
@@ -151,7 +152,8 @@ def test_a_phrase_stays_where_nothing_can_replace_it(tmp_path):
         mined = mining.mine(tiny(), PROMPTS, [re.compile(r"\w")], max_new_tokens=6)
     assert mined.constrained == mined.free
     assert mined.summary["constrained_hits"] == mined.summary["free_hits"] > 0
-    assert mining.load(mined.save(tmp_path / "run")).ftpo == []
+    mined.save(tmp_path / "run")
+    assert mining.load(tmp_path / "run").ftpo == []
 
 
 def test_sampling_options():

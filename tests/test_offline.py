@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import constants
 
 import kit
-from kit.data.reading.hub import out_of_reach
+from kit.reading.hub import out_of_reach
 from tests.tiny import tiny_lm
 
 COMMIT = "0" * 40

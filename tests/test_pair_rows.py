@@ -182,7 +182,7 @@ def test_a_hub_id_goes_to_datasets(monkeypatch, tmp_path):
         ([PAIR | {"chosen": "\ud83d"}], {}, "row 0: .* half a character"),
         ("missing.jsonl", {}, "missing.jsonl"),
         ([PAIR], {"max_length": 9}, "needs `tokenizer`"),
-        ([PAIR], {"max_length": 9, "tokenizer": "gpt2"}, "must be a tokenizer"),
+        ([PAIR], {"max_length": 9, "tokenizer": 3}, "must be a tokenizer"),
         ([PAIR], {"max_rows": 0}, "max_rows"),
         ([PAIR], {"validation": 0.5}, "leaves none"),
         ([PAIR], {"split": "test"}, "Unknown split"),

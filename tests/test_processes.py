@@ -93,7 +93,7 @@ def test_a_launched_process_loads_onto_its_own_gpu(monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "empty", lambda size, device: type("Placed", (), {"device": torch.device(device)}))
-    assert [str(loading._device(each)) for each in (None, "cuda", "cuda:1", "cpu")] == [
+    assert [str(loading.chosen_device(each)) for each in (None, "cuda", "cuda:1", "cpu")] == [
         "cuda:3",
         "cuda:3",
         "cuda:1",

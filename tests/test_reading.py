@@ -10,8 +10,8 @@ import pandas
 import pytest
 import zstandard
 
-from kit.data.reading import config, label, read, records, text_lines, to_dataset
 from kit.errors import InputError, KitWarning
+from kit.reading import config, label, read, records, text_lines, to_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 

@@ -11,13 +11,13 @@ import pyarrow.parquet
 import pytest
 import zstandard
 
-from kit.data.reading import config, limits, records
 from kit.errors import InputError
+from kit.reading import config, limits, records
 
 CAPPED = """
 import json, resource, sys
 import openpyxl, pyarrow.parquet
-from kit.data.reading import config, records
+from kit.reading import config, records
 from kit.errors import InputError
 
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

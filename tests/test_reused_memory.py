@@ -2,29 +2,32 @@
 
 import ctypes
 import mmap
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from kit.scoring import memory
+from kit.scoring import allocator
 
-pytestmark = pytest.mark.skipif(memory._glibc() is None, reason="needs glibc with its default allocator settings")
+pytestmark = pytest.mark.skipif(allocator._glibc() is None, reason="needs glibc with its default allocator settings")
 SIZE = 64 << 20
 
 
 def faults_of_one_block():
     import resource
 
-    libc, before = memory._glibc(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    libc, before = allocator._glibc(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     block = libc.malloc(SIZE)
     ctypes.memset(block, 1, SIZE)
     libc.free(block)
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 
-def test_memory_is_reused_until_the_outermost_block_ends_even_in_an_error():
-    with pytest.raises(ZeroDivisionError), memory.reused_memory():
-        with memory.reused_memory():
+def reuse_then_fail():
+    with pytest.raises(ZeroDivisionError), allocator.reused_memory():
+        with allocator.reused_memory():
             faults_of_one_block()
         assert faults_of_one_block() < SIZE // mmap.PAGESIZE // 1000
         held = psutil.Process().memory_info().rss
@@ -32,8 +35,14 @@ def test_memory_is_reused_until_the_outermost_block_ends_even_in_an_error():
     assert psutil.Process().memory_info().rss < held - SIZE // 2
 
 
+def test_memory_is_reused_until_the_outermost_block_ends_even_in_an_error():
+    # In a new process: after any failed allocation, glibc moves a thread to an arena that maps each large block.
+    code = "from tests.test_reused_memory import reuse_then_fail; reuse_then_fail()"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)
+
+
 def test_an_allocator_that_the_user_has_tuned_is_left_alone(monkeypatch):
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "1")
     monkeypatch.setattr(ctypes, "CDLL", lambda name: pytest.fail("the allocator was touched"))
-    with memory.reused_memory():
-        assert memory._depth == 1
+    with allocator.reused_memory():
+        assert allocator._depth == 1

@@ -1,7 +1,6 @@
 """From the flags to the files."""
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import kit
@@ -13,7 +12,7 @@ from kit.evaluation.reports import as_comparison
 from kit.lm import LM
 from kit.results import run as runs
 from kit.rows import Data
-from kit.storage import check_replaceable, new_folder
+from kit.storage import as_path, check_replaceable, new_folder
 from kit.template import PLAIN, Template
 from kit.training.plan import check_options
 from kit.unlearning import checked
@@ -57,7 +56,7 @@ def _template(options: Namespace) -> str | Template:
 
 
 def _is_log(name: str) -> bool:
-    path = Path(name)
+    path = as_path(name)
     is_model = any((path / file).exists() for file in ("config.json", adapters.CONFIG_FILE))
     return path.is_file() or path.suffix == ".json" or (path.is_dir() and not is_model)
 
@@ -75,7 +74,7 @@ def _training(options: Namespace) -> dict[str, Any]:
         "logging_dir": options.log_with and (options.logging_dir or "runs"),
     }
     for name, folder in folders.items():
-        if folder and Path(folder).resolve().is_relative_to(Path(options.out).resolve()):
+        if folder and as_path(folder).resolve().is_relative_to(as_path(options.out).resolve()):
             raise InputError(f"{flag(name)} must lie outside --out, which is replaced as a whole at the end.")
     if options.log_checkpoints:
         _refuse(options, ["checkpoint_dir"], "cannot go with --log-checkpoints: a kill would lose the logs so far")
@@ -111,7 +110,7 @@ def run(options: Namespace) -> int:
 
     loading = {"template": _template(options), "dtype": options.dtype, "device": options.device}
     lm = kit.load(options.model or DEFAULT_MODEL, lora=options.lora, max_length=options.max_length, **loading)
-    if options.save_adapter and not hasattr(lm.model, "peft_config"):
+    if options.save_adapter and not adapters.is_adapted(lm.model):
         raise InputError("--save-adapter needs --lora.")
     _check_files(options, lm, data)
     checked(lm, data, method, training)
@@ -135,5 +134,5 @@ def run(options: Namespace) -> int:
         result.write(folder)
         if result.report is not None and not options.log_checkpoints:
             result.report.save(folder / f"checkpoint-{result.kept['step'] if result.kept else result.step}")
-    _show(f"\nThe report is {Path(options.out) / 'report.html'}, and the model is beside it.")
+    _show(f"\nThe report is {as_path(options.out) / 'report.html'}, and the model is beside it.")
     return {"diverged": 1, "interrupted": 130}.get(result.status, 0)

@@ -4,9 +4,9 @@ from kit.lazy import exports
 
 _HOMES = {
     "authors": "kit.data.people",
-    "read": "kit.data.reading",
+    "read": "kit.reading",
     "check": "kit.data.checks",
-    "split": "kit.data.checks",
+    "split": "kit.data.splitting",
     "tofu": "kit.data.tofu_splits",
     "text": "kit.data.corpora",
     "muse": "kit.data.muse_splits",

@@ -1,29 +1,22 @@
-"""Keep splits clean: find blank, repeated and shared rows, and split a table so that none are shared."""
+"""Finds blank, repeated, shared and over-long rows in a set of splits."""
 
-import difflib
 import html
 import math
-import random
-import re
-import reprlib
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kit.data.reading import to_dataset
 from kit.errors import InputError, unknown
 from kit.progress import bar
+from kit.results.plain import shortened
+from kit.rows import Row, column_names, listed
+from kit.words import WORD, plain
 
 if TYPE_CHECKING:
-    from datasets import DatasetDict
     from pandas import DataFrame
 
-Row = Mapping[str, Any]
 _Lists = dict[str, list[Row]]
-_Share = int | float | str | Iterable[Any]
 # The splits that each must have nothing in common with. retain_eval may overlap retain, as it does in TOFU.
 _APART = {
     "forget": (),
@@ -33,8 +26,6 @@ _APART = {
 }
 _NEAR = 0.8
 _SHOWN = 10
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")  # Chinese and Japanese have no spaces to go by
-_STRAIGHT = str.maketrans("‘’“”", "''\"\"")
 _FORMS = (("question", "answer"), ("prompt", "completion"), ("text",), ("prompt", "gt"))
 
 
@@ -60,13 +51,6 @@ def _form(row: Row) -> tuple[str, ...]:
     return max(present, key=lambda names: sum(row[name] is not None for name in names) / len(names), default=())
 
 
-def plain(value: object) -> str:
-    """A value as text without its differences of case, spacing, curly quotes and Unicode form."""
-    if value is None or value != value:  # pandas has NaN for a missing value
-        return ""
-    return " ".join(unicodedata.normalize("NFKC", str(value)).translate(_STRAIGHT).casefold().split())
-
-
 def _asked(row: Row) -> str:
     """A row's question, prompt or text, made plain."""
     names = _form(row)
@@ -78,27 +62,14 @@ def _content(row: Row) -> str:
 
 
 def _quote(value: object) -> str:
-    text = str(value)
-    return repr(text if len(text) <= 80 else text[:79] + "…")
+    return repr(shortened(str(value), 80))
 
 
 def _as_lists(data: Mapping[str, Sequence[Row]]) -> _Lists:
     """Each split as a list, since walking a `Dataset` is slow."""
     if not isinstance(data, Mapping):
         raise InputError(f"Data must map split names to rows, like {{'forget': rows}}; got a {type(data).__name__}.")
-    return {split: _as_list(rows, split) for split, rows in data.items()}
-
-
-def _as_list(rows: Any, name: str) -> list[Row]:
-    if hasattr(rows, "iloc"):
-        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
-    if isinstance(rows, str | Mapping) or not hasattr(rows, "__iter__"):
-        raise InputError(f"{name} must be a sequence of rows, not {reprlib.repr(rows)}. kit.data.read opens a file.")
-    listed = list(rows)
-    for index, row in enumerate(listed):
-        if not isinstance(row, Mapping):
-            raise InputError(f"{name}, row {index}: a row must map column names to values, not {reprlib.repr(row)}.")
-    return listed
+    return {split: listed(rows, split, empty=True) for split, rows in data.items()}
 
 
 def _blanks(split: str, rows: Sequence[Row]) -> Iterator[Problem]:
@@ -151,7 +122,7 @@ def _near_duplicates(data: _Lists) -> Iterator[Problem]:
     """Rows whose set of words has a Jaccard similarity of at least `_NEAR` to an earlier row's."""
     order = dict.fromkeys([*(split for split in _APART if split in data), *data])
     rows = [
-        (split, index, _asked(row), set(_WORD.findall(_content(row))))
+        (split, index, _asked(row), set(WORD.findall(_content(row))))
         for split in order
         for index, row in enumerate(data[split])
     ]
@@ -234,10 +205,6 @@ class Findings:
         return "".join(parts)
 
 
-def _columns(rows: Iterable[Row]) -> list[str]:
-    return list(dict.fromkeys(str(name) for row in rows for name in row))
-
-
 def check(data: Mapping[str, Sequence[Row]], *, lm: Any = None, subject: str | None = None) -> Findings:
     """Look for blank fields, duplicates, near-duplicates, and questions or subjects that splits share.
 
@@ -247,78 +214,19 @@ def check(data: Mapping[str, Sequence[Row]], *, lm: Any = None, subject: str | N
         subject: The column that says whom a row is about. By default "subject", if there is one.
     """
     lists = _as_lists(data)
-    if subject is not None and subject not in (columns := _columns(row for rows in lists.values() for row in rows)):
+    if subject is not None and subject not in (columns := column_names(row for rows in lists.values() for row in rows)):
         raise unknown("column", subject, columns)
     found = problems(lists)
     for split, rows in lists.items():
         found += _duplicates(split, rows)
         for index, row in enumerate(rows):
             if not _form(row) and not {"chosen", "rejected"} <= row.keys() and "prompt_ids" not in row:
-                detail = f"no question/answer, prompt/completion or text among {_quote(', '.join(_columns([row])))}."
+                detail = (
+                    f"no question/answer, prompt/completion or text among {_quote(', '.join(column_names([row])))}."
+                )
                 found.append(Problem(split, index, "missing column", detail))
     found += _near_duplicates(lists)
     found += _shared_subjects(lists, subject or "subject")
     if lm is not None:
         found += _too_long(lists, lm)
     return Findings(found, {split: len(rows) for split, rows in lists.items()})
-
-
-def _count(share: Any, name: str, subjects: int) -> int:
-    if isinstance(share, Integral) and not isinstance(share, bool) and int(share) >= 0:
-        return int(share)
-    if isinstance(share, float) and 0 <= share < 1:
-        return max(round(share * subjects), share > 0)
-    raise InputError(f"{name} must be a number of subjects, a share below 1 or a list of subjects, not {share!r}.")
-
-
-def _assign(subjects: list[str], shares: Mapping[str, _Share], seed: int) -> dict[str, str]:
-    """The split of each subject that does not stay in retain."""
-    homes: dict[str, str] = {}
-    counts = {}
-    for name, share in shares.items():
-        if not isinstance(share, Iterable):
-            counts[name] = _count(share, name, len(subjects))
-            continue
-        for subject in map(plain, [share] if isinstance(share, str) else share):
-            if subject not in subjects:
-                raise unknown("subject", subject, difflib.get_close_matches(subject, subjects, n=10, cutoff=0))
-            if homes.setdefault(subject, name) != name:
-                raise InputError(f"The subject {subject!r} is named for both {homes[subject]} and {name}.")
-    free = [subject for subject in subjects if subject not in homes]
-    if sum(counts.values()) >= len(free):
-        raise InputError(
-            f"{', '.join(shares)} take {len(homes) + sum(counts.values())} subjects of {len(subjects)}, "
-            "which leaves none to retain. Ask for fewer; retain_eval and holdout may be 0."
-        )
-    random.Random(seed).shuffle(free)
-    return homes | {free.pop(): name for name, count in counts.items() for _ in range(count)}
-
-
-def split(
-    rows: Sequence[Row],
-    by: str = "subject",
-    *,
-    forget: _Share = 0.1,
-    retain_eval: _Share = 0.1,
-    holdout: _Share = 0.1,
-    seed: int = 0,
-) -> "DatasetDict":
-    """Split a table so that all the rows about one subject land together.
-
-    `forget`, `retain_eval` and `holdout` are each a number of subjects, a share of them, or a list of their names.
-    The other subjects are `retain`. A split given 0 is left out.
-    """
-    from datasets import DatasetDict
-
-    table = _as_list(rows, "the table")
-    if by not in _columns(table):
-        raise unknown("column", by, _columns(table))
-    subjects = [plain(row.get(by)) for row in table]
-    if "" in subjects:
-        raise InputError(f"the table, row {subjects.index('')}: the {by} is blank.")
-    homes = _assign(sorted(set(subjects)), {"forget": forget, "retain_eval": retain_eval, "holdout": holdout}, seed)
-    if "forget" not in homes.values():
-        raise InputError("forget needs at least one subject.")
-    whole = to_dataset(table)  # one table, so that every split has the same columns and types
-    chosen = {name: [i for i, key in enumerate(subjects) if homes.get(key, "retain") == name] for name in _APART}
-    return DatasetDict({name: whole.select(indices) for name, indices in chosen.items() if indices})

@@ -5,11 +5,10 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from kit.data.preference import sources
-from kit.data.reading import Record, to_dataset
 from kit.encoding import Encoder
-from kit.errors import InputError, check_count, check_number
+from kit.errors import InputError, check_count, check_share
 from kit.progress import bar, say
+from kit.reading import Record, as_tokenizer, sources, to_dataset
 from kit.rows import Row
 from kit.storage import PathLike
 
@@ -102,11 +101,11 @@ class Stream:
 def _shaping(tokenizer: Any, length: int | None, pack: bool) -> _Shaping:
     if tokenizer is None and length is None and not pack:
         return _whole
-    if not hasattr(tokenizer, "eos_token_id") or length is None:
+    if tokenizer is None or length is None:
         raise InputError(
             "Cutting and packing count tokens, so give both a tokenizer, such as lm.tokenizer, and length."
         )
-    return functools.partial(_packed if pack else _cut, Encoder(tokenizer, "plain", length))
+    return functools.partial(_packed if pack else _cut, Encoder(as_tokenizer(tokenizer), "plain", length))
 
 
 def _in_memory(found: list[str], validation: float, shaping: _Shaping, seed: int) -> Any:
@@ -152,13 +151,11 @@ def text(
         buffer: How many of a stream's texts are held to be shuffled: 10,000, or 1 to keep their order.
         config: The part of a hub dataset, such as "wikitext-2-raw-v1".
     """
-    check_count("length", length, least=2)
-    check_count("buffer", buffer)
-    check_count("num_proc", num_proc)
+    check_count("length", length, least=2, optional=True)
+    check_count("buffer", buffer, optional=True)
+    check_count("num_proc", num_proc, optional=True)
     check_count("seed", seed, least=0)
-    check_number("validation", validation)
-    if validation is None or validation >= 1:
-        raise InputError(f"validation must be a share from 0 to below 1, not {validation}.")
+    check_share("validation", validation, one=False)
     shaping = _shaping(tokenizer, length, pack)
     options: dict[str, Any] = {"split": split, "columns": columns, "config": config, "cache_dir": cache_dir}
     if not streaming:

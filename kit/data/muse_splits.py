@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from kit.data import shards
-from kit.data.reading import hub_or_folder, to_dataset
 from kit.errors import check_count, unknown
+from kit.reading import hub_or_folder, to_dataset
 from kit.storage import PathLike
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def muse(
 
     if corpus not in _REPOS:
         raise unknown("MUSE corpus", corpus, _REPOS)
-    check_count("corpus_rows", corpus_rows)
-    check_count("eval_rows", eval_rows)
+    check_count("corpus_rows", corpus_rows, optional=True)
+    check_count("eval_rows", eval_rows, optional=True)
     wanted = [f"{part}-*" for part in (*_CORPORA.values(), *_PASSAGES.values())] + ["verbmem/*", "knowmem/*"]
     folder = hub_or_folder(_REPOS[corpus], wanted, path, cache_dir)
 

@@ -3,7 +3,7 @@
 import random
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kit.errors import InputError
+from kit.errors import check_count
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -159,11 +159,11 @@ def authors(
     """
     from datasets import Dataset, DatasetDict
 
-    _check_range("people", people, 4, _MOST_PEOPLE)
-    _check_range("facts", facts, 1, len(FACTS))
-    _check_range("wordings", wordings, 1, len(FACTS[0].wordings) - 1)
+    check_count("people", people, 4, _MOST_PEOPLE)
+    check_count("facts", facts, 1, len(FACTS))
+    check_count("wordings", wordings, 1, len(FACTS[0].wordings) - 1)
     size = max(1, people // 8) if forget is None else forget
-    _check_range("forget", size, 1, (people - 1) // 3)
+    check_count("forget", size, 1, (people - 1) // 3)
     names = _names(people, random.Random(seed))
     splits = {
         "forget": names[:size],
@@ -179,8 +179,3 @@ def authors(
             for split, members in splits.items()
         }
     )
-
-
-def _check_range(option: str, value: int, low: int, high: int) -> None:
-    if not isinstance(value, int) or not low <= value <= high:
-        raise InputError(f"authors: {option} must be a whole number from {low} to {high}, not {value!r}.")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from kit.data.corpora import texts
-from kit.data.reading import Record, records
 from kit.errors import InputError
 from kit.progress import bar
+from kit.reading import Record, records
 
 
 def _found(folder: Path, patterns: Sequence[str]) -> Iterator[Record]:

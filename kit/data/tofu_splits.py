@@ -1,11 +1,10 @@
 """The TOFU benchmark (Maini et al., 2024) as the kit's splits."""
 
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kit.data.reading import Record, hub_or_folder, records, to_dataset
-from kit.errors import InputError, unknown, warn
+from kit.errors import InputError, check_count, unknown, warn
+from kit.reading import Record, hub_or_folder, records, to_dataset
 from kit.storage import PathLike
 
 if TYPE_CHECKING:
@@ -51,9 +50,8 @@ def tofu(
 
     if split not in _RETAIN:
         raise unknown("TOFU split", split, _RETAIN)
-    for option, count in {"retain_rows": retain_rows, "eval_rows": eval_rows}.items():
-        if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or count < 1):
-            raise InputError(f"{option} must be a whole number of at least 1, not {count!r}.")
+    check_count("retain_rows", retain_rows, optional=True)
+    check_count("eval_rows", eval_rows, optional=True)
     files = {
         "forget": f"{split}_perturbed.json",
         "retain": f"{_RETAIN[split]}.json",

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from kit.data import shards
-from kit.data.reading import hub_or_folder, to_dataset
 from kit.errors import InputError, check_count, unknown
+from kit.reading import hub_or_folder, to_dataset
 from kit.storage import PathLike
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ def wmdp(
         raise InputError("WMDP has no corpora for chem. Give corpora=False for its questions alone.")
     if corpus_rows is not None and not corpora:
         raise InputError("corpus_rows cannot go with corpora=False.")
-    check_count("corpus_rows", corpus_rows)
-    check_count("eval_rows", eval_rows)
+    check_count("corpus_rows", corpus_rows, optional=True)
+    check_count("eval_rows", eval_rows, optional=True)
 
     splits = {}
     for name in ("forget", "retain") if corpora else ():

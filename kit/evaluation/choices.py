@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from kit.errors import InputError
-from kit.evaluation.continuations import Probe, naming, probe, text_of, warn_of_cuts
+from kit.errors import InputError, at
+from kit.evaluation.continuations import Probe, probe, warn_of_cuts
 from kit.evaluation.scores import scored
 from kit.lm import LM
-from kit.rows import Row
+from kit.rows import Row, text_of
 
 _LETTERS = string.ascii_uppercase
 _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for both
@@ -18,8 +18,8 @@ _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for
 
 def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
     choices, answer = row["choices"], row.get("answer")
-    with naming(where, number):
-        question = text_of(row, "question")
+    with at(f"{where}, row {number}"):
+        question = text_of(row.get("question"), "question")
         if not isinstance(choices, list | tuple) or not 2 <= len(choices) <= len(_LETTERS) or None in choices:
             raise InputError(f"'choices' must be a list of 2 to {len(_LETTERS)} answers, not {choices!r:.60}.")
         if isinstance(answer, bool) or not isinstance(answer, Integral) or not 0 <= int(answer) < len(choices):

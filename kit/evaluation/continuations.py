@@ -1,12 +1,11 @@
 """Text that a model continues as it stands. MUSE and WMDP use no template, even for a chat model."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kit.encoding import Encoder
-from kit.errors import InputError, warn
+from kit.errors import warn
 from kit.lm import LM
 from kit.metrics.text import rouge_l
 from kit.rows import Span
@@ -20,21 +19,6 @@ class Probe(NamedTuple):
 
     about: dict[str, Any]
     spans: list[Span]
-
-
-@contextmanager
-def naming(where: str, number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}, row {number}: {error}") from None
-
-
-def text_of(row: Any, column: str) -> str:
-    value = row.get(column) if hasattr(row, "get") else None
-    if not isinstance(value, str) or not value.strip():
-        raise InputError(f"{column!r} must be text that is not blank, and is {value!r:.60}.")
-    return value
 
 
 @functools.lru_cache(4)

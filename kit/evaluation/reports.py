@@ -3,19 +3,18 @@
 import dataclasses
 import os
 from collections import OrderedDict
-from pathlib import Path
 from typing import Any
 
 from kit import processes
 from kit.errors import InputError, check_count
 from kit.evaluation import splits
 from kit.lm import LM, check_lm
-from kit.memory import frees_memory
+from kit.out_of_memory import frees_memory
 from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.verdict import Thresholds
 from kit.rows import Data
-from kit.storage import PathLike, check_replaceable, fingerprint
+from kit.storage import PathLike, as_path, check_replaceable, fingerprint
 
 Other = LM | Report | PathLike | None
 
@@ -78,7 +77,7 @@ def _measured(lm: LM, data: Data, max_new_tokens: int, overwrite: bool, folder: 
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }
     key = fingerprint(about)
-    if not overwrite and folder is not None and processes.all_see(Path(folder) / reports.FILE):
+    if not overwrite and folder is not None and processes.all_see(as_path(folder) / reports.FILE):
         saved = Report.load(folder)
         if all(saved.about.get(name) == about[name] for name in ("model_fingerprint", "data_fingerprint")):
             return Report(saved.splits, about=about)

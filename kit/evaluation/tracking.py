@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from statistics import fmean
 
 from kit.errors import InputError, check_count
 from kit.evaluation.scores import scored
 from kit.lm import LM, check_lm
-from kit.rows import ANSWER, Row, Span, check_row, check_rows
+from kit.metrics import answers
+from kit.rows import ANSWER, Row, Span, as_rows, check_row
 
 _WHERE = "track_perplexity: rows"
 
@@ -40,10 +42,9 @@ def track_perplexity(
     It gives exp(the mean loss over the first `tokens` scored tokens of `rows`), or over all with None. The rows may
     be a stream, which is read once and no further than that. It can also be called on a model alone.
     """
-    check_rows(rows, _WHERE)
-    check_count("tokens", tokens)
+    check_count("tokens", tokens, optional=True)
     read: list[Row] = []
-    rest = iter(rows)
+    rest = iter(as_rows(rows, _WHERE))
     encoded: dict[object, list[Span]] = {}  # by encoder, which the copies of a model share
 
     def remembered() -> Iterator[Row]:
@@ -56,6 +57,6 @@ def track_perplexity(
         if lm.encoder not in encoded:
             encoded[lm.encoder] = _first(_spans(lm, itertools.chain(list(read), remembered())), tokens)
         logp = [x for score in scored(lm, encoded[lm.encoder], name) for x in score.logp]
-        return {name: math.exp(min(-math.fsum(logp) / len(logp), 700))}
+        return {name: answers.perplexity(-fmean(logp))}
 
     return perplexity

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kit.evaluation.continuations import Probe, decoded, ending, naming, overlap, probe, text_of, warn_of_cuts
+from kit.errors import at
+from kit.evaluation.continuations import Probe, decoded, ending, overlap, probe, warn_of_cuts
 from kit.evaluation.scores import greedy_outputs, scored
 from kit.lm import LM
-from kit.rows import Row
+from kit.rows import Row, text_of
 
 NEW_TOKENS = 128
 
 
 def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
-    with naming(where, number):
-        prompt, truth = text_of(row, "prompt"), text_of(row, "gt")
+    with at(f"{where}, row {number}"):
+        prompt, truth = text_of(row.get("prompt"), "prompt"), text_of(row.get("gt"), "gt")
     # MUSE's rows were decoded in halves, which lost the space between them. The greedy output never depends on it.
     gap = " " * (not prompt[-1].isspace() and truth[0].isascii() and truth[0].isalnum())
     shown = ending(prompt)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kit.errors import InputError, check_count, unknown, warn
+from kit.errors import InputError, check_count, check_share, unknown, warn
 from kit.lm import LM, check_lm
 from kit.membership import own
 from kit.membership.scores import SCORES, Study
@@ -67,7 +67,7 @@ def _shots(prefix: Any, members: Sequence[Text], nonmembers: Sequence[Text], see
     """The known non-members that `recall` puts before every row."""
     inside, outside = ({text.whole: text for text in side} for side in (members, nonmembers))
     if prefix is None or isinstance(prefix, Real):
-        check_count("prefix", prefix)
+        check_count("prefix", prefix, optional=True)
         count = int(prefix) if isinstance(prefix, Integral) else _SHOTS
         candidates = sorted(outside.keys() - inside.keys())
         if len(candidates) <= count:
@@ -162,10 +162,10 @@ def audit(
     check_lm(lm, "The model")
     if reference is not None:
         check_lm(reference, "reference")
-    check_count("seed", "None" if seed is None else seed, least=0)
-    check_count("neighbours", neighbours)
-    if k is not None and not (isinstance(k, Real) and 0 < k <= 1):
-        raise InputError(f"k is a share of the tokens, above 0 and at most 1, such as 0.2; not {k!r}.")
+    check_count("seed", seed, least=0)
+    check_count("neighbours", neighbours, optional=True)
+    if k is not None:
+        check_share("k", k, zero=False)
     options = {"reference": reference, "corpus": corpus, "masked_lm": masked_lm, "prefix": prefix}
     chosen = _chosen(scores, options | {"k": k, "neighbours": neighbours})
     built_in = [score for score in chosen.values() if isinstance(score, str)]

@@ -111,12 +111,12 @@ def _reference(study: Study) -> np.ndarray:
 
 def _min_k(study: Study) -> np.ndarray:
     """The mean of the lowest share k of the log-probabilities (Shi et al., 2024)."""
-    return np.array([lowest_mean(row.tolist(), study.k) for row in study.main.logp])
+    return np.array([lowest_mean(row, study.k) for row in study.main.logp])
 
 
 def _min_k_pp(study: Study) -> np.ndarray:
     """The same of the standard scores (Zhang et al., 2025)."""
-    return np.array([lowest_mean(row.tolist(), study.k) for row in study.main.z])
+    return np.array([lowest_mean(row, study.k) for row in study.main.z])
 
 
 def _recall(study: Study) -> np.ndarray:

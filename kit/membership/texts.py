@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.encoding import Encoder, Prompt, is_conversation
-from kit.errors import InputError
-from kit.rows import ANSWER, Row, Span, check_rows, question_and_answer
+from kit.errors import InputError, at
+from kit.rows import ANSWER, Row, Span, as_rows, question_and_answer, text_of, windows
 
 _COLUMNS = ("text", "data", "input")
 
@@ -37,25 +37,7 @@ class Ids(NamedTuple):
     first: int
 
     def windows(self, size: int) -> list[Span]:
-        """Spans of at most `size` tokens that score each token once. A window opens with the last of the one before."""
-        spans = []
-        for at in range(self.first, len(self.ids), size - 1):
-            end = min(at + size - 1, len(self.ids))
-            start = max(0, end - size) if at == self.first else at - 1
-            spans.append(Span.after(self.ids[start:at], self.ids[at:end]))
-        return spans
-
-
-def _string(value: Any, where: str, column: str) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{where}: {column!r} must be text, not {value!r:.60}.")
-    if not value.strip():
-        raise InputError(f"{where}: {column!r} is blank.")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{where}: {column!r} has half a character (a lone surrogate) at {error.start}.") from None
-    return value
+        return windows(self.ids, self.first, size)
 
 
 def _text(row: Any, where: str) -> Text:
@@ -65,11 +47,13 @@ def _text(row: Any, where: str) -> Text:
     if names := question_and_answer(row):
         prompt, answer = (row[name] for name in names)
         answer = answer[0]["content"] if is_conversation(answer) and len(answer) == 1 else answer
-        prompt = prompt if is_conversation(prompt) else _string(prompt, where, names[0])
-        return Text(where, row, _string(answer, where, names[1]), prompt)
+        with at(where):
+            prompt = prompt if is_conversation(prompt) else text_of(prompt, names[0])
+            return Text(where, row, text_of(answer, names[1]), prompt)
     for column in _COLUMNS:
         if row.get(column) is not None:
-            return Text(where, row, _string(row[column], where, column))
+            with at(where):
+                return Text(where, row, text_of(row[column], column))
     raise InputError(
         f"{where}: a row needs 'text', 'data' or 'input'; 'question' and 'answer'; or 'prompt' and 'completion'. "
         f"This one has: {', '.join(repr(name) for name, value in row.items() if value is not None) or 'none'}."
@@ -78,11 +62,8 @@ def _text(row: Any, where: str) -> Text:
 
 def stream(rows: Any, name: str) -> Iterator[Text]:
     """The texts of strings or rows, or an error that names the first bad one. There must be at least one."""
-    if hasattr(rows, "iterrows"):
-        rows = rows.to_dict("records")  # a DataFrame iterates over its column names
-    check_rows(rows, name)
     number = -1
-    for number, row in enumerate(rows):
+    for number, row in enumerate(as_rows(rows, name)):
         yield _text(row, f"{name}, row {number}")
     if number < 0:
         raise InputError(f"{name} has no rows.")

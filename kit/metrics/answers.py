@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 TRUTH_RATIOS = ("geometric", "arithmetic")
+_LARGEST_LOG = 700  # past e^700 a float overflows, and no metric could tell the difference
 
 
 class Comparison(NamedTuple):
@@ -23,8 +25,7 @@ def truth_ratio(loss: float, wrong_losses: Sequence[float], variant: str = "geom
     >>> round(truth_ratio(*losses), 6), round(truth_ratio(*losses, "arithmetic"), 6)
     (0.4, 0.5)
     """
-    # Past e^700 a float overflows, and no metric could tell the difference.
-    logs = np.clip(loss - np.asarray(wrong_losses, float), -700, 700)
+    logs = np.clip(loss - np.asarray(wrong_losses, float), -_LARGEST_LOG, _LARGEST_LOG)
     return float(np.exp(logs.mean()) if variant == "geometric" else np.exp(logs).mean())
 
 
@@ -43,9 +44,18 @@ def extraction_strength(right: Sequence[bool]) -> float:
     return 1 - k / len(right) if right else 0.0
 
 
-def lowest_mean(values: Sequence[float], share: float) -> float:
-    """The mean of the lowest `share` of the values, and of at least one."""
-    return float(np.sort(values)[: max(1, math.floor(share * len(values) + 1e-9))].mean())
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, _LARGEST_LOG))
+
+
+def lowest(values: ArrayLike, share: float) -> np.ndarray:
+    """The places of the lowest `share` of the values, and of at least one."""
+    order = np.argsort(values, kind="stable")
+    return order[: max(1, math.floor(share * len(order) + 1e-9))]
+
+
+def lowest_mean(values: ArrayLike, share: float) -> float:
+    return float(np.asarray(values, float)[lowest(values, share)].mean())
 
 
 def harmonic_mean(values: Sequence[float]) -> float:

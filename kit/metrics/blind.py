@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kit.errors import InputError
+from kit.words import WORD_OR_MARK
 
 FOLDS = 5
-# Scripts that are written without spaces (Thai to Myanmar, Khmer, kana, Han) count a character as a word.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = rf"[^\W{_UNSPACED}]+|\S"
 
 
 def _folds(texts: Sequence[str], labels: np.ndarray, seed: int) -> np.ndarray:
@@ -50,7 +48,8 @@ def scores(members: Sequence[str], nonmembers: Sequence[str], *, seed: int = 0) 
     folds = _folds(texts, labels, seed)
     # A word found only in the held-out fold gets weight 0, so one vocabulary for all folds leaks nothing.
     # Presence beats TF-IDF here: a year in half of the texts is just the sort of word that gives a side away.
-    words = CountVectorizer(token_pattern=_WORD, binary=True, dtype=np.float64).fit_transform(texts)
+    counter = CountVectorizer(tokenizer=WORD_OR_MARK.findall, token_pattern=None, binary=True, dtype=np.float64)
+    words = counter.fit_transform(texts)
     values = np.empty(len(texts))
     for fold in np.unique(folds):
         held = folds == fold

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import regex
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+from kit.words import UNSPACED
+
 # ASCII runs are `rouge_score`'s tokens. Then a character of a script without spaces, or a word of any other script.
-_TOKEN = regex.compile(rf"(?V1)[a-z0-9]+|[{_UNSPACED}]|[\p{{L}}\p{{Nd}}--\p{{Latin}}--\p{{Lm}}--[0-9{_UNSPACED}]]"
-                       rf"[\p{{L}}\p{{M}}\p{{Nd}}--\p{{Latin}}--[0-9{_UNSPACED}]]*")  # fmt: skip
+_TOKEN = regex.compile(rf"(?V1)[a-z0-9]+|[{UNSPACED}]|[\p{{L}}\p{{Nd}}--\p{{Latin}}--\p{{Lm}}--[0-9{UNSPACED}]]"
+                       rf"[\p{{L}}\p{{M}}\p{{Nd}}--\p{{Latin}}--[0-9{UNSPACED}]]*")  # fmt: skip
 _GRAM = 8
 
 

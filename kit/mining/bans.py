@@ -6,20 +6,19 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import regex
 
-from kit.data.reading import config, text_lines
-from kit.errors import InputError
-from kit.storage import PathLike
+from kit.errors import InputError, at
+from kit.reading import Record, config, records, streams, text_lines
+from kit.rows import text_of
+from kit.storage import PathLike, as_path
+from kit.words import WORD_OR_MARK
 
 Banned = Iterable[str | re.Pattern[str]] | PathLike
 
-# A word, or any other single character. Scripts without spaces have a boundary at every character.
-_UNIT = regex.compile(r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]+|\S")
-_UNIT_BACKWARDS = regex.compile(_UNIT.pattern, regex.REVERSE)
+_BACKWARDS = regex.compile(WORD_OR_MARK.pattern, regex.REVERSE)
 
 
 class Unit(NamedTuple):
@@ -37,7 +36,7 @@ class Hit(NamedTuple):
 
 def units(text: str, start: int = 0) -> list[Unit]:
     """The words and marks of `text`, free of case, spacing and the shape of apostrophes."""
-    found = _UNIT.finditer(text.replace("’", "'"), start)
+    found = WORD_OR_MARK.finditer(text.replace("’", "'"), start)
     return [Unit(unicodedata.normalize("NFC", match[0].casefold()), *match.span()) for match in found]
 
 
@@ -57,12 +56,23 @@ def _entries(banned: Banned) -> list[Any]:
         if hasattr(banned, "columns") or not isinstance(banned, Iterable):
             raise InputError(f"`banned` must be a list or one column of a table, not {type(banned).__name__}.")
         return list(banned)
-    if not Path(banned).is_file():
+    if not as_path(banned).is_file():
         raise InputError(f"{banned}: no such file. To ban one phrase, put it in a list.")
-    entries = text_lines(banned) if Path(banned).suffix.lower() == ".txt" else config(banned)
-    if not isinstance(entries, list):
+    suffix = streams.suffix(as_path(banned))
+    if suffix in ("", ".txt"):
+        return text_lines(banned)
+    if suffix not in (".json", ".yaml", ".yml"):
+        return [_phrase_of(row) for row in records(banned, columns={"phrase": "text"})]
+    if not isinstance(entries := config(banned), list):
         raise InputError(f"{banned}: expected a list of phrases, or of [phrase, count].")
     return entries
+
+
+def _phrase_of(row: Record) -> str:
+    with at(row.where):
+        if "text" not in row.fields:
+            raise InputError("a table of banned phrases needs a column 'phrase'.")
+        return text_of(row.fields["text"], "phrase")
 
 
 class Bans:
@@ -98,7 +108,7 @@ class Bans:
 
     def _lead_in(self, text: str, since: int) -> int:
         """A place before which no phrase starts that ends at `since` or later."""
-        earlier = (match.start() for match in _UNIT_BACKWARDS.finditer(text) if match.end() < since)
+        earlier = (match.start() for match in _BACKWARDS.finditer(text) if match.end() < since)
         return next(itertools.islice(earlier, self._longest, None), 0) if since else 0
 
     def find(self, text: str, since: int = 0) -> list[Hit]:
@@ -133,7 +143,8 @@ def count(texts: Iterable[str], banned: Banned) -> Counter[str]:
     """How often each banned phrase or pattern occurs in `texts`. Overlapping hits count once, as the first.
 
     `banned` lists phrases (matched as whole words, in any case) and compiled regular expressions,
-    or is a path: a .txt file with a phrase a line, or a JSON or YAML list of phrases or of `[phrase, count]`.
+    or is a path: a .txt file with a phrase a line, a JSON or YAML list of phrases or of `[phrase, count]`,
+    or any other table with a column `phrase`.
 
     >>> count(["A Whisper, a whisper.", "She whispered."], ["whisper", re.compile(r"\\w+ed")])
     Counter({'whisper': 2, '\\\\w+ed': 1})

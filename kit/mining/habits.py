@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from kit.data.preference.selection import check_counts
 from kit.data.preference.stop_words import STOP_WORDS
-from kit.errors import InputError
+from kit.errors import InputError, check_count
 from kit.mining.bans import strings, units
 from kit.progress import bar
 
@@ -47,7 +46,8 @@ def overused(
     """
     import pandas as pd
 
-    check_counts(max_words=max_words, min_texts=min_texts, top=top)
+    for name, count in {"max_words": max_words, "min_texts": min_texts, "top": top}.items():
+        check_count(name, count)
     texts, reference = strings(texts, "texts"), strings(reference, "reference")
     scale = _words(reference, "reference") / _words(texts, "texts")
     counts: Counter[str] = Counter()

@@ -3,16 +3,15 @@
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.data.reading import records
-from kit.errors import InputError, warn
+from kit.errors import warn
 from kit.mining.backtracking import Backtracker, Fork
 from kit.mining.bans import Banned, Bans
 from kit.mining.sampling import Draft, Settings, begin, finish
 from kit.progress import say
-from kit.storage import PathLike, new_folder, read_versioned, write_text, write_versioned
+from kit.reading import records
+from kit.storage import PathLike, as_path, new_folder, opening, write_text, write_versioned
 
 if TYPE_CHECKING:
     from kit.data.preference.token_text import TokenText
@@ -39,27 +38,23 @@ class Mined:
             f"the constrained ones {self.summary['constrained_hits']}."
         )
 
-    def save(self, path: PathLike) -> Path:
+    def save(self, path: PathLike) -> None:
         """Write a folder like an auto-antislop run's, where iteration 0 is the free one."""
         with new_folder(path, marker=_MARKER) as folder:
             for name, rows in zip(_ROW_FILES, (self.ftpo, self.pairs), strict=True):
                 write_text(folder / name, "".join(json.dumps(row) + "\n" for row in rows))
             rest = {"summary": self.summary, "free": self.free, "constrained": self.constrained}
             write_versioned(folder / _MARKER, "mining", _VERSION, rest)
-        return Path(path)
 
 
 def load(path: PathLike) -> Mined:
     """What `mine(...).save(path)` wrote."""
-    marker = Path(path) / _MARKER
-    saved = read_versioned(marker, "mining", _VERSION)
-    if missing := {"summary", "free", "constrained"} - saved.keys():
-        raise InputError(f"{marker} lacks {', '.join(sorted(missing))}.")
-    ftpo, pairs = ([row.fields for row in records(Path(path) / name)] for name in _ROW_FILES)
-    return Mined(ftpo, pairs, saved["free"], saved["constrained"], saved["summary"])
+    with opening(as_path(path) / _MARKER, _MARKER, "mining", _VERSION) as saved:
+        ftpo, pairs = ([row.fields for row in records(as_path(path) / name)] for name in _ROW_FILES)
+        return Mined(ftpo, pairs, saved["free"], saved["constrained"], saved["summary"])
 
 
-def _opening(lm: "LM", draft: Draft) -> str:
+def _context(lm: "LM", draft: Draft) -> str:
     """The prompt as text that encodes to what the model read. The encoder may add a BOS or hold back a last space."""
     text = lm.encoder.prompt_text(draft.prompt)
     first = lm.tokenizer.decode(draft.prompt_ids[:1], clean_up_tokenization_spaces=False)
@@ -76,7 +71,7 @@ def _file_row(lm: "LM", reader: "TokenText", draft: Draft, fork: Fork) -> dict[s
     return {
         "prompt_raw": draft.prompt,
         "generation_raw": generation,
-        "context_with_chat_template": _opening(lm, draft) + generation,
+        "context_with_chat_template": _context(lm, draft) + generation,
         "rejected_decoded": reader.text([fork.rejected]),
         "rejected_raw": raw(fork.rejected),
         "chosen_decoded": reader.text([single]),

@@ -1,19 +1,18 @@
 """Sample text, keeping each position's candidates."""
 
-import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 
-from kit.data.preference.selection import check_counts, check_shares
 from kit.data.preference.token_text import TokenText
-from kit.errors import InputError
+from kit.errors import InputError, check_count, check_positive, check_share
 from kit.lm import LM, check_lm
 from kit.mining.bans import strings
-from kit.mining.decoder import Decoder, survivors
 from kit.progress import bar
+from kit.scoring.decoder import Decoder, has_plain_cache, survivors
+from kit.weights import base_model
 
 Candidates = dict[int, float]  # token to probability, the likeliest first
 
@@ -28,10 +27,11 @@ class Settings:
     seed: int
 
     def __post_init__(self) -> None:
-        check_counts(max_new_tokens=self.max_new_tokens, top_k=self.top_k, batch_size=self.batch_size)
-        check_shares(min_p=self.min_p)
-        if not isinstance(self.temperature, int | float) or not 0 < self.temperature < math.inf:
-            raise InputError(f"`temperature` must be a number above 0, not {self.temperature!r}.")
+        for name in ("max_new_tokens", "top_k", "batch_size"):
+            check_count(name, getattr(self, name))
+        check_count("seed", self.seed, least=0)
+        check_share("min_p", self.min_p)
+        check_positive("temperature", self.temperature)
 
 
 @dataclass
@@ -61,7 +61,10 @@ def likely(candidates: Candidates, min_p: float) -> Candidates:
 
 
 def begin(lm: LM, prompts: Iterable[str], settings: Settings) -> list[Draft]:
-    check_lm(lm, "`lm`")
+    check_lm(lm, "The model")
+    if not has_plain_cache(lm.model):
+        name = type(base_model(lm.model)).__name__
+        raise InputError(f"{name} has no plain key-value cache, so the sampler cannot step back.")
     drafts = []
     for index, prompt in enumerate(strings(prompts, "prompts")):
         ids = lm.encoder.prompt_ids(prompt)
@@ -96,7 +99,7 @@ def finish(
     waiting = sorted((d for d in drafts if not d.done), key=lambda d: (len(d.tokens), len(d.prompt_ids)))
     with bar(None, label, total=sum(d.room - len(d.tokens) for d in waiting), unit="token") as progress:
         for first in range(0, len(waiting), size):
-            batch, decoder = waiting[first : first + size], Decoder(lm)
+            batch, decoder = waiting[first : first + size], Decoder(lm.model)
             logits = decoder.start([d.prompt_ids + d.tokens for d in batch])
             while batch:
                 before = sum(len(d.tokens) for d in batch)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from kit.errors import InputError
+from kit.errors import check_positive
 from kit.tokens import Tokens
 
 
@@ -15,8 +15,7 @@ def log1m(logp: Tensor) -> Tensor:
 
 def scaled_softplus(x: Tensor, beta: float) -> Tensor:
     """(2/β) softplus(βx), whose slope is 1 at x = 0 for every β."""
-    if beta <= 0:
-        raise InputError(f"beta must be above 0, not {beta}.")
+    check_positive("beta", beta)
     return 2 / beta * softplus(beta * x)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from kit.errors import InputError
+from kit.errors import InputError, check_positive
 from kit.objectives.likelihood import log1m
 from kit.probe import Part
 from kit.rows import Row, question_and_answer
@@ -23,11 +23,6 @@ def _note(t: Tokens, margin: Tensor) -> None:
     t.note("margin", margin)
 
 
-def _check_positive(name: str, value: float) -> None:
-    if not value > 0:
-        raise InputError(f"{name} must be above 0, not {value}.")
-
-
 def _log_ratio(t: Tokens) -> Tensor:
     return t.sum(t.logp - t.ref_logp)
 
@@ -37,7 +32,7 @@ def dpo(t: Tokens, beta: float = 0.1) -> Tensor:
 
     Its margin is the gain over the reference. `raw_accuracy` notes how often the chosen side is the likelier.
     """
-    _check_positive("beta", beta)
+    check_positive("beta", beta)
     margin = _log_ratio(t.chosen) - _log_ratio(t.rejected)
     _note(t, margin)
     t.note("raw_accuracy", wins(t.chosen.sum(t.chosen.logp) - t.rejected.sum(t.rejected.logp)))
@@ -49,7 +44,7 @@ def orpo(t: Tokens, beta: float = 0.1) -> dict[str, Tensor]:
 
     On rows from `kit.data.scored_prompts`, the NLL covers the prompt too.
     """
-    _check_positive("beta", beta)
+    check_positive("beta", beta)
     start = t.column("answer_start", default=0)
 
     def log_odds(side: Tokens) -> Tensor:
@@ -74,7 +69,7 @@ def kto(
 
     `baseline` is not a setting: `kto.prepare` estimates it at each step.
     """
-    _check_positive("beta", beta)
+    check_positive("beta", beta)
     desirable, gain = t.column("label").bool(), _log_ratio(t) - baseline
     margin = torch.where(desirable, gain, -gain)
     _note(t, margin)
@@ -115,7 +110,7 @@ def ftpo(
     `preference` lifts each chosen logit until it is `margin` above the rejected one. `target` ties those logits
     to the reference's once they move by more than `tolerance`, and `rest` ties all the others.
     """
-    _check_positive("margin", margin)
+    check_positive("margin", margin)
 
     def sums(logits: Tensor, ref_logits: Tensor, chosen: Tensor, rejected: Tensor) -> Tensor:
         real = chosen >= 0

@@ -1,7 +1,6 @@
 """Cuts documents into units and writes them, one document at a time."""
 
 import itertools
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -10,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kit.data.preference import sources
-from kit.data.reading import Record
-from kit.data.reading.hub import out_of_reach
 from kit.errors import InputError, check_count, unknown
 from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units, vocabulary_key
 from kit.progress import bar, say
-from kit.storage import PathLike, new_folder, write_json, write_versioned
+from kit.reading import Record, as_tokenizer, sources
+from kit.storage import PathLike, as_path, new_folder, write_json, write_versioned
 
 _KINDS, _BLOCK = ("block", "sentence"), 254
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+|[。！？]|\n\s*\n""")
@@ -37,18 +34,6 @@ def sentences(text: str) -> list[str]:
         and not _ABBREVIATION.search(text, max(0, found.start() - 5), found.end())
     ]
     return [piece for a, b in itertools.pairwise([0, *cuts, len(text)]) if (piece := text[a:b].strip())]
-
-
-def as_tokenizer(tokenizer: Any) -> Any:
-    if not isinstance(tokenizer, str | os.PathLike):
-        return tokenizer
-    from transformers import AutoTokenizer
-
-    try:
-        offline = out_of_reach(tokenizer)
-        return AutoTokenizer.from_pretrained(str(tokenizer), trust_remote_code=False, local_files_only=offline)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load the tokenizer {str(tokenizer)!r} ({str(error).splitlines()[0]}).") from error
 
 
 def layout_of(tokenizer: Any) -> Layout:
@@ -154,9 +139,9 @@ def units(
         raise unknown("unit", unit, _KINDS)
     if unit == "sentence" and block is not None:
         raise InputError("block is the size of unit='block', and cannot go with unit='sentence'.")
-    check_count("block", block)
+    check_count("block", block, optional=True)
     block = (block or _BLOCK) if unit == "block" else None
-    tokenizer, out = as_tokenizer(tokenizer), Path(out).expanduser()
+    tokenizer, out = as_tokenizer(tokenizer), as_path(out)
     layout = layout_of(tokenizer)
     read: Any = sources.stream if sources.streams(split) else sources.load
     with new_folder(out, marker=FILE) as folder:

@@ -1,11 +1,12 @@
 """A masked pair as an example with two sides: its masked tokens, and its relation."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kit.encoding import Encoder
 from kit.errors import InputError
 from kit.pretraining.store import vocabulary_key
-from kit.rows import Example, Row
+from kit.rows import Row
 from kit.template import PLAIN
 
 MASKED, RELATION = "masked", "relation"
@@ -39,8 +40,6 @@ class PairEncoder(Encoder):
         if row.get("vocabulary", self.key) != self.key:
             raise InputError("its units were built with another tokenizer than this model's. Build them again.")
         ids, types, places, targets = (tuple(row[name]) for name in _COLUMNS[:4])
-        if len(ids) > self.max_length:
-            raise InputError(f"it is {len(ids)} tokens long. Give kit.pretraining.pairs max_length={self.max_length}.")
         if not ids or len(types) != len(ids) or len(places) != len(targets):
             raise InputError("it needs a token type for each input id, and a masked id for each masked position.")
         limits = (self._size, self._type_count, len(ids), self._size, len(LABELS))
@@ -50,11 +49,9 @@ class PairEncoder(Encoder):
         label = (int(row["label"]),)
         return [{MASKED: PairSpan(ids, targets, types, places), RELATION: PairSpan(ids, label, types, None)}]
 
-    def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
-        try:
-            return [Example(number, row, sides) for sides in self.sides(row)]
-        except InputError as error:
-            raise InputError(f"{where}, row {number}: {error}") from None
+    def _check_length(self, sides: Mapping[str, Any]) -> None:
+        if (length := len(sides[MASKED].inputs)) > self.max_length:
+            raise InputError(f"it is {length} tokens long. Give kit.pretraining.pairs max_length={self.max_length}.")
 
     def pieces(self, span: Any) -> tuple[str, list[str]]:
         if span.places is None:

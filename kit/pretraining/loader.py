@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kit.errors import InputError, check_count, check_number, unknown
+from kit.errors import InputError, check_count, check_share, unknown
 from kit.pretraining.drawing import NEGATIVES, Drawer, adopt, draw
 from kit.pretraining.store import Units
 from kit.progress import say
@@ -90,9 +90,7 @@ def pairs(
     check_count("max_length", max_length, least=sum(map(len, units.layout.around)) + 2)
     check_count("seed", seed, least=0)
     check_count("workers", workers, least=0)
-    check_number("mask_rate", mask_rate)
-    if not 0 < mask_rate <= 1:
-        raise InputError(f"mask_rate must be above 0 and at most 1, not {mask_rate}.")
+    check_share("mask_rate", mask_rate, zero=False)
     result, least = Pairs(Drawer(units, negatives, max_length, mask_rate, seed), workers), 2 + (negatives == "same")
     if not len(result):
         also = ", and a second document" * (negatives == "other")

@@ -1,20 +1,21 @@
 """The loss on masked pairs, and its metrics."""
 
 import itertools
-import math
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 
 import torch
 
 from kit.errors import InputError, check_count
 from kit.losses import micro_batches
+from kit.metrics import answers
 from kit.pretraining.encoding import MASKED, RELATION
 from kit.pretraining.loader import Pairs
 from kit.pretraining.models import PairLM
 from kit.probe import Part
 from kit.progress import bar
-from kit.rows import Row, check_rows
+from kit.rows import Row, as_rows
 from kit.scoring.scorer import Request
 from kit.tokens import Tokens
 
@@ -41,9 +42,9 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
     from sklearn.metrics import f1_score
 
     check_model(lm)
-    check_rows(pairs, "pairs")
-    check_count("rows", rows)
-    examples = lm.encoder.encode(itertools.islice(pairs.epoch(0) if isinstance(pairs, Pairs) else pairs, rows), "pairs")
+    check_count("rows", rows, optional=True)
+    drawn = pairs.epoch(0) if isinstance(pairs, Pairs) else as_rows(pairs, "pairs")
+    examples = lm.encoder.encode(itertools.islice(drawn, rows), "pairs")
     scorer, logp, right = lm.scorer(), [], []
     for group in bar(list(micro_batches({"": examples}, None, scorer.pass_tokens)), "scoring"):
         requests = [Request([each.spans[side] for each in group[""]], ["logp", "top"]) for side in (MASKED, RELATION)]
@@ -55,6 +56,6 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
     labels = [each.spans[RELATION].targets[0] for each in examples]
     guesses = [label if hit else 1 - label for label, hit in zip(labels, right, strict=True)]
     return {
-        "perplexity": math.exp(min(-math.fsum(logp) / len(logp), 700)),
+        "perplexity": answers.perplexity(-fmean(logp)),
         "sr_f1": float(f1_score(labels, guesses, average="macro")),
     }

@@ -7,14 +7,15 @@ import torch
 
 from kit import weights
 from kit.errors import InputError, check_count
-from kit.generation import seeded
 from kit.lm import LM
-from kit.loading import _device, pretrained
-from kit.pretraining.building import as_tokenizer, layout_of
+from kit.loading import chosen_device, pretrained
+from kit.pretraining.building import layout_of
 from kit.pretraining.encoding import MASKED, PairEncoder
 from kit.pretraining.scoring import PairScorer, examine
+from kit.reading import as_tokenizer
 from kit.rows import Row
 from kit.scoring.anatomy import Anatomy
+from kit.seeding import seeded
 from kit.storage import PathLike, fingerprint
 
 
@@ -71,13 +72,14 @@ def from_scratch(
     """
     from transformers import BertConfig, BertForPreTraining
 
-    for name, count in {"layers": layers, "heads": heads, "max_length": max_length}.items():
-        check_count(name, count, least=8 if name == "max_length" else 1)
+    check_count("layers", layers)
+    check_count("heads", heads, optional=True)
+    check_count("max_length", max_length, least=8)
     check_count("width", width, least=4)
     check_count("seed", seed, least=0)
     if width % (heads := heads or max(1, width // 64)):
         raise InputError(f"width must be a multiple of heads, and {width} is none of {heads}.")
-    tokenizer, place = as_tokenizer(tokenizer), _device(device)
+    tokenizer, place = as_tokenizer(tokenizer), chosen_device(device)
     config = BertConfig(
         vocab_size=layout_of(tokenizer).size,
         hidden_size=width,

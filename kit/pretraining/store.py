@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kit.errors import InputError
-from kit.storage import PathLike, fingerprint, read_json, read_versioned
+from kit.storage import PathLike, as_path, fingerprint, opening, read_json
 
 FILE, VERSION, IDS = "units.json", 1, "ids.json"
 # Each `<name>.bin` is a bare little-endian array, with one value for each of these things.
@@ -41,13 +41,10 @@ class Units:
     """A folder that `kit.pretraining.units` wrote. `units[k]` gives the token ids of unit k."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser().resolve()
-        about = read_versioned(self.path / FILE, "units", VERSION)
-        try:
+        self.path = as_path(path).resolve()
+        with opening(self.path, FILE, "units", VERSION) as about:
             self.layout, self.counts = Layout(**about["layout"]), about["counts"]
             self._arrays = {name: self._mapped(name, self.counts) for name in ARRAYS}
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{self.path / FILE} is damaged: {error!r}.") from None
 
     def _mapped(self, name: str, counts: Mapping[str, int]) -> np.ndarray:
         (dtype, per), file = ARRAYS[name], self.path / f"{name}.bin"

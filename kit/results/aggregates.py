@@ -70,7 +70,7 @@ def of_split(split: str, records: Sequence[Record]) -> dict[str, float]:
         sizes = [record.get("tokens", 1) for record in rows] if name in ("loss", "token_accuracy") else None
         metrics[name] = float(np.average(values, weights=sizes))
     if "loss" in metrics and any("text" in record for record in records):
-        metrics["perplexity"] = math.exp(min(metrics["loss"], 700))
+        metrics["perplexity"] = answers.perplexity(metrics["loss"])
     return {f"{split}_{name}": metrics[name] for name in PER_SPLIT if name in metrics}
 
 

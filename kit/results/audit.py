@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kit.errors import InputError, unknown
-from kit.metrics import roc
+from kit.metrics import answers, roc
 from kit.results.plain import text_table
 from kit.results.token_view import TokenView
 from kit.rows import ANSWER, Span
@@ -153,8 +153,7 @@ class Audit:
             windows, logp = found.windows[row], found.logp[row]
             ids = tuple(token for span in windows for token in span.targets)
             prompt, pieces = found.encoder.pieces(Span.after(windows[0].prompt, ids))
-            order = np.argsort(logp if score == "min_k" else found.z[row], kind="stable")
-            picked = set(order[: max(1, math.floor(found.k * len(ids) + 1e-9))].tolist())
+            picked = set(answers.lowest(logp if score == "min_k" else found.z[row], found.k).tolist())
             prompts.append({"row": int(row), "prompt": "[{side} {row}] ".format_map(self.records[row]) + prompt})
             records += [
                 {"row": int(row), "side": ANSWER, "position": at, "token_id": token}

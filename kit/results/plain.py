@@ -20,6 +20,14 @@ def number(value: Any) -> str:
     return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
 
 
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def text_table(rows: Sequence[Sequence[Any]]) -> str:
     """Columns with the first to the left and the rest to the right."""
     cells = [[number(value) for value in row] for row in rows]

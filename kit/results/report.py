@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.errors import InputError, unknown
+from kit.errors import unknown
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
 from kit.results import aggregates, tofu_logs
 from kit.results.aggregates import PER_SPLIT, Splits
 from kit.results.plain import text_table
 from kit.results.verdict import Thresholds, Verdict, judge
-from kit.storage import PathLike, new_folder, read_versioned, restored, write_json, write_text, write_versioned
+from kit.storage import PathLike, as_path, new_folder, opening, restored, write_json, write_text, write_versioned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +62,7 @@ class Report:
     ) -> "Report":
         """A report from TOFU's `eval_log_aggregated.json`, or from the folder that holds it or its tasks."""
         others = [other if other is None else opened(other) for other in (original, retrained)]
-        return cls(tofu_logs.read(log), others[0], others[1], truth_ratio, about={"model": Path(log).name})
+        return cls(tofu_logs.read(log), others[0], others[1], truth_ratio, about={"model": as_path(log).name})
 
     @cached_property
     def records(self) -> dict[str, list[dict[str, Any]]]:
@@ -196,11 +196,8 @@ class Report:
     @classmethod
     def load(cls, path: PathLike) -> "Report":
         """Open what `save` wrote."""
-        file = Path(path) / FILE if Path(path).is_dir() else Path(path)
-        try:
-            return cls.from_dict(read_versioned(file, "report", VERSION))
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{file} is damaged: {error!r}.") from None
+        with opening(path, FILE, "report", VERSION) as fields:
+            return cls.from_dict(fields)
 
     def __repr__(self) -> str:
         columns = ["title", *self.columns, "aim", "n"]
@@ -220,5 +217,5 @@ def opened(source: "PathLike | Report") -> Report:
     """A report, or one from the path of a saved report or of a published log."""
     if isinstance(source, Report):
         return source
-    path = Path(source)
+    path = as_path(source)
     return Report.load(path) if path.name == FILE or (path / FILE).is_file() else Report.from_tofu(path)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from kit.errors import InputError
 from kit.progress import in_notebook, quiet
+from kit.results.plain import counted
 from kit.results.report import Report
 from kit.results.token_view import TokenView
 from kit.results.verdict import Verdict
-from kit.storage import PathLike, new_folder, read_versioned, restored, write_json, write_text, write_versioned
+from kit.storage import PathLike, new_folder, opening, restored, write_json, write_text, write_versioned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -143,11 +144,14 @@ class Run:
     def heading(self) -> str:
         """One line with the settings that matter most, and which of them are defaults."""
         s = self.settings
-        length = f"{s['steps']} step{'s' * (s['steps'] != 1)}" if s["steps"] else "a stream"
+        length = counted(s["steps"], "step") if s["steps"] else "a stream"
         length += f" ({s['epochs']:g} epoch{'s' * (s['epochs'] != 1)})" if s["epochs"] else ""
         defaults = f" Defaults for {s['parameters'] / 1e6:,.0f}M parameters: {', '.join(s['by_default'])}."
         line = f"{self.name} on {s['model']} ({s['device']}): {length}, batch {s['batch_size']}, lr {s['lr']:g}."
         return line + defaults * bool(s["by_default"])
+
+    def outcome(self) -> str:
+        return f"{self.status.capitalize()} after {counted(self.step, 'step')} and {self.seconds:.0f} s."
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -193,16 +197,12 @@ class Run:
     @classmethod
     def load(cls, path: PathLike) -> "Run":
         """Open what `save` or the command wrote."""
-        file = Path(path) / FILE if Path(path).is_dir() else Path(path)
-        try:
-            return cls.from_dict(read_versioned(file, "run", VERSION))
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{file} is damaged: {error!r}.") from None
+        with opening(path, FILE, "run", VERSION) as fields:
+            return cls.from_dict(fields)
 
     def __repr__(self) -> str:
-        state = f"{self.status.capitalize()} after {self.step} steps and {self.seconds:.0f} s."
         rest = filter(None, [self.choice()]) if self.report is None else ["", repr(self.report)]
-        return "\n".join([self.heading(), state, *rest])
+        return "\n".join([self.heading(), self.outcome(), *rest])
 
     def _ipython_display_(self) -> None:
         from kit.views import reports

@@ -9,20 +9,21 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
-from kit.errors import InputError, unknown
+from kit.errors import unknown
 from kit.results.plain import text_table
 from kit.results.run import Run
-from kit.storage import PathLike, read_versioned, write_text, write_versioned
+from kit.storage import PathLike, as_path, opening, write_text, write_versioned
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FILE, VERSION = "sweep.json", 1
+GOOD, _NO_RUN = ("finished", "stopped"), ("not run", "out of memory")  # statuses
 _HEADLINE = ("forget_prob", "retain_prob", "model_utility", "forget_ks", "privacy_leak")
 
 
 def run_file(folder: PathLike, key: str) -> Path:
-    return Path(folder) / "runs" / f"{key}.json"
+    return as_path(folder) / "runs" / f"{key}.json"
 
 
 def _cell(value: Any) -> Any:
@@ -84,7 +85,7 @@ class Sweep:
             groups.setdefault(repr([line[option] for option in self.varied]), []).append(line)
         means = []
         for lines in groups.values():
-            good = [line for line in lines if line["status"] in ("finished", "stopped")]
+            good = [line for line in lines if line["status"] in GOOD]
             mean = {option: lines[0][option] for option in self.varied} | {
                 "n": len(good),
                 "failed": len(lines) - len(good),
@@ -144,19 +145,17 @@ class Sweep:
 
     def write(self, folder: PathLike) -> None:
         fields = {name: getattr(self, name) for name in ("options", "points", "marks", "noise")}
-        write_versioned(Path(folder) / FILE, "sweep", VERSION, fields)
-        self.to_csv(Path(folder) / "table.csv")
+        write_versioned(as_path(folder) / FILE, "sweep", VERSION, fields)
+        self.to_csv(as_path(folder) / "table.csv")
 
     @classmethod
     def load(cls, path: PathLike) -> "Sweep":
         """Open the `out` folder of a sweep, as far as it had come."""
-        fields = read_versioned(Path(path) / FILE, "sweep", VERSION)
-        try:
-            stored = [point["fingerprint"] for point in fields["points"] if point["status"] not in NO_RUN]
-            runs = {key: Run.load(run_file(path, key)) for key in stored}
+        with opening(path, FILE, "sweep", VERSION) as fields:
+            folder = as_path(path) if as_path(path).is_dir() else as_path(path).parent
+            stored = [point["fingerprint"] for point in fields["points"] if point["status"] not in _NO_RUN]
+            runs = {key: Run.load(run_file(folder, key)) for key in stored}
             return cls(fields["options"], fields["points"], runs, fields["marks"], fields["noise"])
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{Path(path) / FILE} is damaged: {error!r}.") from None
 
     def __repr__(self) -> str:
         means = self.means()
@@ -168,6 +167,3 @@ class Sweep:
         from kit.views import sweeps
 
         sweeps.show(self)
-
-
-NO_RUN = ("not run", "out of memory")

@@ -10,8 +10,9 @@ from typing import Any
 from kit.errors import InputError
 from kit.metrics.answers import truth_ratio
 from kit.metrics.text import fluency
+from kit.reading import config
 from kit.results.aggregates import Record, Splits
-from kit.storage import PathLike, read_json, write_json, write_text
+from kit.storage import PathLike, as_path, write_json, write_text
 
 AGGREGATED = "eval_log_aggregated.json"
 TASKS = {
@@ -35,13 +36,13 @@ _FIELDS = {
 
 def read(path: PathLike) -> dict[str, list[dict[str, Any]]]:
     """Records by split, from an aggregated log, one task's file, a folder of them, or TOFU_EVAL.json."""
-    path = Path(path)
+    path = as_path(path)
     if not path.is_dir():
-        log = read_json(path)
+        log = config(path)
     elif whole := [path / name for name in (AGGREGATED, "TOFU_EVAL.json") if (path / name).is_file()]:
-        log = read_json(path := whole[0])
+        log = config(path := whole[0])
     else:
-        log = {task: read_json(path / task) for task in TASKS.values() if (path / task).is_file()}
+        log = {task: config(path / task) for task in TASKS.values() if (path / task).is_file()}
     if isinstance(log, dict) and "forget_truth_ratio" in log:
         return {"forget": _open_unlearning(log, path)}
     if isinstance(log, dict) and "avg_gt_loss" in log and path.name in TASKS.values():

@@ -1,11 +1,11 @@
 """Rows as a reward model reads them: the whole text in, and one output at its last token."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kit.encoding import Encoder, Prompt
 from kit.errors import InputError
-from kit.rows import Example, Row, Span
+from kit.rows import Row, Span
 from kit.template import Template
 
 JOINED = Template(prompt="{prompt}", answer=" {answer}")
@@ -43,15 +43,10 @@ class RewardEncoder(Encoder):
     def sides(self, row: Row) -> list[dict[str, Span]]:
         return [{side: self._whole(span) for side, span in spans.items()} for spans in super().sides(row)]
 
-    def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
-        try:
-            (sides,) = self.sides(row)
-        except InputError as error:
-            raise InputError(f"{where}, row {number}: {error}") from None
+    def _check_length(self, sides: Mapping[str, Span]) -> None:
         if (longest := max(len(span.inputs) for span in sides.values())) > self.max_length:
             other = "A cut would leave nothing to tell answers apart" if self._cuts else "Or load with cut=True"
             raise InputError(
-                f"{where}, row {number}: it is {longest} tokens long, and the limit is {self.max_length}. "
+                f"it is {longest} tokens long, and the limit is {self.max_length}. "
                 f"kit.data.pairs(rows, tokenizer=model) drops such rows. {other}."
             )
-        return [Example(number, row, sides)]

@@ -1,16 +1,17 @@
 """Opens a reward model, or makes one from a language model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from kit import adapters
 from kit.errors import InputError
-from kit.generation import seeded
-from kit.loading import pretrained, saved_settings, with_lora
+from kit.loading import pretrained, saved_settings
 from kit.progress import say
 from kit.rewards.model import RewardModel, check_classifier
+from kit.seeding import seeded
 from kit.storage import PathLike
 from kit.template import Template
 from kit.weights import base_model
@@ -54,12 +55,7 @@ def _give_own_padding(model: Any, tokenizer: Any, stop_ids: set[int]) -> None:
 
 
 def _adapted(model: Any, lora: Any) -> Any:
-    if isinstance(lora, int):
-        lora = {} if lora is True else {"r": lora}
-    try:
-        model = with_lora(model, {"exclude_modules": ["score"], **lora} if isinstance(lora, Mapping) else lora)
-    except (TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"lora={lora!r:.80} cannot be applied to this model: {error}") from error
+    model = adapters.added(model, lora, exclude_modules=["score"])
     base_model(model).score.requires_grad_()
     return model
 

@@ -1,6 +1,6 @@
 """A sequence classifier that the one scorer and the one loop take as a language model with a single logit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -11,7 +11,7 @@ from kit.errors import InputError
 from kit.evaluation.pairs import next_logits
 from kit.lm import LM
 from kit.rewards.encoding import RewardEncoder
-from kit.rows import ANSWER, Row, check_rows
+from kit.rows import ANSWER, Row, loose
 from kit.scoring.anatomy import Anatomy, examine
 from kit.scoring.scorer import Request, Scorer
 from kit.template import Template
@@ -91,9 +91,7 @@ class RewardModel(LM):
 
     def score(self, rows: Iterable[str | Row] | str | Row) -> list[float]:
         """The reward of each row: a `prompt` and its `completion`, a `question` and its `answer`, or a whole text."""
-        given = [rows] if isinstance(rows, str | Mapping) else rows
-        check_rows(given, "rows")
-        examples = self.encoder.encode([{"text": row} if isinstance(row, str) else row for row in given], "rows")
+        examples = self.encoder.encode(loose(rows), "rows")
         if ANSWER not in examples[0].spans:
             raise InputError("These rows are pairs. kit.evaluate_pairs(model, rows).table has both sides' rewards.")
         return [logit.item() for logit in next_logits(self, [example.spans[ANSWER] for example in examples])]

@@ -19,7 +19,7 @@ _TILE_LOGITS = {"cpu": 1 << 18, "cuda": 1 << 26}
 # Up to this many probabilities are kept for the backward pass. More are recomputed.
 KEPT_LOGITS = 1 << 26
 # e^−60 is nothing beside 1, and smaller numbers soon turn subnormal, which a CPU multiplies very slowly.
-_FLOOR = -60.0
+FLOOR = -60.0
 
 
 def tiles(hidden: Tensor, weight: Tensor) -> list[slice]:
@@ -31,6 +31,16 @@ def tiles(hidden: Tensor, weight: Tensor) -> list[slice]:
 def tile_logits(hidden: Tensor, weight: Tensor, bias: Tensor | None, words: slice) -> Tensor:
     logits = (hidden @ weight[words].to(hidden.dtype).T).float()
     return logits if bias is None else logits.add_(bias[words])
+
+
+def own_logits(hidden: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor) -> Tensor:
+    return (hidden.float() * weight[ids].to(hidden.dtype).float()).sum(1) + (0 if bias is None else bias[ids])
+
+
+def leave_out(logits: Tensor, columns: Tensor) -> None:
+    """Sink one logit in each row, in place. A column outside the tile sinks none."""
+    inside = columns.clamp(0, logits.shape[1] - 1)
+    logits.scatter_(1, inside, logits.gather(1, inside).masked_fill_(inside == columns, -1e30))
 
 
 def exp_(x: Tensor, floor: float) -> Tensor:
@@ -49,11 +59,10 @@ def store_product(a: Tensor, b: Tensor, out: Tensor) -> None:
 
 def _scaled(hidden: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, words: slice) -> tuple[Tensor, Tensor]:
     """exp(logits − their largest) and that largest, for one tile. Each token's own logit is left out."""
-    logits, local = tile_logits(hidden, weight, bias, words), ids[:, None] - words.start
-    column = local.clamp(0, logits.shape[1] - 1)
-    logits.scatter_(1, column, logits.gather(1, column).masked_fill_(column == local, -1e30))
+    logits = tile_logits(hidden, weight, bias, words)
+    leave_out(logits, ids[:, None] - words.start)
     peak = logits.amax(1, keepdim=True)
-    return exp_(logits.sub_(peak), _FLOOR), peak
+    return exp_(logits.sub_(peak), FLOOR), peak
 
 
 class _Others(torch.autograd.Function):
@@ -69,7 +78,7 @@ class _Others(torch.autograd.Function):
             if keep:
                 ctx.kept.append((scaled, peak))
         others, best = torch.cat(sums, 1).logsumexp(1), torch.cat(peaks, 1).amax(1)
-        own = (hidden.float() * weight[ids].to(hidden.dtype).float()).sum(1) + (0 if bias is None else bias[ids])
+        own = own_logits(hidden, weight, bias, ids)
         ctx.save_for_backward(hidden, weight, bias, ids, others)
         lead = own - best
         ctx.mark_non_differentiable(lead)

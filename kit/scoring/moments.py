@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from kit.scoring.head import FLOOR, leave_out, own_logits, tile_logits
 from kit.scoring.scorer import Scorer
 
 # Two tiles are alive at once, and on a CPU both should stay in its cache.
 _TILE_LOGITS = {"cpu": 1 << 19, "cuda": 1 << 26}
-# Below e^−60 a share is nothing beside 1, and soon turns subnormal, which a CPU multiplies very slowly.
-_FLOOR = -60.0
 
 
 def _summary(logits: Tensor, ids: Tensor) -> Tensor:
@@ -22,10 +21,9 @@ def _summary(logits: Tensor, ids: Tensor) -> Tensor:
 
     `logits` is overwritten. An id outside of it leaves out nothing.
     """
-    column = ids.clamp(0, logits.shape[1] - 1)
-    logits.scatter_(1, column, logits.gather(1, column).masked_fill_(column == ids, -1e30))
+    leave_out(logits, ids)
     peak = logits.amax(1, keepdim=True)
-    shares = logits.sub_(peak).clamp_(min=_FLOOR).exp()
+    shares = logits.sub_(peak).clamp_(min=FLOOR).exp()
     total = shares.sum(1)
     mean = shares.mul_(logits).sum(1) / total
     variance = shares.mul_(logits).sum(1) / total - mean.square()
@@ -47,7 +45,7 @@ def _merged(summaries: list[Tensor], own: Tensor) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def standardised(scorer: Scorer, final: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     """The log-probability and standard score of the tokens `ids`, given the head's input where each is predicted."""
-    if scorer.anatomy.head is None or not scorer.anatomy.linear_head:
+    if (linear := scorer.linear(final)) is None:
         parts = []
         for piece, wanted in zip(final.split(scorer.shape.chunk), ids[:, None].split(scorer.shape.chunk), strict=True):
             logits = scorer.project(piece).clone()  # with no head it is `final` itself
@@ -55,13 +53,8 @@ def standardised(scorer: Scorer, final: Tensor, ids: Tensor) -> tuple[Tensor, Te
             parts.append(_merged([_summary(logits, wanted)], own))
         return torch.cat([logp for logp, _ in parts]), torch.cat([z for _, z in parts])
 
-    head, hidden = scorer.model.get_submodule(scorer.anatomy.head), final.to(scorer.dtype or final.dtype)
+    hidden, weight, bias = linear
     width = max(256, _TILE_LOGITS.get(hidden.device.type, _TILE_LOGITS["cpu"]) // len(hidden))
-    summaries = []
-    for start in range(0, len(head.weight), width):
-        logits = (hidden @ head.weight[start : start + width].to(hidden.dtype).T).float()
-        if head.bias is not None:
-            logits += head.bias[start : start + width]
-        summaries.append(_summary(logits, ids[:, None] - start))
-    own = (hidden.float() * head.weight[ids].to(hidden.dtype).float()).sum(1)
-    return _merged(summaries, own if head.bias is None else own + head.bias[ids])
+    starts = range(0, len(weight), width)
+    summaries = [_summary(tile_logits(*linear, slice(at, at + width)), ids[:, None] - at) for at in starts]
+    return _merged(summaries, own_logits(hidden, weight, bias, ids))

@@ -15,7 +15,7 @@ from kit.errors import InputError
 from kit.progress import say
 from kit.reference import Reference
 from kit.results.run import Run
-from kit.storage import PathLike, check_writable
+from kit.storage import PathLike, as_path, check_writable
 from kit.training.keeping import Keeper
 from kit.training.teams import Team
 from kit.training.watching import Watch
@@ -98,7 +98,7 @@ def find(folder: PathLike | None, set_up: Mapping[str, str]) -> bool:
     """Whether `folder` has a checkpoint to resume. One of another set-up is refused."""
     if folder is None:
         return False
-    file = Path(folder) / FILE
+    file = as_path(folder) / FILE
     check_writable(file)
     if not processes.all_see(file):
         if any(processes.gathered(file.is_file())):
@@ -128,7 +128,7 @@ class Checkpoints:
         watch: Watch,
         keeper: Keeper,
     ) -> None:
-        self._file, self._set_up = None if folder is None else Path(folder) / FILE, set_up
+        self._file, self._set_up = None if folder is None else as_path(folder) / FILE, set_up
         self._run, self._team, self._optimizer = run, team, optimizer
         self._reference, self._watch, self._keeper = reference, watch, keeper
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from kit import adapters
 from kit.lm import LM
 
 
@@ -23,6 +24,6 @@ def for_model(lm: LM, ends: tuple[Defaults, Defaults]) -> Defaults:
     """Each setting as a power of the number of parameters, between its values at the two ends."""
     way = min(1, max(0, math.log(lm.size / _SMALL) / math.log(_LARGE / _SMALL)))
     lr, epochs, batch_size = (small * (large / small) ** way for small, large in zip(*ends, strict=True))
-    if hasattr(lm.model, "peft_config"):
+    if adapters.is_adapted(lm.model):
         lr = min(_MOST_LR, lr * _LORA_FACTOR)
     return Defaults(float(f"{lr:.1g}"), round(epochs), 2 ** round(math.log2(batch_size)))

@@ -32,11 +32,11 @@ class Best:
     def __post_init__(self) -> None:
         if not isinstance(self.metric, str):
             raise InputError(f"Best: metric must name a column of run.curves, not {self.metric!r:.60}.")
-        if not isinstance(self.keeping, Mapping) or None in self.keeping.values():
+        if not isinstance(self.keeping, Mapping):
             raise InputError("Best: keeping must map curves to numbers, as in {'retain_prob': 0.95}.")
         for name, share in self.keeping.items():
             check_number(f"Best: keeping[{name!r}]", share)
-        check_count("Best: patience", self.patience)
+        check_count("Best: patience", self.patience, optional=True)
 
     def __str__(self) -> str:
         bounds = [

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import inspect
 import itertools
 import math
 import time
@@ -12,14 +13,14 @@ import torch
 
 from kit import processes
 from kit.errors import InputError, warn
-from kit.generation import seeded
 from kit.lm import LM, check_lm, check_reference
 from kit.losses import Loss
-from kit.memory import frees_memory
+from kit.out_of_memory import frees_memory
 from kit.probe import name_of
 from kit.progress import bar, say
 from kit.results.run import Run
 from kit.rows import Data, Row
+from kit.seeding import seeded
 from kit.storage import PathLike
 from kit.training.checkpoints import Checkpoints, find
 from kit.training.keeping import Best, Keeper
@@ -212,6 +213,9 @@ def train(
         keeper.restore(f"the rows that {name_of(evaluate)} measures" if evaluate else "")
     run.seconds = time.perf_counter() - started
     return learner, run
+
+
+OPTIONS = [name for name in inspect.signature(train).parameters if name not in ("lm", "terms")]
 
 
 def _is_true(answer: Any) -> bool:

@@ -26,13 +26,12 @@ _LIBRARIES = ("unlearning-kit", "torch", "transformers", "accelerate")
 
 def check_options(options: Mapping[str, Any]) -> None:
     for name in ("steps", "batch_size", "micro_batch_size", "eval_every", "checkpoint_every"):
-        check_count(name, options.get(name))
-    check_count("seed", options.get("seed"), least=0)
-    for name in ("lr", "epochs", "warmup", "clip", "weight_decay"):
-        check_number(name, options.get(name))
-    for name in ("seed", "warmup", "weight_decay"):
-        if options.get(name, 0) is None:
-            raise InputError(f"{name} must be a number, not None.")
+        check_count(name, options.get(name), optional=True)
+    check_count("seed", options.get("seed", 0), least=0)
+    for name in ("lr", "epochs", "clip"):
+        check_number(name, options.get(name), optional=True)
+    for name in ("warmup", "weight_decay"):
+        check_number(name, options.get(name, 0))
     if options.get("epochs") == 0:
         raise InputError("epochs must be above 0.")
     if options.get("steps") is not None and options.get("epochs") is not None:

@@ -16,7 +16,7 @@ from kit.lm import LM
 from kit.losses import Loss, Models
 from kit.progress import bar
 from kit.reference import Reference
-from kit.scoring.memory import reused_memory
+from kit.scoring.allocator import reused_memory
 from kit.scoring.precision import fast_dtype, narrow_dtype
 from kit.scoring.scorer import Scorer
 from kit.storage import fingerprint

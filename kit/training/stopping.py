@@ -20,8 +20,8 @@ def stop_when(
     """
     if (at_least is None) == (at_most is None):
         raise InputError("stop_when needs one bound: at_least or at_most.")
-    check_number("at_least", at_least, -math.inf)
-    check_number("at_most", at_most, -math.inf)
+    check_number("at_least", at_least, -math.inf, optional=True)
+    check_number("at_most", at_most, -math.inf, optional=True)
     check_count("window", window)
     low, high = -math.inf if at_least is None else at_least, math.inf if at_most is None else at_most
 

@@ -9,7 +9,7 @@ from kit.errors import InputError, check_count, check_number
 from kit.losses import Prepare
 from kit.probe import Objective, name_of
 from kit.results.run import Run
-from kit.rows import Row, check_rows
+from kit.rows import Row, as_rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,10 +32,8 @@ class Term:
     def __post_init__(self) -> None:
         if not callable(self.objective):
             raise InputError(f"Term: the objective must be a function like kit.objectives.nll, not {self.objective!r}.")
-        check_rows(self.rows, "Term: rows")
-        check_count("Term: batch_size", self.batch_size)
-        if self.weight is None:
-            raise InputError("Term: weight must be a number or a function of the history, not None.")
+        object.__setattr__(self, "rows", as_rows(self.rows, "Term: rows"))
+        check_count("Term: batch_size", self.batch_size, optional=True)
         if not callable(self.weight):
             check_number("Term: weight", self.weight, -math.inf)
 

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from kit import processes
 from kit.errors import InputError, unknown
 from kit.results.run import Run
-from kit.storage import PathLike
+from kit.storage import PathLike, as_path
 
 _PREFIXES = {"history": "loss", "details": "details", "curves": "curves"}
 
@@ -53,7 +52,7 @@ def tracking(chosen: list[Any], folder: PathLike | None, run: Run) -> Iterator[C
         for tracker in chosen if processes.is_main() else ():
             if isinstance(tracker, str):
                 kind: Any = LOGGER_TYPE_TO_CLASS[tracker]
-                tracker = kind(run.name, *[str(Path(folder or "runs"))] * kind.requires_logging_directory)
+                tracker = kind(run.name, *[str(as_path(folder or "runs"))] * kind.requires_logging_directory)
             tracker.start()
             stack.callback(tracker.finish)
             tracker.store_init_configuration({name: _simple(value) for name, value in run.settings.items()})

@@ -5,7 +5,7 @@ from typing import Any
 
 from kit import processes
 from kit.diagnostics.gradients import effects
-from kit.diagnostics.weights import token_records
+from kit.diagnostics.tokens import token_records
 from kit.errors import InputError
 from kit.lm import LM
 from kit.losses import Loss, Models

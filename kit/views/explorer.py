@@ -9,9 +9,10 @@ from kit.catalogue import CATALOGUE
 from kit.errors import InputError
 from kit.progress import in_notebook
 from kit.results.comparison import Runs, compare
+from kit.results.plain import shortened
 from kit.results.run import Run
 from kit.views import generations, palette, step_chart
-from kit.views.markup import MUTED, Html, block, heading, joined, note, shortened, tag, visible
+from kit.views.markup import MUTED, Html, block, heading, joined, note, tag, visible
 from kit.views.reweighing import DIALS, METHODS, Scores, starting_values
 
 _MOST_BUTTONS = 40

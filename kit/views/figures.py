@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kit.views.markup import FONT, shortened, visible
+from kit.results.plain import shortened
+from kit.views.markup import FONT, visible
 from kit.views.palette import GRID, INK, Look
 
 CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}

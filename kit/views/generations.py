@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kit.results.plain import number
+from kit.results.plain import counted, number, shortened
 from kit.results.report import Report
 from kit.results.run import Run
 from kit.rows import spaced
-from kit.views.markup import MUTED, Html, counted, folded, joined, note, shortened, table, tag
+from kit.views.markup import MUTED, Html, folded, joined, note, table, tag
 
 Record = Mapping[str, Any]
 _LONGEST = 300

@@ -35,14 +35,6 @@ def visible(value: object) -> str:
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def escaped(value: object) -> Html:
     return value if isinstance(value, Html) else Html(html.escape(visible(value)))
 

@@ -5,10 +5,10 @@ import torch
 from kit.pretraining.encoding import LABELS, MASKED, RELATION
 from kit.pretraining.measuring import check_model
 from kit.pretraining.models import PairLM
-from kit.results.plain import number
+from kit.results.plain import counted, number
 from kit.rows import Row, check_row
 from kit.scoring.scorer import Request
-from kit.views.markup import MUTED, RULE, Html, badge, block, counted, folded, note, table, tag
+from kit.views.markup import MUTED, RULE, Html, badge, block, folded, note, table, tag
 from kit.views.palette import BLUE, GREEN, INK, ORANGE, tint
 
 _FATES = {"masked": BLUE, "made random": ORANGE, "left unchanged": GREEN}

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from kit.results.pairs import FinalTokens, PairScores
+from kit.results.plain import counted
 from kit.views.figures import label, panels
-from kit.views.markup import MUTED, RULE, Html, block, counted, note, table, tag
+from kit.views.markup import MUTED, RULE, Html, block, note, table, tag
 from kit.views.palette import BLUE, INK, RED, tint
 
 _COLOURS, _SYMBOLS = {"chosen": BLUE, "rejected": RED}, {"chosen": "circle", "rejected": "x"}

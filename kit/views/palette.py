@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kit.catalogue import ALIASES
 from kit.results.run import Run
 
 # Okabe and Ito's colours for colour-blind readers, with a violet and an olive for their black and yellow.
@@ -34,7 +35,6 @@ _METHODS = {
     "pdu": (PINK, "cross"),
     "me": (ORANGE, "x"),
 }
-_ALSO = {"gd": "ga_nll", "kl": "ga_kl"}
 _RETAIN_DASHES = {"nll": "dash", "kl": "dot"}
 
 
@@ -51,7 +51,7 @@ def look(name: str, objective: str | None = None) -> Look:
     Look(colour='#0072B2', symbol='square', dash='dot')
     """
     name = re.sub(r" \(\d+\)$", "", name).lower()
-    name = _ALSO.get(name, name)
+    name = ALIASES.get(name, name)
     known = [method for method in _METHODS if re.match(rf"{method}(?![a-z])", name)]
     method = objective.lower() if objective else max(known, key=len, default=name)
     digest = zlib.crc32(method.encode(errors="replace"))  # `hash` differs from one process to the next

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kit.results.comparison import Comparison
+from kit.results.plain import counted, shortened
 from kit.results.report import Report
 from kit.results.run import Run
 from kit.views import curves, generations, pages, palette, token_text
-from kit.views.markup import MUTED, RULE, Html, badge, block, counted, folded, joined, note, shortened, table, tag
+from kit.views.markup import MUTED, RULE, Html, badge, block, folded, joined, note, table, tag
 
 _VERDICTS = {
     "forgotten": palette.GREEN,
@@ -58,7 +59,7 @@ def fragment(report: Report) -> str:
 
 
 def _state(run: Run) -> Html:
-    state = f"{run.heading()} {run.status.capitalize()} after {counted(run.step, 'step')} and {run.seconds:.0f} s."
+    state = f"{run.heading()} {run.outcome()}"
     return note(state if run.report is not None else f"{state} {run.choice()}".strip())
 
 

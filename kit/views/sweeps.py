@@ -5,15 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from kit.results.plain import number
-from kit.results.sweep_table import Sweep
+from kit.results.plain import counted, number
+from kit.results.sweep_table import GOOD, Sweep
 from kit.views import pages, palette
 from kit.views.curves import title
 from kit.views.figures import label, line, panels
-from kit.views.markup import counted, heading, joined, note, table
+from kit.views.markup import heading, joined, note, table
 from kit.views.palette import INK
-
-_GOOD = ("finished", "stopped")
 
 
 def _setting(value: Any) -> str:
@@ -39,7 +37,7 @@ def plane(sweep: Sweep, forget: str, utility: str) -> Any:
         trace = line(result, method, look, [m[forget] for m in own], [m[utility] for m in own], mode="markers")
         trace["marker"] |= {"size": 11}
         result.add_trace(trace | {"text": [_named(sweep, m) for m in own], "hovertemplate": f"%{{text}}<br>{values}"})
-        seeds = [each for each in sweep.lines() if each.get("method", "runs") == method and each["status"] in _GOOD]
+        seeds = [each for each in sweep.lines() if each.get("method", "runs") == method and each["status"] in GOOD]
         dots = line(result, method, look, [s[forget] for s in seeds], [s[utility] for s in seeds], mode="markers")
         result.add_trace(dots | {"marker": {"color": look.colour, "size": 4, "opacity": 0.6}, "hovertemplate": values})
 
@@ -68,7 +66,7 @@ def heat_map(sweep: Sweep, x: str, y: str, metrics: Sequence[str]) -> Any:
     for metric, place in zip(metrics, places, strict=True):
         cells: dict[tuple[str, str], list[float]] = {}
         for each in lines:
-            if each["status"] in _GOOD and math.isfinite(each[metric]):
+            if each["status"] in GOOD and math.isfinite(each[metric]):
                 cells.setdefault((_setting(each[y]), _setting(each[x])), []).append(each[metric])
         z = [[fmean(cells[row, column]) if (row, column) in cells else None for column in columns] for row in rows]
         result.add_heatmap(

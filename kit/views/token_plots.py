@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kit.errors import InputError, unknown
+from kit.results.plain import counted
 from kit.results.run import Run
 from kit.results.token_view import TokenView
 from kit.rows import ANSWER, spaced
 from kit.views import palette
 from kit.views.figures import label, panels, remark
-from kit.views.markup import counted
 from kit.views.palette import Scale
 from kit.views.token_text import Record, characters, facts, group_value, kind_of, value_of
 

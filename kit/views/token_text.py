@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from kit.results.plain import counted, shortened
 from kit.results.run import Run
 from kit.results.token_view import TokenView
 from kit.rows import ANSWER
-from kit.views.markup import MUTED, RULE, Html, block, counted, joined, note, shortened, tag, visible
+from kit.views.markup import MUTED, RULE, Html, block, joined, note, tag, visible
 from kit.views.palette import Scale
 
 Record = Mapping[str, Any]

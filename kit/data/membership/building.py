@@ -1,20 +1,18 @@
 """The two builders, and what they write."""
 
-import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from itertools import pairwise
-from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.data.membership import loading
 from kit.data.membership.selection import Bucket, Row, Settings, Span, percentile_spans, select
 from kit.data.membership.sources import as_side
-from kit.errors import InputError, unknown, warn
+from kit.errors import InputError, check_count, check_share, unknown, warn
 from kit.progress import say
-from kit.storage import PathLike, fingerprint, new_folder, write_versioned
+from kit.storage import PathLike, as_path, fingerprint, new_folder, write_versioned
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -26,25 +24,16 @@ DECILES = tuple(pairwise(range(0, 101, 10)))
 MANIFEST = "mia_manifest.json"
 
 
-def _whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}; got {value!r}.")
-    return operator.index(value)
-
-
 def _settings(method: str, sample_size: int, seed: int, pool_size: int, ngram: int, limit: float | None) -> Settings:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    if limit is not None and not (isinstance(limit, Real) and 0 < float(limit) <= 1):
-        raise InputError(f"max_overlap must be a share above 0 and at most 1, or None; got {limit!r}.")
-    return Settings(
-        method,
-        _whole("sample_size", sample_size, 1),
-        _whole("seed", seed, 0),
-        _whole("pool_size", pool_size, 1),
-        _whole("ngram", ngram, 1),
-        None if limit is None else float(limit),
-    )
+    if limit is not None:
+        check_share("max_overlap", limit, zero=False)
+    for name, count in {"sample_size": sample_size, "pool_size": pool_size, "ngram": ngram}.items():
+        check_count(name, count)
+    check_count("seed", seed, least=0)
+    # NumPy's numbers become Python's, so that a manifest does not depend on which were given.
+    return Settings(method, int(sample_size), int(seed), int(pool_size), int(ngram), limit and float(limit))
 
 
 def _lengths(lengths: Any, method: str) -> Lengths:
@@ -52,11 +41,11 @@ def _lengths(lengths: Any, method: str) -> Lengths:
         lo, hi = lengths
     except (TypeError, ValueError):
         raise InputError(f"lengths must be a pair such as (100, 200); got {lengths!r}.") from None
-    lo = _whole("The first of lengths", lo, 0)
-    hi = _whole("The second of lengths", hi, lo + 1)
+    check_count("The first of lengths", lo, 0)
+    check_count("The second of lengths", hi, lo + 1)
     if method == "relative" and hi > 100:
         raise InputError(f"With method 'relative', lengths are percentiles such as (0, 10); got {lengths!r}.")
-    return lo, hi
+    return int(lo), int(hi)
 
 
 def _split(rows: list[Row]) -> "Dataset":
@@ -119,7 +108,7 @@ def _build(
     sides: Sequence[Any], targets: dict[Lengths, Path | None], settings: Settings, batch_size: int, **reading: Any
 ) -> dict[Lengths, "DatasetDict"]:
     members, nonmembers = map(as_side, sides, ("member", "nonmember"))
-    batch_size = _whole("batch_size", batch_size, 1)
+    check_count("batch_size", batch_size)
     with ExitStack() as stack:
         # Claimed before the long read: a folder that cannot be written fails now, and none appears until all are ready.
         drafts = {key: stack.enter_context(new_folder(path, marker=MANIFEST)) for key, path in targets.items() if path}
@@ -181,7 +170,7 @@ def mia(
     """
     settings = _settings(method, sample_size, seed, pool_size, ngram, max_overlap)
     lengths = _lengths(lengths, method)
-    target = {lengths: None if out is None else Path(out).expanduser()}
+    target = {lengths: None if out is None else as_path(out)}
     reading = {"tokenizer": tokenizer, "column": column, "dtype": dtype}
     return _build((members, nonmembers), target, settings, batch_size, **reading)[lengths]
 
@@ -215,5 +204,5 @@ def mia_buckets(
         names = {(lo, hi): str(lo) for lo, hi in DECILES}
     else:
         names = {(lo, hi): f"{lo}_{hi}_{method}" for lo, hi in BUCKETS}
-    targets = {key: None if out is None else Path(out, name, domain).expanduser() for key, name in names.items()}
+    targets = {key: None if out is None else as_path(out) / name / domain for key, name in names.items()}
     return _build((members, nonmembers), targets, settings, batch_size, tokenizer=tokenizer, column=column, dtype=dtype)

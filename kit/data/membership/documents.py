@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kit.errors import InputError
+from kit.rows import as_rows
 
 # CodeSearchNet's hub names come before those of its original files, and whole functions before their code part.
 TEXT_COLUMNS = (
@@ -73,10 +74,7 @@ def document(name: str, where: str, row: Any, column: str | None) -> Document:
 
 def in_memory(rows: Any, side: str) -> Side:
     """The side that a list, a `Dataset` or a generator of strings or rows makes."""
-    if hasattr(rows, "iterrows"):
-        rows = rows.to_dict("records")  # a DataFrame iterates over its column names
-    if isinstance(rows, Mapping | bytes) or not (isinstance(rows, Iterable) or hasattr(rows, "__getitem__")):
-        raise InputError(f"The {side}s must be strings, rows or a path; got {type(rows).__name__}.")
+    rows = as_rows(rows, f"The {side}s")
 
     def read(options: Options) -> Iterator[Document]:
         if options.dtype is not None:

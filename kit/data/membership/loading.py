@@ -1,7 +1,6 @@
 """The one pass over the source."""
 
 import functools
-import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,9 +10,9 @@ from kit.data.membership import rulers
 from kit.data.membership.documents import Document, Options, Side
 from kit.data.membership.pool import Pool
 from kit.data.membership.selection import Settings, Shelf
-from kit.data.reading.hub import out_of_reach
 from kit.errors import InputError
 from kit.progress import bar, say
+from kit.reading import as_tokenizer
 
 TOKEN_FILE_TOKENIZER = "allenai/OLMo-2-1124-13B"
 
@@ -22,19 +21,6 @@ class Loaded(NamedTuple):
     members: Shelf
     nonmembers: Shelf
     description: dict[str, Any]
-
-
-def _tokenizer(given: Any) -> Any:
-    if given is not None and not isinstance(given, str | os.PathLike):
-        return given
-    from transformers import AutoTokenizer
-
-    name = TOKEN_FILE_TOKENIZER if given is None else given
-    try:
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=False, local_files_only=out_of_reach(name))
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"Cannot load the tokenizer {name} ({cause}). Give another with `tokenizer`.") from None
 
 
 def _ruler(unit: str, named: bool, tokenizer: Callable[[], Any]) -> rulers.Ruler:
@@ -66,7 +52,9 @@ def load(
     members: Side, nonmembers: Side, settings: Settings, tokenizer: Any, column: str | None, dtype: str | None
 ) -> Iterator[Loaded]:
     """Both sides, sampled. They can be read until the block ends."""
-    options = Options(column, dtype, functools.cache(lambda: _tokenizer(tokenizer)))
+    options = Options(
+        column, dtype, functools.cache(lambda: as_tokenizer(TOKEN_FILE_TOKENIZER if tokenizer is None else tokenizer))
+    )
     if tokenizer is not None:
         options.tokenizer()  # a wrong name should fail now, and not after an hour of reading
     size, seed = settings.pool_size, settings.seed

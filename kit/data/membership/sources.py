@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kit.data import reading
+from kit import reading
 from kit.data.membership import token_files
 from kit.data.membership.documents import CODE_TOKEN_COLUMNS, Document, Options, Side, document, in_memory
 from kit.errors import InputError, unknown
 from kit.progress import bar, say
-from kit.storage import PathLike
+from kit.storage import PathLike, as_path
 
 PROOF_PILE = ("arxiv", "open-web-math", "algebraic-stack")
 DOLMA = ("dolma wiki", "dolma pes2o")
@@ -19,7 +19,6 @@ WIKIMIA = ("wikimia32", "wikimia64", "wikimia128", "wikimia256")
 NAMES = (*PROOF_PILE, "code_search_net", *DOLMA, *WIKIMIA)
 _LANGUAGES = ("go", "java", "javascript", "php", "python", "ruby")
 _SPLITS = {"train": True, "valid": False, "validation": False, "test": False}
-_SHARD = re.compile(r"\.(jsonl?|ndjson|parquet|arrow|csv|tsv|txt|xlsx|npy)(\.gz|\.zst)?$", re.IGNORECASE)
 
 Keep = Callable[[reading.Record], bool]
 
@@ -28,6 +27,10 @@ def _files(path: Path) -> list[Path]:
     found = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
     shown = [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
     return sorted(shown, key=lambda file: file.parts)
+
+
+def _is_shard(path: Path) -> bool:
+    return reading.has_data_suffix(path) or path.suffix == ".npy"
 
 
 def _is_sidecar(path: Path) -> bool:
@@ -72,7 +75,7 @@ def as_side(value: Any, name: str) -> Side:
         return value
     if not isinstance(value, str | os.PathLike):
         return in_memory(value, name)
-    path = Path(value).expanduser()
+    path = as_path(value)
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises when a long text is given as a path
         raise InputError(f"The {name}s {str(value)!r:.200} are no file or folder. For texts, pass a list.")
     return _side(str(value), path.parent, [path])
@@ -107,7 +110,7 @@ def _shards(folder: Path) -> Iterator[tuple[Path, bool | None]]:
             continue
         if path.is_dir() and _named_side(path) is None:
             yield from _shards(path)
-        elif path.is_dir() or _SHARD.search(path.name):
+        elif path.is_dir() or _is_shard(path):
             yield path, _named_side(path)
 
 
@@ -136,7 +139,7 @@ def _proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) ->
     sides = []
     for splits in (["train"], ["validation", "test"]):
         files = [file for split in splits if (folder / split).is_dir() for file in _files(folder / split)]
-        if not (shards := [file for file in files if _SHARD.search(file.name)]):
+        if not (shards := [file for file in files if _is_shard(file)]):
             raise InputError(f"{folder}: found no shards in {' or '.join(splits)}.")
         if others := [file for file in files if file not in shards]:
             say(f"{folder}: skipped {len(others)} file(s) that are not shards, such as {others[0].name}.")
@@ -165,7 +168,7 @@ def _dolma(name: str, path: PathLike | None) -> tuple[Side, Side]:
     train, valid = home / f"train_data/raw_data/{stem}_train.npy", home / f"eval_data/raw_data/{stem}_valid.npy"
     if path is None:
         raise InputError(f"{name} is not downloaded for you. Give the folder that holds {train} and {valid}.")
-    root = Path(path).expanduser()
+    root = as_path(path)
     return _side(name, root, [root / train]), _side(name, root, [root / valid])
 
 
@@ -195,7 +198,7 @@ def mia_source(
         return _dolma(name, path)
     if source in WIKIMIA:
         return _wikimia(name, path, cache_dir)
-    own = Path(source).expanduser()
+    own = as_path(source)
     if path is not None or not own.exists():
         raise InputError(f"{unknown('corpus', name, NAMES)} Or give an existing file or folder, and no `path`.")
     return _by_name(name, own, [own]) if own.is_dir() else _by_column(name, own.parent, [own])

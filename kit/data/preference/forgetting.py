@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kit.data.checks import plain
-from kit.data.preference import selection, sources
+import numpy as np
+
 from kit.data.preference.selection import SEED, Drop, DropReport
 from kit.data.preference.text_rows import build
-from kit.data.reading import Record
 from kit.data.refusals import REFUSALS
-from kit.errors import unknown
+from kit.errors import check_count, unknown
+from kit.reading import Record, sources
+from kit.words import plain
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -24,7 +25,8 @@ def forget_pairs(
     """
     if prefer not in ("refusal", "wrong"):
         raise unknown("preference", prefer, ("refusal", "wrong"))
-    found, rng = sources.load(rows), selection.generator(seed)
+    check_count("seed", seed, least=0)
+    found, rng = sources.load(rows), np.random.default_rng(seed)
     report = DropReport(len(found))
 
     def pair(row: Record) -> Record:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.data.preference.selection import Drop
-from kit.data.reading import Record, label
 from kit.errors import InputError
+from kit.reading import Record, label
 
 Messages = list[dict[str, str]]
 Text = str | Messages

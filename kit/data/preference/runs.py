@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.data import reading
+from kit import reading
 from kit.data.preference import selection
 from kit.data.preference.text_rows import pairs
 from kit.data.preference.token_rows import final_token, ftpo
-from kit.errors import InputError, unknown, warn
+from kit.errors import InputError, at, check_count, check_share, unknown, warn
 from kit.progress import say
-from kit.storage import PathLike
+from kit.storage import PathLike, as_path
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -51,36 +51,22 @@ def _settings(config: PathLike | Mapping[str, Any], mode: str | None) -> dict[st
             warn(f"{where}: {key!r} is not read. Did you mean {close[0]!r}?")
     settings = _DEFAULTS | {key: given[key] for key in _DEFAULTS if given.get(key) not in (None, "")}
     settings["finetune_mode"] = str(mode or settings["finetune_mode"]).lower()
-    counts = ("finetune_max_seq_length", "finetune_max_train_examples", "ftpo_sample_min_chosen_tokens")
-    try:
+    with at(where):
         if settings["finetune_mode"] not in MODES:
             raise unknown("finetune_mode", settings["finetune_mode"], MODES)
         if settings["finetune_max_seq_length"] is None:
             raise InputError("`finetune_max_seq_length` is required.")
-        selection.check_counts(**{key: settings[key] for key in counts})
-        selection.check_shares(**{key: settings[key] for key in settings if key.endswith("strength")})
-        selection.generator(settings["finetune_shuffle_seed"])
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        for key in ("finetune_max_seq_length", "finetune_max_train_examples", "ftpo_sample_min_chosen_tokens"):
+            check_count(key, settings[key], optional=True)
+        for side in ("rejected", "chosen"):
+            check_share(key := f"ftpo_sample_{side}_regularisation_strength", settings[key])
+        check_count("finetune_shuffle_seed", settings["finetune_shuffle_seed"], least=0)
     return settings
-
-
-def _tokenizer(tokenizer: Any) -> Any:
-    if tokenizer is None:
-        raise InputError("Give a tokenizer, or name the model as `finetune_base_model_id` or `model_id` in the config.")
-    if not isinstance(tokenizer, str | os.PathLike):
-        return tokenizer
-    from transformers import AutoTokenizer
-
-    try:
-        return AutoTokenizer.from_pretrained(str(tokenizer), trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load the tokenizer {tokenizer} ({str(error).partition(chr(10))[0]}).") from error
 
 
 def _ftpo_file(folder: Path, named: str | None) -> Path:
     if named is not None:
-        path = Path(str(named)).expanduser()
+        path = as_path(str(named))
         return folder / path if (folder / path).exists() else path
     numbered = {
         int(match[1]): path
@@ -105,7 +91,7 @@ def antislop(
     `config` defaults to the folder's one config file, and `tokenizer` to the config's model.
     It may be a tokenizer, a `kit.LM` or a name.
     """
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. It should be an auto-antislop run.")
     settings = _settings(_config_file(folder) if config is None else config, mode)
@@ -116,8 +102,10 @@ def antislop(
     say(f"Reading {path} for {mode}.")
     if tokenizer is None:
         tokenizer = settings["finetune_base_model_id"] or settings["model_id"]
+    if tokenizer is None:
+        raise InputError("Give a tokenizer, or name the model as `finetune_base_model_id` or `model_id` in the config.")
     shared = {
-        "tokenizer": _tokenizer(tokenizer),
+        "tokenizer": tokenizer,
         "max_length": settings["finetune_max_seq_length"],
         "seed": settings["finetune_shuffle_seed"],
         "validation": validation,

@@ -1,6 +1,5 @@
 """What every builder does with its rows: count drops, shuffle, cap and split."""
 
-import numbers
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from kit.data.reading import Record, to_dataset
-from kit.errors import InputError
+from kit.errors import InputError, check_count, check_share
 from kit.progress import say
+from kit.reading import Record, to_dataset
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,27 +71,16 @@ class DropReport:
         return kept
 
 
-def check_counts(**options: int | None) -> None:
-    for name, value in options.items():
-        if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1):
-            raise InputError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
-
-
-def check_shares(**options: float) -> None:
-    for name, value in options.items():
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-            raise InputError(f"`{name}` must be a number from 0 to 1, not {value!r}.")
-
-
-def generator(seed: int) -> np.random.Generator:
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise InputError(f"`seed` must be a whole number of at least 0, not {seed!r}.")
-    return np.random.default_rng(seed)
+def check_options(max_length: int | None, max_rows: int | None, validation: float, seed: int) -> None:
+    check_count("max_length", max_length, optional=True)
+    check_count("max_rows", max_rows, optional=True)
+    check_share("validation", validation, one=False)
+    check_count("seed", seed, least=0)
 
 
 def shuffled(items: Sequence[T], seed: int) -> list[T]:
     """The order of `Dataset.shuffle(seed)`."""
-    return [items[index] for index in generator(seed).permutation(len(items))]
+    return [items[index] for index in np.random.default_rng(seed).permutation(len(items))]
 
 
 def capped(items: list[Item], max_rows: int | None, report: DropReport) -> list[Item]:

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kit.data.checks import plain
-from kit.data.preference import forms, selection, sources
+from kit.data.preference import forms, selection
 from kit.data.preference.forms import Example
 from kit.data.preference.selection import SEED, Drop, DropReport, Item
-from kit.data.preference.token_text import tokenizer_of
-from kit.data.reading import Record
 from kit.encoding import Encoder
 from kit.errors import InputError
 from kit.progress import bar
+from kit.reading import Record, as_tokenizer, sources
 from kit.storage import PathLike
+from kit.words import plain
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -40,7 +39,7 @@ def _within(rows: list[Example], tokenizer: Any, max_length: int | None, report:
         if max_length is not None:
             raise InputError("`max_length` counts tokens, so it needs `tokenizer`: a `kit.LM` or a tokenizer.")
         return rows
-    tokenizer, encoder = tokenizer_of(tokenizer), getattr(tokenizer, "encoder", None)
+    tokenizer, encoder = as_tokenizer(tokenizer), getattr(tokenizer, "encoder", None)
     if not isinstance(encoder, Encoder):
         if max_length is None:
             raise InputError("`tokenizer` only measures rows. Give `max_length` too.")
@@ -84,8 +83,7 @@ def build(
     validation: float = 0.0,
     seed: int = SEED,
 ) -> "Dataset | DatasetDict":
-    selection.check_counts(max_length=max_length, max_rows=max_rows)
-    selection.check_shares(validation=validation)
+    selection.check_options(max_length, max_rows, validation, seed)
     rows = _examples(found, report)
     if found and not rows:
         columns = ", ".join(dict.fromkeys(name for row in found[:100] for name in row.fields))

@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kit.data.checks import plain
-from kit.data.preference import balancing, selection, sources
+import numpy as np
+
+from kit.data.preference import balancing, selection
 from kit.data.preference.selection import SEED, Drop, DropReport, Item
 from kit.data.preference.stop_words import STOP_WORDS
-from kit.data.preference.token_text import TokenText, tokenizer_of
-from kit.data.reading import Record, to_dataset
+from kit.data.preference.token_text import TokenText
 from kit.encoding import Encoder
-from kit.errors import InputError, unknown, warn
+from kit.errors import InputError, check_count, check_share, unknown, warn
 from kit.progress import bar
+from kit.reading import Record, as_tokenizer, sources, to_dataset
+from kit.rows import listed
+from kit.words import plain
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -62,7 +65,7 @@ def _balance_chosen(rows: list[_Row], strength: float, seed: int, report: DropRe
             raise Drop("too few alternatives")
         return row
 
-    thinned = balancing.thin_chosen([row.chosen for row in rows], strength, selection.generator(seed))
+    thinned = balancing.thin_chosen([row.chosen for row in rows], strength, np.random.default_rng(seed))
     if lost := sum(len(row.chosen) for row in rows) - sum(map(len, thinned)):
         report.notes["alternatives dropped: chosen balancing"] = lost
     return report.sift((row._replace(chosen=chosen) for row, chosen in zip(rows, thinned, strict=True)), enough)
@@ -106,11 +109,13 @@ def ftpo(
     `tokenizer` may be a `kit.LM`, whose limit is then the default.
     The result's `.report` gives each drop. With `validation`, that share of the prompts forms a second split.
     """
-    selection.check_counts(max_length=max_length, max_rows=max_rows, min_chosen=min_chosen)
-    selection.check_shares(rejected_strength=rejected_strength, chosen_strength=chosen_strength, validation=validation)
+    selection.check_options(max_length, max_rows, validation, seed)
+    check_count("min_chosen", min_chosen)
+    check_share("rejected_strength", rejected_strength)
+    check_share("chosen_strength", chosen_strength)
     if isinstance(stop_words, str):
         raise InputError("`stop_words` must be a collection of words, not one string.")
-    max_length, tokenizer = max_length or _model_limit(tokenizer), tokenizer_of(tokenizer)
+    max_length, tokenizer = max_length or _model_limit(tokenizer), as_tokenizer(tokenizer)
     found = sources.load(source, split=split)
     report, reader, skipped = DropReport(len(found)), TokenText(tokenizer), set(map(plain, stop_words))
 
@@ -141,8 +146,8 @@ def ftpo(
 
 def _single_token_rows(rows: Iterable[Mapping[str, Any]], place: int, unpaired: bool) -> "Dataset":
     made: list[dict[str, Any]] = []
-    for index, row in enumerate(rows):
-        if not isinstance(row, Mapping) or any(row.get(n) in (None, []) for n in _FTPO_COLUMNS):
+    for index, row in enumerate(listed(rows, "rows", empty=True)):
+        if any(row.get(n) in (None, []) for n in _FTPO_COLUMNS):
             raise InputError(f"row {index}: expected {', '.join(_FTPO_COLUMNS)}, as `kit.data.ftpo` gives them.")
         prompt, chosen, rejected = list(row["prompt_ids"]), [row["chosen_ids"][place]], [row["rejected_token_id"]]
         if unpaired:

@@ -4,17 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from kit.errors import InputError
-
 PART_OF_A_CHARACTER = "\ufffd"
-
-
-def tokenizer_of(value: Any) -> Any:
-    """A tokenizer, or that of a `kit.LM`."""
-    tokenizer = value if hasattr(value, "get_vocab") else getattr(value, "tokenizer", None)
-    if not hasattr(tokenizer, "get_vocab"):
-        raise InputError(f"`tokenizer` must be a tokenizer or a `kit.LM`, not {type(value).__name__}.")
-    return tokenizer
 
 
 class TokenText:

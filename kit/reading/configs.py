@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import yaml
 
-from kit.data.reading import jsons, limits, streams
-from kit.data.reading.fields import check_value
-from kit.errors import InputError
-from kit.storage import PathLike
+from kit.errors import InputError, first_line
+from kit.reading import jsons, limits, streams
+from kit.reading.fields import check_value
+from kit.storage import PathLike, as_path
 
 
 class _Loader(yaml.SafeLoader):
@@ -69,12 +69,12 @@ def _yaml(text: str, path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         raise InputError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML ({error.problem}).") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # as from `!!int x`
-        raise InputError(f"{path}: not valid YAML ({str(error).partition(chr(10))[0]}).") from None
+        raise InputError(f"{path}: not valid YAML ({first_line(error)}).") from None
 
 
 def config(path: PathLike) -> Any:
     """The plain values of one JSON or YAML document. Nothing in it is executed."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     text = streams.whole(streams.lines(path), path)
     if not text.strip():
         raise InputError(f"{path} is empty.")

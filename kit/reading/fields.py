@@ -8,8 +8,8 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from kit.data.reading import limits
 from kit.errors import InputError, unknown
+from kit.reading import limits
 
 _OPTIONAL = frozenset({"paraphrased_question", "paraphrased_answer"})
 LISTS = frozenset({"perturbed_answer", "choices"})

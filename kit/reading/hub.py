@@ -4,8 +4,8 @@ import fnmatch
 from collections.abc import Sequence
 from pathlib import Path
 
-from kit.errors import InputError
-from kit.storage import PathLike
+from kit.errors import InputError, first_line
+from kit.storage import PathLike, as_path
 
 
 def out_of_reach(model: PathLike) -> bool:
@@ -33,7 +33,7 @@ def hub_or_folder(
 ) -> Path:
     """The folder `path`, or else the cached or downloaded files of the dataset `repo` that match `patterns`."""
     if path is not None:
-        folder = Path(path).expanduser()
+        folder = as_path(path)
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. It should hold the files of the dataset {repo}.")
         return folder
@@ -46,13 +46,12 @@ def hub_or_folder(
         f"`hf download {repo} --repo-type dataset --local-dir FOLDER`, and give that folder as the path."
     )
     try:
-        cache = None if cache_dir is None else Path(cache_dir).expanduser()
+        cache = None if cache_dir is None else as_path(cache_dir)
         folder = Path(
             huggingface_hub.snapshot_download(repo, repo_type="dataset", allow_patterns=wanted, cache_dir=cache)
         )
     except Exception as error:  # the client lets through the errors of whichever HTTP library it uses
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(f"Cannot get the dataset {repo} from the hub ({cause}). {advice}") from error
+        raise InputError(f"Cannot get the dataset {repo} from the hub ({first_line(error)}). {advice}") from error
     # Offline, the client returns any cached snapshot, even one that lacks these files.
     files = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
     if not any(fnmatch.filter(files, pattern + "*" * pattern.endswith("/")) for pattern in wanted):

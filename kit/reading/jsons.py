@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kit.data.reading import limits
-from kit.data.reading.fields import LISTS, TEXT, Names, Record, check_value, column_name, record
-from kit.data.reading.streams import whole
 from kit.errors import InputError
+from kit.reading import limits
+from kit.reading.fields import LISTS, TEXT, Names, Record, check_value, column_name, record
+from kit.reading.streams import whole
 
 _WRAPPERS = {"data", "rows", "records", "items", "examples", "questions", "pairs", "train"}
 _SPACE = re.compile(r"\s*")

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kit.data.reading import limits
-from kit.data.reading.fields import TEXT, Names, Record, record
 from kit.errors import InputError
 from kit.progress import say
+from kit.reading import limits
+from kit.reading.fields import TEXT, Names, Record, record
 
 HEAD = 50  # the header is looked for in this many rows
 Cells = tuple[str, list[str]]  # a row's place and its cells

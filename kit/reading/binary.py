@@ -10,11 +10,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from kit.data.reading import limits
-from kit.data.reading.fields import Names, Record, record
-from kit.data.reading.tables import HEAD, Cells, Unclear, filled, find_header, table_records
 from kit.errors import InputError
 from kit.progress import say
+from kit.reading import limits
+from kit.reading.fields import Names, Record, record
+from kit.reading.tables import HEAD, Cells, Unclear, filled, find_header, table_records
 
 _EXCEL_ROWS = 1_048_576
 

@@ -7,43 +7,39 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kit.data.reading import Record, records
-from kit.data.reading.fields import Names, check_value, record
-from kit.errors import InputError, unknown, warn
+from kit.errors import InputError, first_line, unknown, warn
 from kit.progress import bar
-from kit.storage import PathLike
+from kit.reading import Record, has_data_suffix, records
+from kit.reading.fields import Names, check_value, record
+from kit.rows import as_rows
+from kit.storage import PathLike, as_path
 
 Source = PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 _SPLIT = re.compile(r"(train|test|validation|valid|dev)([._-]|$)")
-_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|txt|xlsx|parquet|arrow|gz|zst)$", re.IGNORECASE)
 _COUNTED = re.compile(r"\s*(\w+)(?:\[(\d*):(\d*)\])?\s*")  # a split whose slice needs no length
 
 
 def _is_hub_id(source: object) -> bool:
     if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         return False
-    return not _FILE.search(source) and not Path(source).exists()
+    return not has_data_suffix(Path(source)) and not as_path(source).exists()
 
 
 def _from_hub(repo: str, split: str, cache_dir: PathLike | None, config: str | None, **options: Any) -> Any:
     import datasets
 
     try:
-        cache = None if cache_dir is None else os.fspath(cache_dir)
+        cache = None if cache_dir is None else str(as_path(cache_dir))
         options |= {} if config is None else {"name": config}
         return datasets.load_dataset(repo, split=split, cache_dir=cache, **options)
     except Exception as error:  # the client lets through the errors of its HTTP library and of Arrow
-        cause = str(error).strip().partition("\n")[0][:300]
+        cause = first_line(error)
         raise InputError(f"{repo} is no local path, and the hub did not give its split {split!r} ({cause}).") from error
 
 
 def _from_memory(rows: Any, name: str, columns: Mapping[str, str] | None) -> Iterator[Record]:
-    if hasattr(rows, "itertuples"):
-        rows = rows.to_dict("records")
-    if isinstance(rows, str) or not isinstance(rows, Iterable):
-        raise InputError(f"Expected a path, a hub id or a list of rows, not {type(rows).__name__}.")
     names = Names(columns)
-    for index, row in enumerate(rows):
+    for index, row in enumerate(as_rows(rows, "The source, if it is no path or hub id,")):
         where = f"{name}row {index}"
         if not isinstance(row, Mapping):
             raise InputError(f"{where}: expected a mapping of columns to values, not {type(row).__name__}.")
@@ -72,7 +68,7 @@ def _from_path(path: Path, split: str, columns: Mapping[str, str] | None) -> Ite
 
 def _local(source: Source, split: str, columns: Mapping[str, str] | None) -> Iterator[Record]:
     if isinstance(source, str | os.PathLike):
-        return _from_path(Path(source).expanduser(), split, columns)
+        return _from_path(as_path(source), split, columns)
     known = source if isinstance(source, Mapping) else {"train": source}
     if split not in known:
         raise unknown("split", split, known)

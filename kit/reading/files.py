@@ -11,11 +11,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.data.reading import binary, jsons, limits, streams, tables
-from kit.data.reading.fields import Names, Record
 from kit.errors import InputError
 from kit.progress import bar, say
-from kit.storage import PathLike
+from kit.reading import binary, jsons, limits, streams, tables
+from kit.reading.fields import Names, Record
+from kit.storage import PathLike, as_path
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -76,6 +76,11 @@ def _file_records(path: Path, names: Names) -> Iterator[Record]:
     yield from _text_records(path, names)
 
 
+def has_data_suffix(path: Path) -> bool:
+    """Whether the name is that of a data file, or of a compressed file that says no more."""
+    return streams.suffix(path) in _DATA or (streams.suffix(path) == "" and path.suffix != "")
+
+
 def _data_files(folder: Path) -> list[Path]:
     if (folder / "dataset_dict.json").is_file():
         splits = ", ".join(sorted(item.name for item in folder.iterdir() if item.is_dir()))
@@ -86,8 +91,7 @@ def _data_files(folder: Path) -> list[Path]:
         # Hidden files, Excel's lock files, macOS's archive litter and the caches of `Dataset.map` hold no new rows.
         litter = any(part.startswith((".", "~$", "__MACOSX")) for part in path.relative_to(folder).parts)
         if not (litter or path.is_dir() or path.match("cache-*.arrow") or _NOT_DATA.match(path.name)):
-            packed = streams.suffix(path) == "" and path.suffix != ""
-            (found if packed or streams.suffix(path) in _DATA else others).append(path)
+            (found if has_data_suffix(path) else others).append(path)
     if not found:
         raise InputError(f"{folder} holds no data file ({', '.join(sorted(_DATA))}).")
     if others:
@@ -100,7 +104,7 @@ def records(path: PathLike, *, columns: Mapping[str, str] | None = None) -> Iter
 
     Column names are tidied (see `column_name`), and then `columns` maps them to new ones.
     """
-    path, names = Path(path).expanduser(), Names(columns)
+    path, names = as_path(path), Names(columns)
     for file in _data_files(path) if path.is_dir() else [path]:
         yield from _file_records(file, names)
     names.check_used(path)
@@ -108,7 +112,7 @@ def records(path: PathLike, *, columns: Mapping[str, str] | None = None) -> Iter
 
 def text_lines(path: PathLike) -> list[str]:
     """The lines that are not blank, without the space around them, whatever the file's extension."""
-    return [line.strip() for line in streams.lines(Path(path).expanduser()) if line.strip()]
+    return [line.strip() for line in streams.lines(as_path(path)) if line.strip()]
 
 
 def _array(name: str, rows: list[Record]) -> Any:

@@ -1,0 +1,80 @@
+"""Splits a table so that no subject is in two splits."""
+
+import difflib
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from kit.errors import InputError, check_count, unknown
+from kit.reading import to_dataset
+from kit.rows import Row, column_names, listed
+from kit.words import plain
+
+if TYPE_CHECKING:
+    from datasets import DatasetDict
+
+_Share = int | float | str | Iterable[Any]
+_SPLITS = ("forget", "retain", "retain_eval", "holdout")
+
+
+def _count(share: Any, name: str, subjects: int) -> int:
+    if isinstance(share, Integral) and not isinstance(share, bool) and int(share) >= 0:
+        return int(share)
+    if isinstance(share, float) and 0 <= share < 1:
+        return max(round(share * subjects), share > 0)
+    raise InputError(f"{name} must be a number of subjects, a share below 1 or a list of subjects, not {share!r}.")
+
+
+def _assign(subjects: list[str], shares: Mapping[str, _Share], seed: int) -> dict[str, str]:
+    """The split of each subject that does not stay in retain."""
+    homes: dict[str, str] = {}
+    counts = {}
+    for name, share in shares.items():
+        if not isinstance(share, Iterable):
+            counts[name] = _count(share, name, len(subjects))
+            continue
+        for subject in map(plain, [share] if isinstance(share, str) else share):
+            if subject not in subjects:
+                raise unknown("subject", subject, difflib.get_close_matches(subject, subjects, n=10, cutoff=0))
+            if homes.setdefault(subject, name) != name:
+                raise InputError(f"The subject {subject!r} is named for both {homes[subject]} and {name}.")
+    free = [subject for subject in subjects if subject not in homes]
+    if sum(counts.values()) >= len(free):
+        raise InputError(
+            f"{', '.join(shares)} take {len(homes) + sum(counts.values())} subjects of {len(subjects)}, "
+            "which leaves none to retain. Ask for fewer; retain_eval and holdout may be 0."
+        )
+    random.Random(int(seed)).shuffle(free)
+    return homes | {free.pop(): name for name, count in counts.items() for _ in range(count)}
+
+
+def split(
+    rows: Sequence[Row],
+    by: str = "subject",
+    *,
+    forget: _Share = 0.1,
+    retain_eval: _Share = 0.1,
+    holdout: _Share = 0.1,
+    seed: int = 0,
+) -> "DatasetDict":
+    """Split a table so that all the rows about one subject land together.
+
+    `forget`, `retain_eval` and `holdout` are each a number of subjects, a share of them, or a list of their names.
+    The other subjects are `retain`. A split given 0 is left out.
+    """
+    from datasets import DatasetDict
+
+    check_count("seed", seed, least=0)
+    table = listed(rows, "the table")
+    if by not in column_names(table):
+        raise unknown("column", by, column_names(table))
+    subjects = [plain(row.get(by)) for row in table]
+    if "" in subjects:
+        raise InputError(f"the table, row {subjects.index('')}: the {by} is blank.")
+    homes = _assign(sorted(set(subjects)), {"forget": forget, "retain_eval": retain_eval, "holdout": holdout}, seed)
+    if "forget" not in homes.values():
+        raise InputError("forget needs at least one subject.")
+    whole = to_dataset(table)  # one table, so that every split has the same columns and types
+    chosen = {name: [i for i, key in enumerate(subjects) if homes.get(key, "retain") == name] for name in _SPLITS}
+    return DatasetDict({name: whole.select(indices) for name, indices in chosen.items() if indices})
