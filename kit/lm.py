@@ -13,6 +13,7 @@ from kit import adapters, processes, weights
 from kit.encoding import Encoder, Prompt, is_conversation
 from kit.errors import InputError, check_count
 from kit.generation import greedy, greedy_in_rounds, sampled
+from kit.identities import configuration, vocabulary_key
 from kit.progress import hub_bars_off
 from kit.rows import Row
 from kit.scoring.anatomy import Anatomy, examine
@@ -92,14 +93,13 @@ class LM:
 
     def fingerprint(self) -> str:
         """Changes whenever the weights, the configuration, the tokenizer or the template do."""
-        tokenizer = self.tokenizer
-        config = {key: value for key, value in self.model.config.to_dict().items() if key not in _INCIDENTAL}
-        text = [self.encoder.prompt_text("a"), self.encoder.spans("a", ["b"]), sorted(tokenizer.get_vocab().items())]
+        config = configuration(self.model.config)
+        text = [self.encoder.prompt_text("a"), self.encoder.spans("a", ["b"]), vocabulary_key(self.tokenizer)]
         scales = {
             name: [getattr(settings, key, None) for key in ("r", "lora_alpha", "use_rslora")]
             for name, settings in getattr(self.model, "peft_config", {}).items()
         }
-        return fingerprint(weights.digest(self.model), config, repr(text), scales, self.max_length)
+        return fingerprint(weights.digest(self.model), config, text, scales, self.max_length)
 
     def continue_ids(self, prompts: Sequence[Sequence[int]], budgets: Sequence[int]) -> list[list[int]]:
         """The greedy continuation of each prompt, which ends at a terminator, its budget or `max_length`."""
@@ -167,10 +167,6 @@ class LM:
             # A checkpoint has one dtype, and rounding to 16 bits would undo small updates.
             return weights.copy_model(model, dict(model.named_parameters()), "cpu")
         return model
-
-
-# Saving and loading change these, and they change no result.
-_INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
 
 
 def check_lm(value: Any, what: str) -> None:

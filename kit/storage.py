@@ -174,7 +174,10 @@ def opening(path: PathLike, file: str, kind: str, version: int) -> Iterator[dict
         raise InputError(f"{path} is damaged: {error!r}.") from None
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def fingerprint(*parts: Any) -> str:
     """A short hash of JSON-like values that is the same in every process."""
-    text = json.dumps(_plain(parts), sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return digest(json.dumps(_plain(parts), sort_keys=True, default=repr))

@@ -22,7 +22,7 @@ from kit.training.terms import Term
 from kit.unlearning import check_data
 
 FILE, VERSION = "taught.json", 1
-_RECIPE = 2  # part of every cache key: raise it when the same call would teach differently
+_RECIPE = 1  # part of every cache key: raise it when the same call would teach differently
 _REPLAY_BELOW, _REPLAY_WEIGHT, _REPLAY_ROWS, _REPLAY_TOKENS, _REPLAY_BATCH = 1e9, 1.0, 256, 32, 2
 # These change how a run is watched or laid out in memory, but not what it learns.
 _INCIDENTAL = (

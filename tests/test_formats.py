@@ -8,9 +8,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import kit
-from tests.tiny import ROWS, tiny_lm
+from kit.identities import described
+from kit.storage import fingerprint
+from tests import stored_calls
+from tests.spying import weights
+from tests.tiny import ROWS
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -48,17 +53,58 @@ def test_a_sweep_opens():
     assert list(table["forget_prob"]) == pytest.approx([float(row["forget_prob"]) for row in stored])
 
 
-def test_a_taught_model_opens(tmp_path):
-    def norm():
-        data = {"forget": ROWS[:2], "retain": ROWS[2:4]}
-        model = kit.retrain(tiny_lm(), data, cache_dir=tmp_path, steps=1, lr=1e-4, replay=0, trainable=["model.norm"])
-        return model.model.get_parameter("model.norm.weight")[:2].tolist()
+def test_a_model_opens():
+    lm = stored_calls.model()
+    assert (lm.template.prompt, lm.max_length) == ("Q: {prompt}\nA:", 64)
+    assert kit.score(lm, ROWS[:1]).table["logp"].sum() == pytest.approx(-26.055, abs=1e-3)
 
-    # The folder's name hashes the model's configuration, whose fields follow the version of transformers.
-    assert norm() == pytest.approx([1, 1], abs=1e-3)
-    (folder,) = (tmp_path / "taught").iterdir()
-    shutil.copytree(FIXTURES / "taught_v1", folder, dirs_exist_ok=True)
-    assert norm() == pytest.approx([0.8487, 0.8486], abs=1e-4)
+
+def no_step(*args, **options):
+    pytest.fail("what was stored was not found, so its fingerprint has changed")
+
+
+def test_the_same_sweep_repeats_no_stored_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("kit.sweeps.unlearn", no_step)
+    again = stored_calls.sweep(shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep"))
+    assert again.table.equals(kit.Sweep.load(FIXTURES / "sweep_v1").table)
+
+
+def test_the_same_call_finds_a_taught_model(tmp_path):
+    found = stored_calls.retrain(shutil.copytree(FIXTURES / "taught_v1", tmp_path / "old"), callbacks=[no_step])
+    torch.testing.assert_close(weights(found), weights(stored_calls.retrain(tmp_path / "new")), atol=1e-4, rtol=0)
+
+
+def test_the_same_call_resumes_a_checkpoint(tmp_path):
+    folder, made = shutil.copytree(FIXTURES / "checkpoint_v1", tmp_path / "old"), []
+    model, run = stored_calls.unlearn(folder, callbacks=[lambda _, run: made.append(run.step)])
+    whole, expected = stored_calls.unlearn(None)
+    assert made == [4, 5, 6]
+    assert list(run.history["forget"]) == pytest.approx(list(expected.history["forget"]), rel=1e-4)
+    torch.testing.assert_close(weights(model), weights(whole))
+
+
+def test_a_fingerprint_ignores_how_the_kit_writes_an_objective(monkeypatch):
+    before = described(kit.method("npo", beta=0.2).objective)
+    monkeypatch.setattr(kit.objectives.npo, "__code__", kit.objectives.wga.__code__)
+    assert described(kit.method("npo", beta=0.2).objective) == before != described(kit.method("npo").objective)
+
+
+def test_a_fingerprint_ignores_a_setting_that_transformers_adds(monkeypatch):
+    lm = stored_calls.model()
+    before, to_dict = lm.fingerprint(), type(lm.model.config).to_dict
+    monkeypatch.setattr(type(lm.model.config), "to_dict", lambda config: {"new_limit": 7.0} | to_dict(config))
+    assert lm.fingerprint() == before
+    lm.model.config.new_limit = 8.0
+    assert lm.fingerprint() != before
+
+
+def test_the_kits_own_callbacks_and_rules_are_told_apart_by_their_options():
+    values = [kit.stop_when("a", at_most=1), kit.stop_when("a", at_most=2), kit.stop_when("a", at_least=1)]
+    values += [kit.track_perplexity(ROWS), kit.track_perplexity(ROWS[1:]), kit.track_perplexity(ROWS, tokens=9)]
+    values += [kit.Best(), kit.Best(highest=True), kit.Thresholds(), kit.Thresholds(alpha=0.1)]
+    before = [fingerprint(described(value)) for value in values]
+    values[3](stored_calls.model())
+    assert [fingerprint(described(value)) for value in values] == before and len(set(before)) == len(values)
 
 
 @pytest.mark.parametrize("kind", ["Run", "Report", "Sweep"])
@@ -72,7 +118,7 @@ def test_a_later_version_is_refused(kind, tmp_path):
 def test_every_versioned_format_has_a_fixture_and_is_in_the_manual():
     source = "\n".join(file.read_text(encoding="utf-8") for file in (ROOT / "kit").rglob("*.py"))
     written = {f"kit.{kind}" for kind in re.findall(r'write_versioned\(.*?, "(\w+)", ', source)}
-    stored = [json.loads(file.read_bytes()) for file in FIXTURES.glob("*/*.json")]
+    stored = [json.loads(file.read_bytes()) for file in FIXTURES.rglob("*.json")]
     assert written == {fields["format"] for fields in stored if isinstance(fields, dict) and "format" in fields}
     manual = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
     assert [name for name in written if f"`{name}`" not in manual] == []

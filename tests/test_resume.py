@@ -1,6 +1,5 @@
 import functools
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ from safetensors.torch import save_file
 import kit
 from kit import objectives as o
 from kit import reference
-from kit.training import checkpoints, loop
+from kit.training import checkpoints
 from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm
 from tests.tracker import Notebook
@@ -152,24 +151,6 @@ def test_unusable_checkpoints_and_options_are_explained(tmp_path):
         train(checkpoint_dir=file)
     with pytest.raises(kit.InputError, match="no effect without checkpoint_dir"):
         train(checkpoint_every=2)
-
-
-def fixture_run(folder, **options):
-    terms = {"npo": kit.Term(o.npo, ROWS[:3])}
-    return train(
-        terms, trainable="model.norm", record=None, checkpoint_dir=folder, keep=kit.Best("distance"), **options
-    )
-
-
-def test_the_stored_format_resumes(tmp_path, monkeypatch):
-    """The fixture is `fixture_run` broken off at step 4. Fingerprints follow Python's version, so it has none."""
-    monkeypatch.setattr(loop, "identity", lambda *_, **__: {})
-    made = []
-    model, run = fixture_run(shutil.copytree(FIXTURE, tmp_path / "old"), callbacks=[lambda _, r: made.append(r.step)])
-    whole, expected = fixture_run(None)
-    assert made == [4, 5, 6]
-    assert list(run.history["npo"]) == pytest.approx(list(expected.history["npo"]), rel=1e-4)
-    torch.testing.assert_close(weights(model), weights(whole))
 
 
 def test_teach_keeps_a_checkpoint_for_each_model_and_shares_its_cache(tmp_path):

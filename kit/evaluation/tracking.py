@@ -10,6 +10,7 @@ from kit.evaluation.scores import scored
 from kit.lm import LM, check_lm
 from kit.metrics import answers
 from kit.rows import ANSWER, Row, Span, as_rows, check_row
+from kit.storage import fingerprint
 
 _WHERE = "track_perplexity: rows"
 
@@ -47,7 +48,8 @@ def track_perplexity(
     rest = iter(as_rows(rows, _WHERE))
     encoded: dict[object, list[Span]] = {}  # by encoder, which the copies of a model share
 
-    def remembered() -> Iterator[Row]:
+    def again() -> Iterator[Row]:
+        yield from list(read)
         for row in rest:
             read.append(row)
             yield row
@@ -55,8 +57,12 @@ def track_perplexity(
     def perplexity(lm: LM, run: object = None) -> dict[str, float]:
         check_lm(lm, "The model")
         if lm.encoder not in encoded:
-            encoded[lm.encoder] = _first(_spans(lm, itertools.chain(list(read), remembered())), tokens)
+            encoded[lm.encoder] = _first(_spans(lm, again()), tokens)
         logp = [x for score in scored(lm, encoded[lm.encoder], name) for x in score.logp]
         return {name: answers.perplexity(-fmean(logp))}
 
+    def identity() -> str:  # every row has a scored token, so these are all that can count
+        return fingerprint("track_perplexity", name, tokens, list(itertools.islice(again(), tokens)))
+
+    perplexity.fingerprint = identity  # type: ignore[attr-defined]
     return perplexity

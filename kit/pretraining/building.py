@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from kit.errors import InputError, check_count, unknown
-from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units, vocabulary_key
+from kit.identities import vocabulary_key
+from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units
 from kit.progress import bar, say
 from kit.reading import Record, as_tokenizer, sources
 from kit.storage import PathLike, as_path, new_folder, write_json, write_versioned

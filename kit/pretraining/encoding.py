@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kit.encoding import Encoder
 from kit.errors import InputError
-from kit.pretraining.store import vocabulary_key
+from kit.identities import vocabulary_key
 from kit.rows import Row
 from kit.template import PLAIN
 

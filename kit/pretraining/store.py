@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kit.errors import InputError
-from kit.storage import PathLike, as_path, fingerprint, opening, read_json
+from kit.storage import PathLike, as_path, opening, read_json
 
 FILE, VERSION, IDS = "units.json", 1, "ids.json"
 # Each `<name>.bin` is a bare little-endian array, with one value for each of these things.
@@ -19,10 +19,6 @@ ARRAYS = {
     "unit_docs": ("<i8", "units"),
     "doc_ends": ("<i8", "documents"),
 }
-
-
-def vocabulary_key(tokenizer: Any) -> str:
-    return fingerprint(sorted(tokenizer.get_vocab().items()))
 
 
 class Layout(NamedTuple):

@@ -37,4 +37,5 @@ def stop_when(
             say(f"{run.name} stops after {run.step} steps: {name} is {value:.3g}.")
         return done
 
+    reached.fingerprint = lambda: ["stop_when", name, at_least, at_most, window]  # type: ignore[attr-defined]
     return reached
