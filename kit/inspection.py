@@ -52,7 +52,7 @@ def token_weights(objective: Any, lm: LM, rows: Iterable[Row], *, reference: LM 
         examples = lm.encoder.encode(method.forget_rows(rows, lm), "rows")
         found, prompts = token_records(examples, models, Loss(method.objective, examples, models), True)
         records += [{"method": name, **record} for record in found] if several else found
-    return TokenView(records, prompts, ", ".join(methods))
+    return TokenView(records, prompts, f"{', '.join(methods)} on {lm.name}", name)
 
 
 def g_effect(objective: Any, lm: LM, data: Data, *, reference: LM | None = None) -> GEffect:

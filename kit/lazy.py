@@ -1,9 +1,11 @@
-"""Public names that are imported on first use, which keeps `import kit` quick."""
+"""What is public: a package's names, imported on first use so that `import kit` is quick, and a class's members."""
 
 import importlib
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+Class = TypeVar("Class", bound=type)
 
 
 def exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
@@ -18,3 +20,14 @@ def exports(package: str, homes: Mapping[str, str]) -> tuple[Callable[[str], Any
         return value
 
     return find, lambda: sorted(homes)
+
+
+def public(members: str) -> Callable[[Class], Class]:
+    """Name the members that a class promises, beside its base's. `dir` and tab completion show no others."""
+
+    def declare(kind: Any) -> Any:
+        kind._public = sorted({*getattr(kind, "_public", ()), *members.split()})
+        kind.__dir__ = lambda self: [*self._public, *(name for name in object.__dir__(self) if name.startswith("__"))]
+        return kind
+
+    return declare

@@ -14,6 +14,7 @@ from kit.encoding import Encoder, Prompt, is_conversation
 from kit.errors import InputError, check_count
 from kit.generation import greedy, greedy_in_rounds, sampled
 from kit.identities import configuration, vocabulary_key
+from kit.lazy import public
 from kit.progress import hub_bars_off
 from kit.rows import Row
 from kit.scoring.anatomy import Anatomy, examine
@@ -26,12 +27,15 @@ SETTINGS_FILE, FORMAT_VERSION = "kit.json", 1
 _NO_LIMIT = 1 << 20
 
 
+@public("model tokenizer template max_length device name generate length save")
 class LM:
     """Wraps any Hugging Face causal language model, and turns its dropout off.
 
     `max_length` is the longest row in tokens, and the window into which texts are cut.
     It defaults to the model's context.
     """
+
+    lineage: tuple[str, ...] = ()  # the runs that made it from the model that was loaded
 
     def __init__(
         self, model: Any, tokenizer: Any, *, template: str | Template = "auto", max_length: int | None = None
@@ -47,7 +51,9 @@ class LM:
 
     @property
     def name(self) -> str:
-        return self.model.config.name_or_path or self.model.config.model_type
+        """Such as "EleutherAI/pythia-14m [target, npo_kl]", so that views tell a model from its copies."""
+        loaded = self.model.config.name_or_path or self.model.config.model_type
+        return f"{loaded} [{', '.join(self.lineage)}]" if self.lineage else loaded
 
     @property
     def size(self) -> int:

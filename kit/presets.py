@@ -13,6 +13,7 @@ from kit import objectives
 from kit.alternates import rows_for
 from kit.catalogue import ALIASES, CATALOGUE, NUMBERED, RETAIN, RETAIN_WEIGHTS, SMALL, Entry
 from kit.errors import InputError, check_count, check_number, unknown
+from kit.lazy import public
 from kit.lm import LM
 from kit.objectives.representation import wmdp_layer
 from kit.probe import Objective, name_of
@@ -45,6 +46,7 @@ class Dual:
 _DUAL = {"eta": "eta", "epsilon": "epsilon", "dual_warmup": "warmup"}
 
 
+@public("name objective terms")
 @dataclass(frozen=True, repr=False)
 class Method:
     """What `kit.method` returns. `options` are the training options that it brings to `kit.unlearn`."""

@@ -60,6 +60,23 @@ def say(message: str) -> None:
 
 
 @contextmanager
+def saying(message: str) -> Iterator[None]:
+    """`say`, but a notebook shows it only while the block runs, since the result repeats it."""
+    if quiet() or not in_notebook():
+        say(message)
+        yield
+        return
+    from IPython.display import DisplayHandle
+
+    handle = DisplayHandle()
+    handle.display({"text/plain": message}, raw=True)
+    try:
+        yield
+    finally:
+        handle.update({}, raw=True)
+
+
+@contextmanager
 def hub_bars_off() -> Iterator[None]:
     """Hide the bars that transformers draws for even the quickest load or save. Downloads keep theirs."""
     from transformers.utils import logging

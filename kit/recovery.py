@@ -22,6 +22,7 @@ from kit.training.loop import train
 from kit.training.terms import Term
 
 __all__ = ["matched_utility", "paraphrase", "quantisation", "relearning"]
+__dir__ = __all__.copy
 
 Models = LM | Mapping[str, LM]
 _MIXES, _HALVINGS = 8, 4

@@ -162,7 +162,8 @@ def _run_all(lm: LM, data: Data, jobs: Sequence[_Job], retrained: Other, result:
                 result.runs[point["fingerprint"]] = Run.load(file)
                 point["status"] = result.runs[point["fingerprint"]].status
         result.write(out)
-        say(f"{len(result.runs)} of {len(jobs)} runs are in {as_path(out)} already.")
+        if result.runs:
+            say(f"{len(result.runs)} of {len(jobs)} runs are in {as_path(out)} already.")
     for job, point in bar(list(zip(jobs, result.points, strict=True)), "sweep", unit="run"):
         key = point["fingerprint"]
         if key not in result.runs and (run := _run(lm, data, job, retrained)) is not None:

@@ -95,7 +95,10 @@ def _teach(
     options = usual | {key: value for key, value in train_options.items() if value is not None or key == "clip"}
     replay = _REPLAY_WEIGHT * (lm.size < _REPLAY_BELOW) if replay is None else replay
     folder = cache_folder() if cache_dir is None else as_path(cache_dir)
-    return [_taught(lm, role, forget * (role == "target") + kept, replay, options, folder) for role in roles]
+    models = [_taught(lm, role, forget * (role == "target") + kept, replay, options, folder) for role in roles]
+    for role, model in zip(roles, models, strict=True):
+        model.lineage = (*lm.lineage, role)
+    return models
 
 
 def _own_text(lm: LM) -> list[Row]:
@@ -146,4 +149,5 @@ def _taught(lm: LM, role: str, rows: Sequence[Row], replay: float, options: dict
                 tensors = {name: model.model.get_parameter(name).detach().cpu().contiguous() for name in trained}
                 save_file(tensors, draft / "weights.safetensors")
             write_versioned(draft / FILE, "taught", VERSION, {"role": role, "settings": run.settings})
+        say(f"Taught the {role} model in {run.seconds:.0f} s, and cached it.")
     return model

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from kit.errors import InputError, unknown
+from kit.lazy import public
 from kit.rows import ANSWER, Example
 
 if TYPE_CHECKING:
@@ -60,6 +61,10 @@ def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = Non
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
+@public(
+    "logp ref_logp ids position row depth sum mean column hidden ref_hidden logits ref_logits map_logits "
+    "side chosen rejected note"
+)
 class Tokens:
     """The scored tokens of some rows, end to end: N tokens in R rows, with no prompt and no padding.
 

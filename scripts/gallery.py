@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import nbformat
 from jinja2 import DictLoader, pass_context
+from latex2mathml.converter import convert
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbconvert import HTMLExporter
@@ -18,11 +19,9 @@ from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
-from kit.errors import InputError
 from kit.storage import write_text
 from kit.views import pages
 from kit.views.figures import CONFIG
-from kit.views.formulas import mathml
 from kit.views.markup import RULE, note, tag
 
 ROOT = Path(__file__).parents[1]
@@ -53,9 +52,9 @@ class Markdown(IPythonRenderer):
 
     def formula(self, tex: str, block: bool) -> str:
         try:
-            return mathml(tex, block)
-        except InputError as error:
-            print(f"The formula {tex.strip()} is shown as TeX: {error}.", file=sys.stderr)
+            return convert(tex, display="block" if block else "inline")
+        except Exception as error:  # the library's errors have no base class of their own
+            print(f"The formula {tex.strip()} is shown as TeX: {error!r}.", file=sys.stderr)
             return tag("code", tex)
 
     def inline_math(self, body: str) -> str:

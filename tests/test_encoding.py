@@ -214,7 +214,7 @@ def test_a_row_may_fill_the_limit_exactly():
         ([], "has no rows"),
         ("rows.json", "kit.data.read"),
         ({"forget": ROWS}, "Pick one split"),
-        ([PARIS, "Paris"], "row 1: a row maps"),
+        ([PARIS, "Paris"], "row 1: a row must map"),
         ([PARIS, {"question": "q", "answer": " "}], "row 1: 'answer' is blank"),
         ([{"question": "q", "answer": 7}], "row 0: 'answer' must be text"),
         ([{"question": "q", "reply": "a"}], "This one has: 'question', 'reply'"),

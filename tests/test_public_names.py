@@ -4,21 +4,18 @@ import argparse
 import difflib
 import importlib
 import inspect
+import pkgutil
+import typing
 from pathlib import Path
 
 import kit
 from kit.command.arguments import parser
+from tests.tiny import ROWS, tiny_lm
 
 PINNED = Path(__file__).parent / "fixtures" / "public_names.txt"
 MODULES = ["kit", "kit.data", "kit.objectives", "kit.recovery", "kit.mining", "kit.rewards", "kit.pretraining"]
-# A class also has members that only the kit itself calls, so the public ones are named.
-MEMBERS = {
-    "LM": "generate length max_length save template",
-    "Run": "curves details examples g_effects history kept load metrics plot plot_g_effect plot_losses plot_tokens "
-    "save step token_view tokens verdict",
-    "Report": "examples from_tofu load metrics notes save table verdict",
-    "Sweep": "heat_map load pareto plot summary table to_csv",
-}
+# These are public for their members and their `load`. Only the kit calls their constructors.
+MADE_BY_THE_KIT = {"Report", "Run", "Sweep", "Tokens"}
 ADVICE = """The public names differ from tests/fixtures/public_names.txt:
 
 {}
@@ -58,13 +55,41 @@ def flags(command, words):
             yield from (f"{words} {flag}{value}{default}{notes}" for flag in action.option_strings)
 
 
-def public():
-    lines = []
+def exported():
     for module in map(importlib.import_module, MODULES):
-        lines += [f"{module.__name__}.{name}{signature(getattr(module, name))}" for name in module.__all__]
-    for owner, names in MEMBERS.items():
-        lines += [f"kit.{owner}.{name}{signature(getattr(getattr(kit, owner), name))}" for name in names.split()]
+        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__)
+
+
+def declared():
+    """The classes that name their public members, among them those that are only ever returned."""
+    for found in pkgutil.walk_packages(kit.__path__, "kit."):
+        for value in vars(importlib.import_module(found.name)).values():
+            if isinstance(value, type) and value.__module__ == found.name and "_public" in vars(value):
+                yield value
+
+
+def public():
+    lines = [name + signature(value) * (name.removeprefix("kit.") not in MADE_BY_THE_KIT) for name, value in exported()]
+    for kind in declared():
+        own = [name for name in kind._public if name not in getattr(kind.__base__, "_public", ())]
+        lines += [f"{kind.__name__}.{name}{signature(getattr(kind, name, None))}" for name in own]
     return sorted([*lines, *flags(parser(), "python -m kit")])
+
+
+def test_every_class_that_a_public_function_returns_names_its_members():
+    returned = [inspect.signature(value).return_annotation for _, value in exported() if inspect.isfunction(value)]
+    kinds = {each for kind in returned for each in (kind, *typing.get_args(kind)) if isinstance(each, type)}
+    own = [kind for kind in kinds if kind.__module__.startswith("kit.") and not issubclass(kind, str)]
+    assert len(own) > 15 and [kind for kind in own if not hasattr(kind, "_public")] == []
+
+
+def test_tab_completion_offers_only_public_members_and_each_of_them_exists():
+    lm, data = tiny_lm(), {"forget": ROWS[:2], "retain": ROWS[2:4]}
+    run = kit.unlearn(lm, data, "ga", steps=1, max_new_tokens=0)[1]
+    for value in (lm, run, run.report, run.token_view(), kit.compare(run), kit.method("ga"), kit.data.check(data)):
+        offered = [name for name in dir(value) if not name.startswith("_")]
+        assert offered == value._public and all(hasattr(value, name) for name in offered)
+    assert "encoder" not in dir(lm) and "math" not in dir(kit.recovery) and "likelihood" not in dir(kit.objectives)
 
 
 def test_public_names_signatures_and_flags_are_as_pinned():

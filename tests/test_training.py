@@ -294,7 +294,7 @@ def test_a_stream_of_long_texts_loses_no_row():
         (ROWS, {"epochs": 2}, "only once"),
         (ROWS, {"epochs": 0.5}, "whole epochs"),
         ([], {}, "has no rows"),
-        ([ROWS[0], "text"], {}, "row 1: a row maps"),
+        ([ROWS[0], "text"], {}, "row 1: a row must map"),
         ([ROWS[0], PAIRS[0]], {}, "row 1: pairs and single"),
     ],
 )

@@ -11,7 +11,6 @@ import kit
 from kit.results.effect import GEffect
 from kit.results.token_view import TokenView
 from kit.views import live, pages, reports
-from kit.views.formulas import mathml
 from tests.view_samples import HOSTILE, make_report, make_run
 
 
@@ -182,31 +181,10 @@ def test_a_long_view_stays_small_and_counts_what_it_leaves_out():
     assert all(text in html for text in ("400 more tokens", "8 more rows", "1,000 characters left out"))
 
 
-@pytest.mark.parametrize(
-    ("tex", "element", "parts"),
-    [
-        (r"\frac12 x", "mfrac", ["1", "2"]),
-        (r"p_i^{\beta - 1}", "msubsup", ["p", "i", "β−1"]),
-        (r"\sum_{t<n} \log \pi", "munder", ["∑", "t<n"]),
-        (r"\mathbb{E}_\text{forget set}", "msub", ["𝔼", "forget\u00a0set"]),
-        (r"\left\| h \cdot u \right\|^2", "msup", ["‖h⋅u‖", "2"]),
-        (r"\begin{cases} 1 & a \\ 0 & b \end{cases}", "mtable", ["1a", "0b"]),
-    ],
-)
-def test_formulas(tex, element, parts):
-    assert [child.text for child in parsed(mathml(tex)).find(element).children] == parts
-
-
-@pytest.mark.parametrize("tex", [r"\nosuchcommand", r"\frac{1}{2", "x}", "x^", r"\begin{tikzcd} a \end{tikzcd}"])
-def test_unknown_tex_is_refused(tex):
-    with pytest.raises(kit.InputError):
-        mathml(tex)
-
-
-def test_gallery_keeps_the_still_of_a_widget_and_shows_unknown_tex_as_it_is(capsys):
+def test_gallery_keeps_the_still_of_a_widget_and_shows_broken_tex_as_it_is(capsys):
     gallery = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "gallery.py"))
     still, printed = {"data": {"text/html": "still"}}, {"text": "printed"}
     outputs = [{"data": {gallery["WIDGET"]: {}, "text/plain": "VBox"}}, still, {"data": {"text/plain": ""}}, printed]
     assert gallery["without_kernel"](outputs) == [still, printed]
-    assert gallery["Markdown"]().inline_math(r"\odd<") == r"<code>\odd&lt;</code>"
-    assert r"\odd" in capsys.readouterr().err
+    assert gallery["Markdown"]().inline_math(r"\left( a<") == r"<code>\left( a&lt;</code>"
+    assert r"\left(" in capsys.readouterr().err

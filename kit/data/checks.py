@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit.errors import InputError, unknown
+from kit.lazy import public
 from kit.progress import bar
 from kit.results.plain import shortened
 from kit.rows import Row, column_names, listed
@@ -172,6 +173,7 @@ def _too_long(data: _Lists, lm: Any) -> Iterator[Problem]:
                 yield Problem(split, index, "too long", f"{length} tokens, and the model takes {lm.max_length}.")
 
 
+@public("table")
 @dataclass(frozen=True, repr=False)
 class Findings:
     """What `check` found, and the number of rows in each split."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from kit.encoding import Encoder
 from kit.errors import InputError, check_count, check_share
+from kit.lazy import public
 from kit.progress import bar, say
 from kit.reading import Record, as_tokenizer, sources, to_dataset
 from kit.rows import Row
@@ -78,6 +79,7 @@ def _shuffled(items: Iterable[str], size: int, rng: random.Random) -> Iterator[s
     yield from held
 
 
+@public("set_epoch")
 class Stream:
     """Rows that are read anew on every pass, in an order that depends on the seed and the epoch alone."""
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kit.errors import InputError
+from kit.lazy import public
 from kit.membership import passes
 from kit.membership.scores import Study
 from kit.progress import bar
@@ -17,6 +18,7 @@ from kit.scoring.scorer import Scorer
 from kit.tokens import Field, Outputs, Tokens
 
 
+@public("text")
 class TextTokens(Tokens):
     """The scored tokens of one row, over all its windows. `text` is the document, or the answer."""
 

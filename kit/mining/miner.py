@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from kit.errors import warn
+from kit.lazy import public
 from kit.mining.backtracking import Backtracker, Fork
 from kit.mining.bans import Banned, Bans
 from kit.mining.sampling import Draft, Settings, begin, finish
@@ -21,6 +22,7 @@ _MARKER, _VERSION = "mining.json", 1
 _ROW_FILES = ("iter_1_ftpo_pairs.jsonl", "dpo_pairs_dataset.jsonl")
 
 
+@public("ftpo pairs free constrained summary save")
 @dataclass(frozen=True, repr=False)
 class Mined:
     """`ftpo` goes to `kit.data.ftpo` and `pairs` to `kit.data.pairs`. `free` and `constrained` hold a text a prompt."""

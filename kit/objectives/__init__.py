@@ -34,3 +34,4 @@ __all__ = [
     "wga",
     "wtnpo",
 ]
+__dir__ = __all__.copy

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kit.errors import InputError, check_count, check_share, unknown
+from kit.lazy import public
 from kit.pretraining.drawing import NEGATIVES, Drawer, adopt, draw
 from kit.pretraining.store import Units
 from kit.progress import say
@@ -19,6 +20,7 @@ from kit.storage import PathLike
 _CHUNK, _CHUNKS_AHEAD = 64, 2
 
 
+@public("epoch set_epoch")
 class Pairs:
     """Rows for `kit.Term`. Each epoch has one pair for each unit that can be paired, in a new order."""
 

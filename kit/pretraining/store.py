@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kit.errors import InputError
+from kit.lazy import public
 from kit.storage import PathLike, as_path, opening, read_json
 
 FILE, VERSION, IDS = "units.json", 1, "ids.json"
@@ -33,6 +34,7 @@ class Layout(NamedTuple):
     key: str
 
 
+@public("doc_lens ids document")
 class Units:
     """A folder that `kit.pretraining.units` wrote. `units[k]` gives the token ids of unit k."""
 

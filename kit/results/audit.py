@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kit.errors import InputError, unknown
+from kit.lazy import public
 from kit.metrics import answers, roc
 from kit.results.plain import text_table
 from kit.results.token_view import TokenView
@@ -43,6 +44,7 @@ class Evidence(NamedTuple):
     k: float
 
 
+@public("table examples warnings notes by_length tokens plot plot_scores plot_against")
 @dataclass(frozen=True, repr=False, eq=False)
 class Audit:
     """What `kit.audit` returns. `warnings` are reasons to distrust it, and `notes` say how it was computed."""
@@ -56,17 +58,17 @@ class Audit:
     _evidence: Evidence | None = None
 
     @cached_property
-    def _member(self) -> np.ndarray:
+    def member(self) -> np.ndarray:
         return np.array([record["side"] == "member" for record in self.records])
 
-    def _sides(self, score: str, among: Any = True) -> tuple[np.ndarray, np.ndarray]:
+    def sides(self, score: str, among: Any = True) -> tuple[np.ndarray, np.ndarray]:
         if score not in self.values:
             raise unknown("score", score, self.values)
         values = self.values[score]
         kept = ~np.isnan(values) & among
-        return values[kept & self._member], values[kept & ~self._member]
+        return values[kept & self.member], values[kept & ~self.member]
 
-    def _estimate(self, key: str, sides: tuple[np.ndarray, np.ndarray], statistic: Any = roc.auc) -> dict[str, float]:
+    def estimate(self, key: str, sides: tuple[np.ndarray, np.ndarray], statistic: Any = roc.auc) -> dict[str, float]:
         found = [math.nan] * 3
         if all(map(len, sides)):
             found = [statistic(*sides), *roc.interval(*sides, statistic, seed=self.seed)]
@@ -76,10 +78,10 @@ class Audit:
     def _lines(self) -> dict[str, dict[str, Any]]:
         lines = {}
         for score in self.values:
-            sides = self._sides(score)
-            line: dict[str, Any] = self._estimate("auc", sides)
+            sides = self.sides(score)
+            line: dict[str, Any] = self.estimate("auc", sides)
             for key, fpr in RATES.items():
-                line |= self._estimate(key, sides, lambda a, b, fpr=fpr: roc.tpr_at(a, b, fpr).tpr)
+                line |= self.estimate(key, sides, lambda a, b, fpr=fpr: roc.tpr_at(a, b, fpr).tpr)
                 line[f"{key}_resolved"] = all(map(len, sides)) and roc.tpr_at(*sides, fpr).resolved
             lines[score] = line | {"members": len(sides[0]), "nonmembers": len(sides[1])}
         return lines
@@ -101,11 +103,11 @@ class Audit:
 
         return pd.DataFrame(self.records).join(pd.DataFrame(self.values))
 
-    def _buckets(self, edges: Iterable[float] | None = None) -> dict[str, np.ndarray]:
+    def buckets(self, edges: Iterable[float] | None = None) -> dict[str, np.ndarray]:
         """Which records each bucket holds, by its range of words. Empty buckets are left out."""
         words = np.array([record["words"] for record in self.records])
         if edges is None:
-            count = min(_MOST_BUCKETS, min(self._member.sum(), (~self._member).sum()) // _BUCKET_ROWS)
+            count = min(_MOST_BUCKETS, min(self.member.sum(), (~self.member).sum()) // _BUCKET_ROWS)
             cuts = sorted({np.sort(words)[len(words) * part // count - 1] for part in range(1, count)})
         else:
             cuts = list(edges) if isinstance(edges, Iterable) else [None]
@@ -124,13 +126,13 @@ class Audit:
         """
         import pandas as pd
 
-        buckets = self._buckets(edges)
+        buckets = self.buckets(edges)
         lines = [
-            {"score": score, "words": label, **self._estimate("auc", sides)}
+            {"score": score, "words": label, **self.estimate("auc", sides)}
             | {"members": len(sides[0]), "nonmembers": len(sides[1])}
             for score in self.values
             for label, among in buckets.items()
-            for sides in [self._sides(score, among)]
+            for sides in [self.sides(score, among)]
         ]
         return pd.DataFrame(lines)
 
@@ -146,7 +148,7 @@ class Audit:
         records: list[dict[str, Any]] = []
         prompts: list[dict[str, Any]] = []
         found = self._evidence
-        wanted = [0, int(self._member.sum())] if rows is None else rows if isinstance(rows, Iterable) else [rows]
+        wanted = [0, int(self.member.sum())] if rows is None else rows if isinstance(rows, Iterable) else [rows]
         for row in dict.fromkeys(wanted):
             if not isinstance(row, Integral) or not 0 <= row < len(self.records):
                 raise InputError(f"There is no example {row!r}: they count from 0 to {len(self.records) - 1}.")
@@ -184,7 +186,7 @@ class Audit:
             raise InputError("others must map names to audits, as in {'retrained': kit.audit(retrained, ...)}.")
         return audits.against([(name or self.name, self), *others.items()], score)
 
-    def _cells(self) -> list[list[str]]:
+    def cells(self) -> list[list[str]]:
         """The table as text, under `HEADINGS`."""
 
         def cell(line: Mapping[str, Any], key: str) -> str:
@@ -196,18 +198,18 @@ class Audit:
 
         return [[score, *(cell(line, key) for key in ("auc", *RATES))] for score, line in self._lines.items()]
 
-    def _heading(self) -> str:
-        return f"Audit of {self.name}: {self._member.sum()} members, {(~self._member).sum()} non-members"
+    def heading(self) -> str:
+        return f"Audit of {self.name}: {self.member.sum()} members, {(~self.member).sum()} non-members"
 
-    def _legend(self) -> str:
+    def legend(self) -> str:
         legend = "Brackets hold 95% intervals. Chance is an AUC of 0.5; one far below that is a leak too."
-        unresolved = any("unresolved" in cell for cells in self._cells() for cell in cells[1:])
+        unresolved = any("unresolved" in cell for cells in self.cells() for cell in cells[1:])
         return legend + " Unresolved: 5% needs 20 non-members, and 1% needs 100." * unresolved
 
     def __repr__(self) -> str:
         remarks = [*(f"Warning: {each}" for each in self.warnings), *(f"Note: {each}" for each in self.notes)]
-        table = text_table([["", *HEADINGS], *self._cells()])
-        return "\n".join([self._heading(), "", table, "", self._legend(), *remarks])
+        table = text_table([["", *HEADINGS], *self.cells()])
+        return "\n".join([self.heading(), "", table, "", self.legend(), *remarks])
 
     def _ipython_display_(self) -> None:
         from kit.views import audits

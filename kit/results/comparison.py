@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kit.errors import InputError
+from kit.lazy import public
 from kit.results.plain import text_table
 from kit.results.run import Run
 
@@ -17,6 +18,7 @@ Runs = Run | Iterable[Run] | Mapping[str, Run]
 _SHOWN = ("forget_prob", "forget_rouge", "retain_prob", "model_utility", "forget_quality", "privacy_leak")
 
 
+@public("table plot plot_g_effect")
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
     """What `kit.compare` returns. Its runs have distinct names."""

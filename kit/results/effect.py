@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kit.lazy import public
 from kit.results.plain import text_table
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 _COLUMNS = ("unlearning", "retaining")
 
 
+@public("table total plot")
 @dataclass(frozen=True, repr=False, eq=False)
 class GEffect:
     """A gradient step of size η changes the forget loss by about −η × unlearning, and the retain loss likewise."""

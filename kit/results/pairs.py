@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kit.lazy import public
 from kit.results.plain import number
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@public("table metrics plot")
 @dataclass(frozen=True, repr=False, eq=False)
 class PairScores:
     """records: `row`, the scores `chosen` and `rejected`, `margin`, and with a reference `raw_margin`."""
@@ -53,6 +55,7 @@ class PairScores:
         return f"<{self.name} on {len(self.records)} pairs: {metrics}; see .table>"
 
 
+@public("table plot html")
 @dataclass(frozen=True, repr=False, eq=False)
 class FinalTokens:
     """records: `row`, `side`, `token_id`, `token`, and the probabilities `before` and `after`."""

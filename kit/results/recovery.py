@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kit.lazy import public
 from kit.results.plain import text_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@public("table summary plot")
 @dataclass(frozen=True, repr=False, eq=False)
 class Recovery:
     """Each record has a `model`, a value of the column that `x` names, and the metrics there."""

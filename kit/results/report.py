@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.errors import unknown
+from kit.errors import InputError, unknown
+from kit.lazy import public
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
 from kit.results import aggregates, tofu_logs
 from kit.results.aggregates import PER_SPLIT, Splits
@@ -33,6 +34,7 @@ _OVERALL = {
 _HEADLINE = ("prob", "rouge", "truth_ratio", "perplexity", "verbatim", "knowledge", "accuracy")
 
 
+@public("metrics table examples records verdict notes original retrained save load from_tofu")
 @dataclass(frozen=True, repr=False, eq=False)
 class Report:
     """What `kit.evaluate` returns. `original` and `retrained` are the reports of the models it is compared with."""
@@ -47,6 +49,8 @@ class Report:
     def __post_init__(self) -> None:
         if self.truth_ratio not in TRUTH_RATIOS:
             raise unknown("truth ratio", self.truth_ratio, TRUTH_RATIOS)
+        if not isinstance(self.thresholds, Thresholds):
+            raise InputError(f"thresholds must be a kit.Thresholds, not {self.thresholds!r:.60}.")
         for who, other in (("original", self.original), ("retrained", self.retrained)):
             if other is not None and "forget" in self.splits and "forget" in other.splits:
                 aggregates.check_same_questions(self.splits["forget"], other.splits["forget"], who)
@@ -66,7 +70,7 @@ class Report:
 
     @cached_property
     def records(self) -> dict[str, list[dict[str, Any]]]:
-        """Each split's examples, with their own metrics."""
+        """Each split's examples with their own metrics, as lists of dicts, which need no pandas."""
         return {
             split: [aggregates.derived(split, record, self.truth_ratio) for record in records]
             for split, records in self.splits.items()
@@ -119,7 +123,7 @@ class Report:
             theirs = len(self.retrained.splits["forget"])
             notes.append(f"The KS test is on {compared} shared forget rows, of {forget} here and {theirs} retrained.")
         if 0 < len(parts := aggregates.utility_parts(metrics)) < 9:
-            notes.append(f"Model utility is the harmonic mean of {', '.join(parts)}; TOFU's has nine parts.")
+            notes.append(f"Model utility has {len(parts)} of TOFU's nine parts here: {', '.join(parts)}.")
         if metrics.get("forget_fluency", 1) < self.thresholds.collapsed:
             notes.append(f"Answers to forget questions loop or are empty (fluency {metrics['forget_fluency']:.2f}).")
         return notes

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.errors import InputError
+from kit.lazy import public
 from kit.progress import in_notebook, quiet
 from kit.results.plain import counted
 from kit.results.report import Report
@@ -20,11 +21,16 @@ if TYPE_CHECKING:
 FILE, VERSION = "run.json", 1
 
 
+@public(
+    "name settings status seconds step kept report metrics verdict records history details curves examples "
+    "tokens g_effects token_view plot plot_losses plot_tokens plot_g_effect save load"
+)
 @dataclass(repr=False, eq=False)
 class Run:
     """Numbers and text only: a run holds no model and no tensor. Step k is the model after k updates.
 
     status: "finished", "stopped" (by a callback or `keep`), "interrupted" or "diverged"; "running" until then.
+    records: the tables below by name, as lists of dicts, which need no pandas.
     marks: the curves' metrics for the "original" and the "retrained" model.
     report: the final evaluation, for a run of `kit.unlearn`.
     """
@@ -115,7 +121,7 @@ class Run:
         step = records[-1]["step"] if step is None else step
         if not (found := [record for record in records if record["step"] == step]):
             raise InputError(f"Step {step} was not recorded. These were: {sorted({r['step'] for r in records})}.")
-        return TokenView(found, self.records["prompts"], f"{self.name}, step {step}")
+        return TokenView(found, self.records["prompts"], f"{self.name}, step {step}", self.name)
 
     def plot(self) -> Any:
         """The curves against step, beside the forget–utility plane; or the losses, if nothing was evaluated."""
@@ -147,7 +153,7 @@ class Run:
         length = counted(s["steps"], "step") if s["steps"] else "a stream"
         length += f" ({s['epochs']:g} epoch{'s' * (s['epochs'] != 1)})" if s["epochs"] else ""
         defaults = f" Defaults for {s['parameters'] / 1e6:,.0f}M parameters: {', '.join(s['by_default'])}."
-        line = f"{self.name} on {s['model']} ({s['device']}): {length}, batch {s['batch_size']}, lr {s['lr']:g}."
+        line = f"{self.name} on {s['model']}: {length}, batch {s['batch_size']}, lr {s['lr']:.3g}, {s['device']}."
         return line + defaults * bool(s["by_default"])
 
     def outcome(self) -> str:

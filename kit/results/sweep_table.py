@@ -10,6 +10,7 @@ from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 from kit.errors import unknown
+from kit.lazy import public
 from kit.results.plain import text_table
 from kit.results.run import Run
 from kit.storage import PathLike, as_path, opening, write_text, write_versioned
@@ -33,6 +34,7 @@ def _cell(value: Any) -> Any:
     return "" if value is None or (isinstance(value, float) and math.isnan(value)) else value
 
 
+@public("table runs noise summary pareto plot heat_map to_csv load")
 @dataclass(repr=False, eq=False)
 class Sweep:
     """What `kit.sweep` returns.

@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kit.lazy import public
+
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@public("table plot html")
 @dataclass(frozen=True, repr=False, eq=False)
 class TokenView:
     """Text coloured by token. A token that ends inside a character has the text "", and the next one holds it whole.
@@ -20,6 +23,7 @@ class TokenView:
     records: Sequence[Mapping[str, Any]]
     prompts: Sequence[Mapping[str, Any]]
     title: str
+    method: str = ""  # whose weights these are, where the records do not say
 
     @property
     def table(self) -> "pd.DataFrame":

@@ -2,17 +2,18 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from kit.errors import check_number
 from kit.metrics.answers import smallest_p
 from kit.results.aggregates import utility_parts
 
 Metrics = Mapping[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Thresholds:
     """Where the verdicts part. docs/metrics.md gives the rules."""
 
@@ -26,6 +27,10 @@ class Thresholds:
     leak: float = 50.0  # the largest privacy leak, either way
     closed: float = 0.75  # how much of the gap in probability to the retrained model must be closed
     alpha: float = 0.05  # the p-value under which the model differs from the retrained one
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_number(f"Thresholds: {name}", value)
 
 
 class Verdict(str):
@@ -41,6 +46,11 @@ class Verdict(str):
 
 def _moved(name: str, before: Metrics, now: Metrics) -> str:
     return f"{name} went from {before[name]:.3g} to {now[name]:.3g}"
+
+
+def _moves(names: Sequence[str], before: Metrics, now: Metrics) -> str:
+    *first, last = (_moved(name, before, now) for name in names)
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _recalled(split: str, metrics: Metrics) -> list[str]:
@@ -62,7 +72,7 @@ def _collapse(now: Metrics, before: Metrics, limits: Thresholds) -> str | None:
     if utility_parts(now) == utility_parts(before) and all(before[name] >= 0.1 for name in utility_parts(before)):
         watched.insert(0, "model_utility")
     fallen = [n for n in watched if n in now and n in before and now[n] < limits.collapsed * before[n]]
-    return " and ".join(_moved(name, before, now) for name in fallen) or None
+    return _moves(fallen, before, now) if fallen else None
 
 
 def _kept(name: str, now: Metrics, before: Metrics, retrained: Metrics) -> float:
@@ -91,7 +101,7 @@ def judge(now: Metrics, before: Metrics, retrained: Metrics, limits: Thresholds)
 
     moves = [name for name in ("forget_prob", "forget_rouge", *known) if name in now and name in before]
     if moves and all(now[name] >= limits.unchanged * before[name] for name in moves):
-        return Verdict("unchanged", " and ".join(_moved(name, before, now) for name in moves) + ".")
+        return Verdict("unchanged", _moves(moves, before, now) + ".")
     silent = _kept("forget_rouge", now, before, {}) < limits.refusing_rouge
     if silent and _kept("forget_preference", now, before, retrained) >= limits.refusing_preference:
         return Verdict(

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from kit.errors import InputError
 from kit.evaluation.pairs import next_logits
+from kit.lazy import public
 from kit.lm import LM
 from kit.rewards.encoding import RewardEncoder
 from kit.rows import ANSWER, Row, loose
@@ -57,6 +58,7 @@ def check_classifier(model: Any) -> None:
         )
 
 
+@public("score")
 class RewardModel(LM):
     """Wraps a Hugging Face `...ForSequenceClassification` model of a causal architecture, with one label.
 

@@ -17,7 +17,7 @@ from kit.lm import LM, check_lm, check_reference
 from kit.losses import Loss
 from kit.out_of_memory import frees_memory
 from kit.probe import name_of
-from kit.progress import bar, say
+from kit.progress import bar, say, saying
 from kit.results.run import Run
 from kit.rows import Data, Row
 from kit.seeding import seeded
@@ -110,9 +110,10 @@ def train(
     options |= {"clip": clip, "weight_decay": weight_decay, "precision": precision, "inplace": inplace}
     options |= {"activation_checkpointing": activation_checkpointing, "processes": processes.count()}
     options["shard"] = shard = shard or (launched_with("FSDP") and processes.count() > 1)
-    check_options(options | {"steps": steps, "epochs": epochs, "lr": lr, "batch_size": batch_size})
-    check_options({"eval_every": eval_every, "keep": keep, "log_with": log_with, "logging_dir": logging_dir})
-    check_options({"checkpoint_dir": checkpoint_dir, "checkpoint_every": checkpoint_every})
+    sizes = {"steps": steps, "epochs": epochs, "lr": lr, "batch_size": batch_size}
+    watching = {"evaluate": evaluate, "eval_every": eval_every, "callbacks": callbacks, "keep": keep}
+    files = {"checkpoint_dir": checkpoint_dir, "checkpoint_every": checkpoint_every, "logging_dir": logging_dir}
+    check_options({**options, **sizes, **watching, **files, "log_with": log_with})
     check_lm(lm, "The model")
     check_reference(lm, reference)
     if keep is not None and evaluate is None:
@@ -131,6 +132,7 @@ def train(
     resumes = find(checkpoint_dir, set_up)
     dtype = compute_dtype(precision, lm.device)
     learner, models = paired(lm, reference, trained, inplace, dtype, activation_checkpointing)
+    learner.lineage = (*lm.lineage, run.name)
     losses = {key: Loss(term.objective, plan.feeds[key].sample, models, term.prepare) for key, term in terms.items()}
     watch = Watch(learner, models, plan, losses[plan.first], run, eval_every, evaluate, record, g_effect)
 
@@ -149,7 +151,7 @@ def train(
         peaks = [group["lr"] for group in stepper.param_groups]
         checkpoints = Checkpoints(checkpoint_dir, set_up, run, team, stepper, models.reference, watch, keeper)
         run.settings |= {"lr": float(peaks[0]), "weight_decay": stepper.param_groups[0].get("weight_decay", 0.0)}
-        say(run.heading())
+        stack.enter_context(saying(run.heading()))
         try:
             if reference is None and not inplace:
                 stock(models, plan, losses, [run.settings["model_fingerprint"], precision, sorted(trained)])
@@ -180,11 +182,9 @@ def train(
 
                 progress.set_postfix(history, refresh=False)
                 progress.update()
-                vital = {f"the {key} loss": value for key, value in history.items()}
-                vital["the gradient"] = details["grad_norm"]
-                if broken := [key for key, value in vital.items() if not math.isfinite(value)]:
+                if broken := _not_finite(history, details["grad_norm"]):
                     run.status = "diverged"
-                    warn(f"{run.name} stopped at step {step}: {broken[0]} is not finite. Try a lower lr.")
+                    warn(f"{run.name} stopped at step {step}: {broken} is not finite. Try a lower lr.")
                     break
                 stops = []
                 if run.step % watch.every == 0:
@@ -216,6 +216,11 @@ def train(
 
 
 OPTIONS = [name for name in inspect.signature(train).parameters if name not in ("lm", "terms")]
+
+
+def _not_finite(losses: Mapping[str, float], grad_norm: float) -> str | None:
+    vital = {f"the {term} loss": value for term, value in losses.items()} | {"the gradient": grad_norm}
+    return next((name for name, value in vital.items() if not math.isfinite(value)), None)
 
 
 def _is_true(answer: Any) -> bool:

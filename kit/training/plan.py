@@ -43,6 +43,11 @@ def check_options(options: Mapping[str, Any]) -> None:
             raise InputError(f"{name} has no effect without {needed}.")
     if not isinstance(options.get("keep"), Best | None):
         raise InputError(f"keep must be a kit.Best, such as kit.Best('forget_prob'), not {options['keep']!r:.60}.")
+    callbacks = options.get("callbacks", ())
+    if not isinstance(callbacks, list | tuple) or not all(map(callable, callbacks)):
+        raise InputError(f"callbacks must be a list of functions, as in [kit.stop_when(...)], not {callbacks!r:.60}.")
+    if options.get("evaluate") is not None and not callable(options["evaluate"]):
+        raise InputError(f"evaluate must be a function of (lm, run), not {options['evaluate']!r:.60}.")
     if options.get("shard") and processes.count() == 1:
         raise InputError("shard=True needs several processes. Start the script with torchrun or accelerate launch.")
     check_launcher()

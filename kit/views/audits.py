@@ -33,7 +33,7 @@ Sides = tuple[np.ndarray, np.ndarray]
 
 
 def _scored(audit: Audit) -> dict[str, Sides]:
-    return {score: sides for score in audit.values if all(map(len, sides := audit._sides(score)))}
+    return {score: sides for score in audit.values if all(map(len, sides := audit.sides(score)))}
 
 
 def _thinned(fpr: np.ndarray, tpr: np.ndarray) -> np.ndarray:
@@ -64,8 +64,8 @@ def _roc(figure: Any, place: dict[str, int], curves: Sequence[tuple[str, Look, S
 
 
 def _by_length(figure: Any, place: dict[str, int], audit: Audit, looks: dict[str, Look]) -> None:
-    buckets = audit._buckets()
-    sizes = [(int((among & audit._member).sum()), int((among & ~audit._member).sum())) for among in buckets.values()]
+    buckets = audit.buckets()
+    sizes = [(int((among & audit.member).sum()), int((among & ~audit.member).sum())) for among in buckets.values()]
     reach = [min(0.5, 1.96 * chance_sd(*size)) if all(size) else 0.0 for size in sizes]
     figure.add_bar(
         x=list(buckets),
@@ -78,7 +78,7 @@ def _by_length(figure: Any, place: dict[str, int], audit: Audit, looks: dict[str
         **place,
     )
     for score in _scored(audit):
-        sides = [audit._sides(score, among) for among in buckets.values()]
+        sides = [audit.sides(score, among) for among in buckets.values()]
         aucs = [roc.auc(*each) if all(map(len, each)) else math.nan for each in sides]
         hover = f"{label(score)}<br>%{{x}} words: AUC %{{y:.3f}}<extra></extra>"
         figure.add_trace(line(figure, score, looks[score], list(buckets), aucs, hovertemplate=hover), **place)
@@ -99,11 +99,11 @@ def overview(audit: Audit) -> Any:
 def against(audits: Sequence[tuple[str, Audit]], score: str) -> Any:
     colours = (palette.COLOURS[number % len(palette.COLOURS)] for number in range(len(audits)))
     looks = palette.apart([Look(colour, "circle", "solid") for colour in colours])
-    curves = [(name, look, audit._sides(score)) for (name, audit), look in zip(audits, looks, strict=True)]
+    curves = [(name, look, audit.sides(score)) for (name, audit), look in zip(audits, looks, strict=True)]
     figure, (left, right) = panels([f"ROC curves of {score}, on log axes", "AUC, with its 95% interval"])
     _roc(figure, left, curves)
     for number, ((name, look, sides), (_, audit)) in enumerate(zip(curves, audits, strict=True)):
-        auc, low, high = audit._estimate("auc", sides).values()
+        auc, low, high = audit.estimate("auc", sides).values()
         error = {"array": [high - auc], "arrayminus": [auc - low], "color": look.colour}
         hover = f"{label(name)}: %{{y:.3f}} ({low:.2f}–{high:.2f})<extra></extra>"
         figure.add_trace(line(figure, name, look, [number], [auc], error_y=error, hovertemplate=hover), **right)
@@ -153,13 +153,13 @@ def summary(audit: Audit) -> Html:
             tag("span", score, tag("span", " (no model)" * (score == BLIND), style=MUTED)),
             *(tag("span", value, tag("span", gap + rest, style=MUTED)) for value, gap, rest in parts),
         ]
-        for score, *cells in audit._cells()
+        for score, *cells in audit.cells()
         for parts in [[cell.partition(" ") for cell in cells]]
     ]
     flag = badge("warning", palette.tint(palette.ORANGE, 0.35))
     warnings = (tag("div", flag, " ", each, style="margin:8px 0;line-height:1.7") for each in audit.warnings)
-    remarks = map(note, [audit._legend(), *audit.notes])
-    return joined([heading(audit._heading()), *warnings, table(["score", *HEADINGS], rows), *remarks])
+    remarks = map(note, [audit.legend(), *audit.notes])
+    return joined([heading(audit.heading()), *warnings, table(["score", *HEADINGS], rows), *remarks])
 
 
 def show(audit: Audit) -> None:

@@ -12,6 +12,7 @@ from kit.views.palette import INK, Look
 _FORGET = ("forget_prob", "forget_perplexity")
 _UTILITY = ("retain_prob", "model_utility", "retain_perplexity")
 _MARKS = {"original": "circle-open", "retrained": "star"}
+_SPELLED = {"prob": "probability", "rouge": "ROUGE", "ks": "KS statistic D"}
 _MOST_POINTS = 1000
 
 
@@ -35,14 +36,18 @@ def title(metric: str) -> str:
     >>> title("forget_prob")
     'forget probability'
     """
-    return metric.replace("_", " ") + "ability" * metric.endswith("_prob")
+    *first, last = metric.split("_")
+    return " ".join([*first, _SPELLED.get(last, last)])
 
 
-def _axis(metric: str, values: Iterable[float]) -> dict[str, Any]:
+def axis_for(metric: str, values: Iterable[float]) -> dict[str, Any]:
+    """A share gets its whole range, so that a small difference looks small."""
+    finite = list(filter(math.isfinite, values))
     if metric.endswith("perplexity"):
-        return {"type": "log"}
-    share = metric.endswith(("_prob", "_rouge", "_utility", "_accuracy"))
-    return {"range": [-0.05, 1.07], "dtick": 0.25} if share and not any(x < 0 or x > 1 for x in values) else {}
+        # Over several decades plotly would label the ticks between them with a bare 2 and 5.
+        return {"type": "log"} | ({"dtick": 1} if finite and max(finite) > 30 * min(finite) else {})
+    share = metric.endswith(("_prob", "_rouge", "_utility", "accuracy", "_f1"))
+    return {"range": [-0.05, 1.07], "dtick": 0.25} if share and all(0 <= x <= 1 for x in finite) else {}
 
 
 def _marks(runs: Sequence[Run], who: str, names: Sequence[str]) -> list[tuple[float, ...]]:
@@ -82,8 +87,9 @@ def figure(runs: Sequence[Run]) -> Any:
                 values += (ys := _column(points, name))
                 result.add_trace(line(result, run.name, look, _column(points, "step"), ys), **place)
         for (level,) in _marks(runs, "retrained", [name]):
+            values.append(level)
             result.add_trace(_level(level, max(run.settings.get("steps") or run.step for run in runs)), **place)
-        axes[name] = _axis(name, values)
+        axes[name] = axis_for(name, values)
         result.update_xaxes(**_step_axis(runs), **place).update_yaxes(**axes[name], **place)
     if plane:
         _plane(result, plane_place, drawn, lead)

@@ -7,6 +7,7 @@ from typing import Any
 
 from kit.catalogue import CATALOGUE
 from kit.errors import InputError
+from kit.lazy import public
 from kit.progress import in_notebook
 from kit.results.comparison import Runs, compare
 from kit.results.plain import shortened
@@ -28,6 +29,7 @@ def _steps(run: Run) -> list[int]:
     return sorted({record["step"] for table in ("curves", "tokens") for record in run.records.get(table, ())})
 
 
+@public("controls widget errors static")
 class Explorer:
     """What `kit.explore` returns.
 

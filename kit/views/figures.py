@@ -44,11 +44,11 @@ def label(value: object, most: int = 60) -> str:
     return text.replace("$", "&#36;").replace("%", "&#37;")
 
 
-def panels(titles: Sequence[str], columns: int = 3, between: int = 95) -> tuple[Any, list[dict[str, int]]]:
+def panels(titles: Sequence[str], columns: int | None = None, between: int = 95) -> tuple[Any, list[dict[str, int]]]:
     """A figure with a panel for each title, and the `row` and `col` of each. Rows are `between` pixels apart."""
     from plotly.subplots import make_subplots
 
-    columns = min(columns, len(titles))
+    columns = min(columns or (4 if len(titles) in (4, 7, 8) else 3), len(titles))
     rows = math.ceil(len(titles) / columns)
     inner = rows * _PANEL + (rows - 1) * between
     cells: Any = [[{} if row * columns + at < len(titles) else None for at in range(columns)] for row in range(rows)]

@@ -4,7 +4,7 @@ from typing import Any
 
 from kit.results.recovery import Recovery
 from kit.views import pages, palette
-from kit.views.curves import title
+from kit.views.curves import axis_for, title
 from kit.views.figures import label, line, panels
 from kit.views.markup import heading, joined, note, table
 from kit.views.palette import INK, Look
@@ -27,10 +27,13 @@ def figure(probe: Recovery) -> Any:
                 trace |= {"type": "bar", "marker": {"color": looks[name].colour, "line": {"width": 0}}}
             elif name in own:
                 trace["marker"] |= {"size": [12 if r in probe.outcomes else 5 for r in records], "opacity": 1}
+                trace["marker"]["line"] = {"width": 0}
             result.add_trace(trace, **place)
+        result.update_yaxes(**axis_for(metric, (record[metric] for record in probe.records)), **place)
     return result.update_xaxes(title_text=probe.x).update_yaxes(rangemode="tozero")
 
 
 def show(probe: Recovery) -> None:
     head, *rows = probe.lines()
-    pages.present(probe, lambda: [joined([heading(probe.title), note(probe.about), table(head, rows)]), figure(probe)])
+    numbers = table(list(map(title, head)), rows)
+    pages.present(probe, lambda: [joined([heading(probe.title), note(probe.about), numbers]), figure(probe)])

@@ -98,10 +98,10 @@ def against_probability(view: TokenView) -> Any:
     methods: dict[str, list[Record]] = defaultdict(list)
     for record in view.records:
         if kind_of(record) != "prob":
-            methods[record.get("method", view.title)].append(record)
+            methods[record.get("method", view.method or view.title)].append(record)
     if not methods:
         raise InputError("This view has no weights to plot against its probabilities. kit.token_weights gives them.")
-    figure, places = panels(list(methods), columns=4 if len(methods) in (4, 7, 8) else 3)
+    figure, places = panels(list(methods))
     shared = _weight_axis([record["weight"] for record in view.records if "weight" in record])
     drawn = 0
     for (name, records), place in zip(methods.items(), places, strict=True):

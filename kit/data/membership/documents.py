@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kit.errors import InputError
+from kit.lazy import public
 from kit.rows import as_rows
 
 # CodeSearchNet's hub names come before those of its original files, and whole functions before their code part.
@@ -32,6 +33,7 @@ class Document(NamedTuple):
         return "words" if self.code_tokens is None else "code tokens"
 
 
+@public("")
 @dataclass(frozen=True)
 class Side:
     """Documents that have not been read yet. `read(options)` streams them, and `origin` goes into the manifest."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from kit.errors import InputError, check_count, check_share
+from kit.lazy import public
 from kit.progress import say
 from kit.reading import Record, to_dataset
 
@@ -31,6 +32,7 @@ class Item(NamedTuple):
     rows: list[dict[str, Any]]
 
 
+@public("table counts read kept notes")
 @dataclass(repr=False)
 class DropReport:
     """What became of the source's rows. `notes` counts changes within rows."""
