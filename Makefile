@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/python -m kit unlearn --out runs/demo
 
 lab: $(READY)
-	GOMP_SPINCOUNT=10000 $(BIN)/jupyter lab notebooks
+	OMP_WAIT_POLICY=passive $(BIN)/jupyter lab notebooks
 
 test: check notebooks
 
@@ -36,7 +36,7 @@ notebooks: taught
 
 # The notebooks and the slow tests share these two models through the cache.
 taught: $(READY)
-	GOMP_SPINCOUNT=10000 $(BIN)/python -c 'import kit; kit.teach(kit.load("EleutherAI/pythia-14m"), kit.data.authors())'
+	$(BIN)/python -c 'import kit; kit.teach(kit.load("EleutherAI/pythia-14m"), kit.data.authors())'
 
 gallery: taught
 	$(BIN)/python scripts/gallery.py $(NOTEBOOKS)

@@ -1,6 +1,5 @@
 """`python -m kit unlearn`: the main job without a notebook."""
 
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -8,13 +7,13 @@ from typing import Any
 
 from kit.command.arguments import parser
 from kit.errors import InputError, KitWarning
+from kit.lazy import let_threads_sleep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if training diverged, 2 for bad input, and 130 after an interrupt."""
     options = parser().parse_args(argv)
-    # Threads that spin while they wait make torch many times slower as soon as another program wants a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    let_threads_sleep()
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *rest: Any) -> None:

@@ -13,6 +13,14 @@ def test_import_kit_loads_no_heavy_library():
     assert run(f"import sys, kit; print({heavy} & set(sys.modules))") == "set()"
 
 
+def test_idle_threads_sleep_from_first_use_unless_the_user_has_chosen(monkeypatch):
+    code = "import os, kit; seen = lambda: os.getenv('OMP_WAIT_POLICY'); old = seen(); kit.data; print(old, seen())"
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    assert run(code) == "None passive"
+    monkeypatch.setenv("OMP_WAIT_POLICY", "active")
+    assert run(code) == "active active"
+
+
 @pytest.mark.slow
 def test_training_needs_no_library_that_a_bare_gpu_machine_lacks():
     code = """

@@ -64,9 +64,8 @@ def test_a_tilde_is_the_home_folder(lm, tmp_path, monkeypatch):
     kit.evaluate(lm, DATA, original="~/logs/checkpoint-0", out="~/report", max_new_tokens=0)
     kit.sweep(lm, DATA, {"method": ["ga"]}, out="~/sweep", **QUICK).to_csv("~/table.csv")
     kit.retrain(lm, DATA, cache_dir="~/cache", steps=1, replay=0)
-    assert (
-        kit.Run.load("~/run").name == "ga" and kit.Report.load("~/report").original and kit.Sweep.load("~/sweep").runs
-    )
+    assert kit.Run.load("~/run").name == "ga"
+    assert kit.Report.load("~/report").original and kit.Sweep.load("~/sweep").runs
     made = ["cache", "checkpoint", "logs", "model", "report", "run", "sweep", "table.csv"]
     assert (sorted(path.name for path in home.iterdir()), list(here.iterdir())) == (made, [])
 
