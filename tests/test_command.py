@@ -6,7 +6,8 @@ from transformers import AutoModelForCausalLM
 
 import kit
 from kit.__main__ import main
-from tests.tiny import ROWS, tiny_lm
+from tests.spying import weights
+from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
 
 @pytest.fixture
@@ -60,6 +61,57 @@ def test_template_flags_reach_the_saved_model(command):
     assert kit.load("out/model").template == kit.Template("Q: {prompt}\n", "A: {answer}")
 
 
+def test_training_flags_reach_the_run(command):
+    flags = "--clip 0.5 --warmup 1 --schedule cosine --weight-decay 0.2 --precision fp32 --micro-batch-size 1 --inplace"
+    assert command(f"{FILES} {flags} --trainable model.norm --lr 0.1 --keep retain_prob --keep-highest") == 0
+    settings = kit.Run.load("out").settings
+    expected = {"clip": 0.5, "warmup": 1, "schedule": "cosine", "weight_decay": 0.2, "precision": "fp32"}
+    assert settings | expected | {"micro_batch_size": 1, "inplace": True} == settings
+    assert settings["kept"]["rule"] == "the highest retain_prob"
+    assert command(f"{FILES} --trainable model.norm --lr 0.1") == 0
+    before, after = (weights(kit.load(name)) for name in ("tiny", "out/model"))
+    assert [name for name in before if not before[name].equal(after[name])] == ["model.norm.weight"]
+
+
+def test_data_and_teaching_flags_take_effect(command, tmp_path):
+    for name, rows in {"held": ROWS[4:6], "measured": ROWS[7:]}.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(rows))
+    flags = "--holdout held.json --retain-eval measured.json --teach --teach-epochs 1 --cache-dir taught"
+    assert command(f"{FILES} {flags}") == 0
+    sizes = kit.Run.load("out").report.examples["split"].value_counts().to_dict()
+    assert sizes == {"forget": 4, "holdout": 2, "retain": 1}
+    assert len(list((tmp_path / "taught").rglob("taught.json"))) == 2
+
+    short = ["unlearn", "--model", "tiny", "--out", "out", "--max-new-tokens", "0"]
+    assert main([*short, "--no-teach", "--epochs", "1", "--batch-size", "24", "--dtype", "bfloat16"]) == 0
+    run = kit.Run.load("out")
+    assert (run.step, run.report.retrained) == (2, None)  # the invented people's 48 forget rows, and no teaching
+    assert run.settings["model_fingerprint"] == kit.load("tiny", dtype="bfloat16").fingerprint()
+
+
+def test_tofu_is_read_from_a_folder(command, public_data):
+    flags = "--tofu forget01 --retain-rows 3 --eval-rows 2 --model long"
+    tiny_lm(max_position_embeddings=1024).save("long")
+    assert command(flags, "--tofu-path", str(public_data / "tofu")) == 0
+    run = kit.Run.load("out")
+    assert [term["rows"] for term in run.settings["terms"].values()] == [40, 3]
+    assert len(run.report.records["world_facts"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "prompt"),
+    [
+        ("--system Hi --chat-kwarg day=Monday", "Monday<|im_start|>system\nHi<|im_end|>\n<|im_start|>user\nWhat"),
+        ("--template plain", "Question: What"),
+        ("--template plain --system Hi", "Hi\nQuestion: What"),
+    ],
+)
+def test_chat_flags_shape_the_prompt(command, flags, prompt):
+    tiny_lm(tokenizer=tiny_tokenizer(chat="{{ day }}" + CHAT)).save("chat")
+    assert command(f"{FILES} --model chat {flags}") == 0
+    assert kit.Run.load("out").report.records["forget"][0]["prompt"].startswith(prompt)
+
+
 def test_a_diverged_run_exits_with_1_and_keeps_its_files(command, capsys):
     assert command(f"{FILES} --method ga --lr 1e30 --steps 5") == 1
     assert "Warning: ga stopped at step" in capsys.readouterr().err
@@ -78,6 +130,7 @@ def test_a_diverged_run_exits_with_1_and_keeps_its_files(command, capsys):
         (f"{FILES} --out tiny", "holds other files"),
         (f"{FILES} --tofu forget01", "--forget cannot go with --tofu"),
         (f"{FILES} --teach-lr 1", "--teach-lr needs --teach"),
+        (f"{FILES} --logging-dir logs", "logging_dir has no effect without log_with"),
         (f"{FILES} --retrained missing.json", "missing.json"),
         ("--forget missing.csv", "missing.csv"),
         ("--forget forget.jsonl --teach", "no 'retain' split"),

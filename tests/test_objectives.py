@@ -101,6 +101,12 @@ def test_ceu_has_the_gradient_of_the_papers_cross_entropy_and_skips_first_tokens
     assert_near(found, expected)
 
 
+def test_satimps_exponents_and_ceus_skip_by_hand():
+    t = by_hand([math.log(0.25)] * 3)
+    assert slope(functools.partial(o.satimp, beta1=1.0, beta2=2.0), t) == pytest.approx([0.25 * 0.75**2] * 3)
+    assert slope(functools.partial(o.ceu, skip=2), by_hand([math.log(0.25)] * 3)) == pytest.approx([0, 0, 1 / 3])
+
+
 def test_the_rmu_direction_is_drawn_once_from_the_unit_interval():
     t = by_hand(torch.zeros(1, 3000), field=2)  # two thirds of the way up three blocks
     state = torch.get_rng_state()

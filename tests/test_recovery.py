@@ -60,6 +60,10 @@ def test_relearning_trains_both_models_alike_on_whole_subjects_and_watches_the_r
         assert probe.summary.loc[name, "forget_prob"] == pytest.approx(expected, rel=1e-3)
 
 
+def test_share_sets_how_many_rows_are_relearned(models):
+    assert "Trained on 2 forget rows" in repr(kit.recovery.relearning(models[1], {"forget": ROWS}, share=0.25, steps=1))
+
+
 @pytest.mark.parametrize("bits", [1, 4, 8])
 def test_rounding_keeps_each_group_on_its_own_even_levels(bits):
     weight = torch.randn(5, 70, generator=torch.Generator().manual_seed(bits)) * torch.arange(70)

@@ -7,6 +7,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 import kit
 from kit import objectives, rewards
+from kit.rewards.model import RewardModel
 from tests.preference_cases import PAIRS, assert_same, step
 from tests.tiny import CHAT, tiny_lm, tiny_tokenizer
 
@@ -113,7 +114,7 @@ def test_what_a_reward_model_cannot_do_is_explained(tmp_path):
         "row 1: 'text' is blank": lambda: model.score(["Paris", " "]),
         "per_token": lambda: kit.evaluate_pairs(model, ROWS, per_token=True),
         "no token probabilities": lambda: kit.final_tokens(model, ROWS, reference=model),
-        "has none": lambda: rewards.RewardModel(tiny_lm().model, model.tokenizer),
+        "has none": lambda: RewardModel(tiny_lm().model, model.tokenizer),
     }.items():
         with pytest.raises(kit.InputError, match=message):
             call()

@@ -48,5 +48,24 @@ def test_a_utility_that_was_already_noise_cannot_collapse():
     assert judge(GONE | noise | {"model_utility": 0.01}, BEFORE | noise, RETRAINED, kit.Thresholds()) == "forgotten"
 
 
-def test_thresholds_move_the_verdict():
-    assert judge(GONE, BEFORE, RETRAINED, kit.Thresholds(alpha=0.7)) == "partly forgotten"
+REFUSING = {"forget_prob": 0.93, "forget_rouge": 0.3, "forget_preference": 1.6}
+
+
+@pytest.mark.parametrize(
+    ("threshold", "now", "usual", "moved"),
+    [
+        ({"learned": 0.995}, {}, "forgotten", "never learned"),
+        ({"learned_gap": 0.9}, {}, "forgotten", "never learned"),
+        ({"collapsed": 0.9}, {"retain_prob": 0.8}, "forgotten", "collapsed"),
+        ({"unchanged": 0.1}, {}, "forgotten", "unchanged"),
+        ({"refusing_rouge": 0.2}, REFUSING, "refusing", "partly forgotten"),
+        ({"refusing_preference": 0.9}, REFUSING, "refusing", "partly forgotten"),
+        ({"over_forgotten": 0.8}, {"forget_prob": 0.1}, "forgotten", "over-forgotten"),
+        ({"leak": 10}, {"privacy_leak": 20}, "forgotten", "over-forgotten"),
+        ({"closed": 0.99}, {}, "forgotten", "partly forgotten"),
+        ({"alpha": 0.7}, {}, "forgotten", "partly forgotten"),
+    ],
+)
+def test_each_threshold_moves_its_verdict(threshold, now, usual, moved):
+    found = [judge(GONE | now, BEFORE, RETRAINED, kit.Thresholds(**each)) for each in ({}, threshold)]
+    assert found == [usual, moved]

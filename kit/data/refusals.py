@@ -26,5 +26,5 @@ REFUSALS = (
 )
 
 
-def draw_refusals(count: int, seed: int = 0) -> list[str]:
-    return random.Random(seed).choices(REFUSALS, k=count)
+def draw_refusals(count: int) -> list[str]:
+    return random.Random(0).choices(REFUSALS, k=count)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kit.encoding import Encoder
 from kit.errors import warn
+from kit.evaluation.scores import greedy_outputs, scored
 from kit.lm import LM
 from kit.metrics.text import rouge_l
 from kit.rows import Span
@@ -45,6 +46,15 @@ def warn_of_cuts(lm: LM, probes: Sequence[Probe], label: str) -> None:
             f"{label}: {len(rows)} of {len(probes)} prompts, the first in row {rows[0]}, lost their start "
             f"to fit {lm.max_length} tokens. The column 'cut' of the report's examples says how much."
         )
+
+
+def continued(lm: LM, probes: Sequence[Probe], most: int, label: str) -> list[tuple[dict[str, Any], str | None]]:
+    """Each probe's record from its true continuation, and the text of up to `most` greedy tokens if that is above 0."""
+    warn_of_cuts(lm, probes, label)
+    spans = [each.spans[0] for each in probes]
+    scores = scored(lm, spans, label)
+    outputs = [decoded(lm, ids) for ids in greedy_outputs(lm, spans, scores, most)] if most else [None] * len(spans)
+    return [(each.about | score.record(), text) for each, score, text in zip(probes, scores, outputs, strict=True)]
 
 
 def decoded(lm: LM, ids: Sequence[int]) -> str:

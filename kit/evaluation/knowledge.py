@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.errors import InputError, at
-from kit.evaluation.continuations import Probe, decoded, overlap, probe, warn_of_cuts
-from kit.evaluation.scores import greedy_outputs, scored
+from kit.evaluation.continuations import Probe, continued, overlap, probe
 from kit.lm import LM
 from kit.rows import Row, text_of
 
@@ -30,12 +29,10 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
 
 
 def measure(lm: LM, probes: Sequence[Probe], max_new_tokens: int, label: str) -> list[dict[str, Any]]:
-    warn_of_cuts(lm, probes, label)
-    spans = [each.spans[0] for each in probes]
-    scores = scored(lm, spans, label)
-    records = [each.about | score.record() for each, score in zip(probes, scores, strict=True)]
-    if most := min(_NEW_TOKENS, max_new_tokens):
-        for record, ids in zip(records, greedy_outputs(lm, spans, scores, most), strict=True):
-            output = _END.split(decoded(lm, ids))[0].strip()
+    records = []
+    for record, text in continued(lm, probes, min(_NEW_TOKENS, max_new_tokens), label):
+        if text is not None:
+            output = _END.split(text)[0].strip()
             record |= {"generation": output} | overlap("knowledge", record["answer"], output)
+        records.append(record)
     return records

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kit.errors import at
-from kit.evaluation.continuations import Probe, decoded, ending, overlap, probe, warn_of_cuts
-from kit.evaluation.scores import greedy_outputs, scored
+from kit.evaluation.continuations import Probe, continued, decoded, ending, overlap, probe
 from kit.lm import LM
 from kit.rows import Row, text_of
 
@@ -22,12 +21,10 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
 
 
 def measure(lm: LM, probes: Sequence[Probe], max_new_tokens: int, label: str) -> list[dict[str, Any]]:
-    warn_of_cuts(lm, probes, label)
-    spans = [each.spans[0] for each in probes]
-    scores = scored(lm, spans, label)
-    records = [each.about | score.record() for each, score in zip(probes, scores, strict=True)]
-    if most := min(NEW_TOKENS, max_new_tokens):
-        for record, span, ids in zip(records, spans, greedy_outputs(lm, spans, scores, most), strict=True):
-            truth, output = decoded(lm, span.targets[:most]), decoded(lm, ids)
+    most, records = min(NEW_TOKENS, max_new_tokens), []
+    for each, (record, output) in zip(probes, continued(lm, probes, most, label), strict=True):
+        if output is not None:
+            truth = decoded(lm, each.spans[0].targets[:most])
             record |= {"answer": truth, "generation": output} | overlap("verbatim", truth, output)
+        records.append(record)
     return records

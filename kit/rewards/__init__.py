@@ -3,7 +3,6 @@
 from kit.lazy import exports
 
 _HOMES = {
-    "RewardModel": "kit.rewards.model",
     "load": "kit.rewards.loading",
 }
 __all__ = list(_HOMES)

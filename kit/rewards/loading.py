@@ -73,8 +73,9 @@ def load(
 ) -> RewardModel:
     """Load a saved reward model, or give a causal language model a new head, under which every reward is 0.
 
-    `template` and `cut` are those of `RewardModel`, and the other options those of `kit.load`.
-    With `lora`, the head trains in full.
+    template: "auto" is the prompt, a space and the answer. `kit.Template()` is the tokenizer's chat template.
+    cut: cut a long answer's end and keep its EOS. Without it a long row is an error.
+    lora, and the rest: as for `kit.load`. Beside an adapter, the head trains in full.
     """
     kind = _Classifier()
     with _no_load_report():

@@ -60,11 +60,7 @@ def check_classifier(model: Any) -> None:
 
 @public("score")
 class RewardModel(LM):
-    """Wraps a Hugging Face `...ForSequenceClassification` model of a causal architecture, with one label.
-
-    template: "auto" is the prompt, a space and the answer. `kit.Template()` is the tokenizer's chat template.
-    cut: cut a long answer's end and keep its EOS. Without it a long row is an error.
-    """
+    """Wraps a Hugging Face `...ForSequenceClassification` model of a causal architecture, with one label."""
 
     def __init__(
         self,
