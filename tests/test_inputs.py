@@ -108,6 +108,12 @@ def test_a_ban_table_without_its_column_is_explained(tmp_path):
         kit.mining.count(["soft"], tmp_path / "bans.csv")
 
 
+def test_an_empty_file_of_pairs_is_named(tmp_path):
+    (tmp_path / "pairs.csv").write_text("prompt,chosen,rejected\n", encoding="utf-8")
+    with pytest.raises(kit.InputError, match=r"pairs\.csv holds no rows"):
+        kit.data.pairs(tmp_path / "pairs.csv")
+
+
 def test_a_log_is_read_like_any_other_file(lm, tmp_path):
     report = kit.evaluate(lm, DATA, max_new_tokens=0, out=tmp_path / "report")
     text = (tmp_path / "report" / "eval_log_aggregated.json").read_text(encoding="utf-8")

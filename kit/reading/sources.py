@@ -128,6 +128,8 @@ def load(
         return list(bar(_from_memory(rows, f"{source}, ", columns), "Reading", unit=" rows"))
     names = dict.fromkeys(re.findall(r"(?:^|\+)\s*(\w+)", split))
     splits = {name: list(bar(_local(source, name, columns), "Reading", unit=" rows")) for name in names}
+    if isinstance(source, str | os.PathLike) and splits and not any(splits.values()):
+        raise InputError(f"{source} holds no rows.")
     try:
         cuts = ReadInstruction.from_spec(split).to_absolute({name: len(rows) for name, rows in splits.items()})
     except (ValueError, KeyError) as error:
