@@ -24,10 +24,10 @@ def warn(message: str) -> None:
         warnings.warn(message, KitWarning, stacklevel=3)
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among the `known` ones, which it lists."""
+def unknown(kind: str, name: object, known: Iterable[str], unlisted: Iterable[str] = ()) -> InputError:
+    """The error for a name that is not among the `known` ones, which it lists. It may suggest an `unlisted` one."""
     names = list(known)
-    close = difflib.get_close_matches(str(name), names, n=1)
+    close = difflib.get_close_matches(str(name), [*names, *unlisted], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Known: {', '.join(names) or 'none'}.")
 

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
@@ -133,6 +133,8 @@ class LM:
     def generate(self, prompts: Iterable[Prompt], max_new_tokens: int = 200) -> list[str]:
         """The greedy answer to each prompt, under the template."""
         check_count("max_new_tokens", max_new_tokens, least=0)
+        if isinstance(prompts, Mapping) or hasattr(prompts, "columns"):  # these would give their column names
+            raise InputError("prompts must be a list of texts, as in [row['question']] or rows['question'].")
         ids = []
         for number, prompt in enumerate([prompts] if isinstance(prompts, str) else prompts):
             if not isinstance(prompt, str) and not is_conversation(prompt):
@@ -177,7 +179,9 @@ class LM:
 
 def check_lm(value: Any, what: str) -> None:
     if not isinstance(value, LM):
-        raise InputError(f"{what} must come from kit.load or kit.LM, but it is a {type(value).__name__}.")
+        hint = " kit.unlearn and kit.train return (model, run), and kit.teach two models." * isinstance(value, tuple)
+        hint += " Wrap it as kit.LM(model, tokenizer)." * isinstance(value, torch.nn.Module)
+        raise InputError(f"{what} must come from kit.load or kit.LM, but it is a {type(value).__name__}.{hint}")
 
 
 def check_reference(lm: LM, reference: LM | None) -> None:

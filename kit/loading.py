@@ -45,6 +45,8 @@ def load(
     """
     from transformers import AutoModelForCausalLM
 
+    if isinstance(name_or_path, torch.nn.Module):
+        raise InputError("kit.load takes a name or a folder. Wrap a loaded model as kit.LM(model, tokenizer).")
     name_or_path = local_name(name_or_path)
     _refuse_classifier(name_or_path)
     saved = saved_settings(name_or_path)

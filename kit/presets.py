@@ -18,6 +18,7 @@ from kit.lm import LM
 from kit.objectives.representation import wmdp_layer
 from kit.probe import Objective, name_of
 from kit.rows import Data, Row, split
+from kit.training.loop import OPTIONS
 from kit.training.terms import Term
 
 if TYPE_CHECKING:
@@ -113,10 +114,6 @@ def _defaults(objective: Objective) -> dict[str, Any]:
     return {each.name: each.default for each in later if each.default is not each.empty}
 
 
-def known_names() -> list[str]:
-    return [*CATALOGUE, "gd", "KL", "wtnpo_<alpha>", "rmu_<layer>", "and any of them with _kl or _nll"]
-
-
 def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
     """A name's entry, retain term, retain weight, and the hyperparameter that it spells out."""
     full = ALIASES.get(name, name)
@@ -124,7 +121,8 @@ def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
     base, number, suffix = found.groups() if found else ("", None, None)
     base = "ga" if base in ALIASES and suffix else base
     if base not in CATALOGUE or (number and (base not in NUMBERED or (base == "rmu" and "." in number))):
-        raise unknown("method", name, known_names())
+        listed = [*CATALOGUE, "gd", "KL", "wtnpo_<alpha>", "rmu_<layer>", "and any of them with _kl or _nll"]
+        raise unknown("method", name, listed, [f"{each}_{term}" for each in CATALOGUE for term in ("kl", "nll")])
     entry = CATALOGUE[base]
     spelled = {NUMBERED[base]: int(number) if base == "rmu" else float(number)} if number else {}
     return entry, suffix or entry.retain, RETAIN_WEIGHTS.get(full, 1.0) if suffix else entry.retain_weight, spelled
@@ -135,6 +133,8 @@ def _check_hyperparameters(name: str, objective: Objective, given: Mapping[str, 
     names, defaults = [each.name for each in takes], _defaults(objective)
     for key, value in given.items():
         if key not in names and not any(each.kind is each.VAR_KEYWORD for each in takes):
+            if key in OPTIONS:
+                raise InputError(f"{key} is no setting of {name}. It goes to kit.unlearn or kit.train.")
             raise unknown(f"setting of {name}", key, [*names, *also, "retain", "retain_weight", "forget_weight"])
         if isinstance(defaults.get(key), float):
             check_number(f"{name}: {key}", value, -math.inf)

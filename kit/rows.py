@@ -10,6 +10,7 @@ Row = Mapping[str, Any]
 Data = Mapping[str, Iterable[Row]]
 
 ANSWER = "answer"  # the name of a row's one span, unless it is a pair
+_PICK = " Pick one split. For some of a Dataset's rows use .select(range(3)), since a slice gives columns."
 
 
 class Span(NamedTuple):
@@ -64,7 +65,7 @@ def as_rows(rows: Any, where: str) -> Any:
         return [{name: x.tolist() if hasattr(x, "tolist") else x for name, x in row.items()} for row in records]
     is_path = isinstance(rows, str | os.PathLike)
     if is_path or isinstance(rows, Mapping | bytes) or not (isinstance(rows, Iterable) or hasattr(rows, "__getitem__")):
-        hint = " Read a file with kit.data.read(path)." if is_path else " Pick one split." * isinstance(rows, Mapping)
+        hint = " Read a file with kit.data.read(path)." * is_path + _PICK * isinstance(rows, Mapping)
         raise InputError(f"{where} must be a sequence of rows, not a {type(rows).__name__}.{hint}")
     return rows
 
@@ -84,9 +85,17 @@ def listed(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]
     return result
 
 
+def _holds_rows(value: Any) -> bool:
+    """Whether it is a split or a column of texts. A row's own cell may be a list too, of ids or of messages."""
+    if not isinstance(value, list | tuple):
+        return hasattr(value, "column_names") or hasattr(value, "columns")
+    return all(isinstance(x, str | list) or (isinstance(x, Mapping) and "role" not in x) for x in value)
+
+
 def loose(rows: Any) -> list[Row]:
     """Rows as one types them in a cell: also a single row, and a string for a row of text."""
-    several = [rows] if isinstance(rows, str | Mapping) else as_rows(rows, "rows")
+    one = isinstance(rows, str) or (isinstance(rows, Mapping) and not all(map(_holds_rows, rows.values())))
+    several = [rows] if one else as_rows(rows, "rows")
     return listed([{"text": row} if isinstance(row, str) else row for row in several], "rows")
 
 

@@ -144,6 +144,35 @@ def test_a_wrong_kind_of_option_is_refused_before_training(lm, options, message,
         kit.unlearn(lm, DATA, "ga", **options)
 
 
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        (lambda lm: lm.generate(ROWS[0]), "list of texts"),
+        (lambda lm: lm.generate(pd.DataFrame(ROWS)), "list of texts"),
+        (lambda lm: kit.method("npo-kl"), "Did you mean 'npo_kl'"),
+        (lambda lm: kit.method("npo", lr=1e-5), "goes to kit.unlearn"),
+        (lambda lm: kit.train(lm, kit.method("ga")), r"\.terms\(data\)"),
+        (lambda lm: kit.score((lm, None), ROWS), r"return \(model, run\)"),
+        (lambda lm: kit.score(lm.model, ROWS), "Wrap it as kit.LM"),
+        (lambda lm: kit.load(lm.model), "Wrap a loaded model"),
+        (lambda lm: kit.score(lm, DATA), "Pick one split"),
+        (lambda lm: kit.score(lm, kit.data.authors()), "Pick one split"),
+        (lambda lm: kit.score(lm, kit.data.authors()["forget"][:3]), r"\.select"),
+        (lambda lm: kit.data.forget_pairs(DATA), "Pick one of its own: forget, retain"),
+        (lambda lm: kit.pretraining.pairs(TEXTS), "kit.pretraining.units"),
+    ],
+)
+def test_a_beginners_slip_gets_advice(lm, slip, advice):
+    with pytest.raises(kit.InputError, match=advice):
+        slip(lm)
+
+
+def test_one_row_may_be_all_lists(lm):
+    turns = {"prompt": [{"role": "user", "content": "Who?"}], "completion": [{"role": "assistant", "content": "Mira"}]}
+    for row in ({"prompt_ids": [5], "completion_ids": [6, 7]}, turns):
+        assert kit.score(lm, row).table.equals(kit.score(lm, [row]).table)
+
+
 def test_a_models_name_tells_it_from_its_copies(lm):
     for _ in ("taught", "from the cache"):
         target, retrained = kit.teach(lm, DATA, steps=1, replay=0)

@@ -207,7 +207,7 @@ class Findings:
         return "".join(parts)
 
 
-def check(data: Mapping[str, Sequence[Row]], *, lm: Any = None, subject: str | None = None) -> Findings:
+def check(data: Mapping[str, Sequence[Row]], lm: Any = None, *, subject: str | None = None) -> Findings:
     """Look for blank fields, duplicates, near-duplicates, and questions or subjects that splits share.
 
     Args:

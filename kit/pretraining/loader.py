@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -86,6 +87,8 @@ def pairs(
     max_length: the most tokens in a pair, special ones included. The longer side is cut first.
     workers: processes that draw ahead of the run. They change no row.
     """
+    if not isinstance(units, Units | str | os.PathLike):
+        raise InputError(f"units must come from kit.pretraining.units, but it is a {type(units).__name__}.")
     units = units if isinstance(units, Units) else Units(units)
     if negatives not in NEGATIVES:
         raise unknown("kind of negatives", negatives, NEGATIVES)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kit.errors import InputError, first_line, unknown, warn
+from kit.errors import InputError, first_line, warn
 from kit.progress import bar
 from kit.reading import Record, has_data_suffix, records
 from kit.reading.fields import Names, check_value, record
@@ -71,7 +71,7 @@ def _local(source: Source, split: str, columns: Mapping[str, str] | None) -> Ite
         return _from_path(as_path(source), split, columns)
     known = source if isinstance(source, Mapping) else {"train": source}
     if split not in known:
-        raise unknown("split", split, known)
+        raise InputError(f"The source has no split {split!r}. Pick one of its own: {', '.join(map(str, known))}.")
     return _from_memory(known[split], f"{split}, " if known is source else "", columns)
 
 

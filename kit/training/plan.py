@@ -88,7 +88,10 @@ class Plan:
     ) -> None:
         named = terms.items() if isinstance(terms, Mapping) else ()
         if not named or not all(isinstance(name, str) and isinstance(term, Term) for name, term in named):
-            raise InputError("terms must map names to kit.Term, as in {'forget': kit.Term(kit.objectives.ga, rows)}.")
+            raise InputError(
+                "terms must map names to kit.Term, as in {'forget': kit.Term(kit.objectives.ga, rows)} "
+                "or kit.method('ga').terms(data)."
+            )
         usual = defaults.for_model(lm, defaults.UNLEARNING)
         given = {"lr": lr, "batch_size": batch_size, "epochs": epochs or steps}
         self.by_default = [name for name, value in given.items() if value is None]

@@ -9,7 +9,7 @@ from kit.results.plain import counted, number
 from kit.results.sweep_table import GOOD, Sweep
 from kit.views import pages, palette
 from kit.views.curves import title
-from kit.views.figures import label, line, panels
+from kit.views.figures import label, line, panels, remark
 from kit.views.markup import heading, joined, note, table
 from kit.views.palette import INK
 
@@ -83,6 +83,8 @@ def heat_map(sweep: Sweep, x: str, y: str, metrics: Sequence[str]) -> Any:
             hovertemplate=f"{label(x)} %{{x}}<br>{label(y)} %{{y}}<br>%{{text}}<extra></extra>",
             **place,
         )
+    if others := [option for option in sweep.options if option not in (x, y)]:
+        remark(result, f"Each cell is the mean over {' and '.join(others)}.")
     result.update_xaxes(title_text=label(x), type="category", showgrid=False)
     return result.update_yaxes(type="category", autorange="reversed", showgrid=False, matches="y").update_layout(
         showlegend=False, margin_b=50, yaxis2_showticklabels=False
