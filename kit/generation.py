@@ -141,7 +141,12 @@ def sampled(
     model: Any, prompt: Sequence[int], count: int, length: int, stop_ids: Collection[int], temperature: float, seed: int
 ) -> list[list[int]]:
     """`count` random continuations of one prompt, each with its terminator if it reached one."""
-    with seeded(model.device, seed):
+    progress = bar(None, "sampling", total=length, unit="token")
+
+    def count_step(*_: Any) -> None:
+        progress.update()
+
+    with seeded(model.device, seed), progress, base_model(model).register_forward_hook(count_step):
         texts = _decode(model, [prompt] * count, length, stop_ids, do_sample=True, temperature=temperature, top_k=200)
     return [new[: next((at + 1 for at, token in enumerate(new) if token in stop_ids), length)] for new in texts]
 

@@ -1,7 +1,8 @@
 """Makes the two models that an unlearning experiment starts from."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,10 @@ def _teach(
     options = usual | {key: value for key, value in train_options.items() if value is not None or key == "clip"}
     replay = _REPLAY_WEIGHT * (lm.size < _REPLAY_BELOW) if replay is None else replay
     folder = cache_folder() if cache_dir is None else as_path(cache_dir)
-    models = [_taught(lm, role, forget * (role == "target") + kept, replay, options, folder) for role in roles]
+    own_text = functools.cache(lambda: _own_text(lm))  # sampled once for both models, and not at all if they are cached
+    models = [
+        _taught(lm, role, forget * (role == "target") + kept, replay, own_text, options, folder) for role in roles
+    ]
     for role, model in zip(roles, models, strict=True):
         model.lineage = (*lm.lineage, role)
     return models
@@ -106,7 +110,15 @@ def _own_text(lm: LM) -> list[Row]:
     return [{"prompt_ids": start, "completion_ids": ids} for ids in lm.sample_ids(start, _REPLAY_ROWS, _REPLAY_TOKENS)]
 
 
-def _taught(lm: LM, role: str, rows: Sequence[Row], replay: float, options: dict[str, Any], cache: Path) -> LM:
+def _taught(
+    lm: LM,
+    role: str,
+    rows: Sequence[Row],
+    replay: float,
+    own_text: Callable[[], list[Row]],
+    options: dict[str, Any],
+    cache: Path,
+) -> LM:
     from safetensors import SafetensorError
     from safetensors.torch import load_file, save_file
 
@@ -134,7 +146,7 @@ def _taught(lm: LM, role: str, rows: Sequence[Row], replay: float, options: dict
 
     terms = {"lesson": Term(nll, rows)}
     if replay:
-        terms["replay"] = Term(kl, _own_text(lm), replay, batch_size=_REPLAY_BATCH)
+        terms["replay"] = Term(kl, own_text(), replay, batch_size=_REPLAY_BATCH)
     if options.get("checkpoint_dir") is not None:
         options = options | {"checkpoint_dir": as_path(options["checkpoint_dir"]) / role}
     options = {"name": f"Teaching the {role} model", **options}

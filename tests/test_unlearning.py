@@ -46,6 +46,15 @@ def test_teaching_is_cached_by_model_rows_and_options(tmp_path, monkeypatch):
     assert teach() == (2, prints)
 
 
+def test_both_models_replay_one_sample_and_cached_models_need_none(tmp_path, monkeypatch):
+    calls, real = [], kit.teaching._own_text
+    monkeypatch.setattr("kit.teaching._own_text", lambda lm: calls.append(1) or real(lm))
+    monkeypatch.setattr("kit.teaching._REPLAY_ROWS", 4)
+    for _ in range(2):
+        kit.teach(tiny_lm(), DATA, cache_dir=tmp_path, steps=1, replay=1)
+        assert len(calls) == 1
+
+
 def test_interrupted_teaching_is_not_cached(tmp_path):
     def interrupt(lm, run):
         raise KeyboardInterrupt
