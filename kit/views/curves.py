@@ -12,7 +12,7 @@ from kit.views.palette import INK, Look
 _FORGET = ("forget_prob", "forget_perplexity")
 _UTILITY = ("retain_prob", "model_utility", "retain_perplexity")
 _MARKS = {"original": "circle-open", "retrained": "star"}
-_SPELLED = {"prob": "probability", "rouge": "ROUGE", "ks": "KS statistic D"}
+_SPELLED = {"prob": "probability", "rouge": "ROUGE", "ks": "KS statistic D", "sr": "sentence relation", "f1": "F1"}
 _MOST_POINTS = 1000
 
 
@@ -33,11 +33,10 @@ def leading(names: Sequence[str]) -> list[str]:
 
 def title(metric: str) -> str:
     """
-    >>> title("forget_prob")
-    'forget probability'
+    >>> title("forget_prob"), title("sr_f1")
+    ('forget probability', 'sentence relation F1')
     """
-    *first, last = metric.split("_")
-    return " ".join([*first, _SPELLED.get(last, last)])
+    return " ".join(_SPELLED.get(word, word) for word in metric.split("_"))
 
 
 def axis_for(metric: str, values: Iterable[float]) -> dict[str, Any]:
