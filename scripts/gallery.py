@@ -52,7 +52,8 @@ class Markdown(IPythonRenderer):
 
     def formula(self, tex: str, block: bool) -> str:
         try:
-            return convert(tex, display="block" if block else "inline")
+            spaced = re.sub(r"\\log (?=\w)", r"\\log\\,", tex)  # the library would set "logp"
+            return convert(spaced, display="block" if block else "inline")
         except Exception as error:  # the library's errors have no base class of their own
             print(f"The formula {tex.strip()} is shown as TeX: {error!r}.", file=sys.stderr)
             return tag("code", tex)
@@ -91,11 +92,12 @@ def without_kernel(outputs: Sequence[Any]) -> list[Any]:
 
 
 def introduction(notebook: Any, fallback: str) -> tuple[str, str]:
-    """The notebook's title, and its first paragraph as plain text."""
+    """The notebook's title, and its first paragraph as plain text, with any list that the paragraph leads into."""
     text = next((cell.source for cell in notebook.cells if cell.cell_type == "markdown"), "")
     title = re.search(r"^# +(.+)", text, re.MULTILINE)
-    paragraphs = re.split(r"\n\s*\n", text[title.end() if title else 0 :].strip())
-    return title[1] if title else fallback, re.sub(r"[*`$]", "", re.sub(r"\[(.*?)\]\(.*?\)", r"\1", paragraphs[0]))
+    body = re.sub(r"\n+- ", " ", text[title.end() if title else 0 :].strip())
+    first = re.split(r"\n\s*\n", body)[0]
+    return title[1] if title else fallback, re.sub(r"[*`$]", "", re.sub(r"\[(.*?)\]\(.*?\)", r"\1", first))
 
 
 def render(path: Path, out: Path) -> tuple[str, str]:

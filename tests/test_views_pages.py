@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from bs4 import BeautifulSoup
+from nbformat.v4 import new_markdown_cell, new_notebook
 
 import kit
 from kit.results.effect import GEffect
@@ -188,3 +189,9 @@ def test_gallery_keeps_the_still_of_a_widget_and_shows_broken_tex_as_it_is(capsy
     assert gallery["without_kernel"](outputs) == [still, printed]
     assert gallery["Markdown"]().inline_math(r"\left( a<") == r"<code>\left( a&lt;</code>"
     assert r"\left(" in capsys.readouterr().err
+
+
+def test_gallery_introduces_a_notebook_in_whole_sentences():
+    introduction = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "gallery.py"))["introduction"]
+    cell = new_markdown_cell("# Title\n\nYou will learn to\n\n- mine `rows`;\n- train [FTPO](a.md).\n\nIt is quick.")
+    assert introduction(new_notebook(cells=[cell]), "name") == ("Title", "You will learn to mine rows; train FTPO.")
