@@ -32,8 +32,6 @@ jobs:
     env:
       OMP_NUM_THREADS: "1"
     steps:
-      # Fixtures are compared as they were written, so their line endings must stay.
-      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
