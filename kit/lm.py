@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,15 +17,16 @@ from kit.generation import greedy, greedy_in_rounds, sampled
 from kit.identities import configuration, vocabulary_key
 from kit.lazy import public
 from kit.progress import hub_bars_off
-from kit.rows import Row
+from kit.rows import Row, Span
 from kit.scoring.anatomy import Anatomy, examine
 from kit.scoring.precision import narrow_dtype, one_dtype
-from kit.scoring.scorer import Scorer
+from kit.scoring.scorer import Request, Scorer
 from kit.storage import PathLike, fingerprint, new_folder, write_versioned
 from kit.template import Template
 
 SETTINGS_FILE, FORMAT_VERSION = "kit.json", 1
 _NO_LIMIT = 1 << 20
+_TRIAL_TOKENS, _COMMON_IDS = 64, 5000
 
 
 @public("model tokenizer template max_length device name generate length save")
@@ -84,6 +86,18 @@ class LM:
 
     def scorer(self, dtype: torch.dtype | None = None) -> Scorer:
         return Scorer(self.model.eval(), self.anatomy, dtype)
+
+    @torch.no_grad()
+    def rounding(self, dtype: torch.dtype) -> float:
+        """How far products in `dtype` move the head's input, as a share of its spread over a row of random tokens."""
+        common = range(min(_COMMON_IDS, len(self.model.get_input_embeddings().weight)))
+        ids = random.Random(0).choices(common, k=min(_TRIAL_TOKENS, self.max_length))
+        request = Request([self._trial_span(tuple(ids))], ["final"])
+        exact, rough = (self.scorer(each).run([request])[0]["final"].float() for each in (None, dtype))
+        return ((rough - exact).norm() / (exact - exact.mean(0)).norm()).item()
+
+    def _trial_span(self, ids: tuple[int, ...]) -> Any:
+        return Span((self.encoder.start, *ids[:-1]), ids)
 
     @contextmanager
     def computing(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from kit.errors import InputError, check_count
 from kit.lm import LM
 from kit.loading import chosen_device, pretrained
 from kit.pretraining.building import layout_of
-from kit.pretraining.encoding import MASKED, PairEncoder
+from kit.pretraining.encoding import MASKED, PairEncoder, PairSpan
 from kit.pretraining.scoring import PairScorer, examine
 from kit.reading import as_tokenizer
 from kit.rows import Row
@@ -36,6 +36,9 @@ class PairLM(LM):
 
     def scorer(self, dtype: torch.dtype | None = None) -> PairScorer:
         return PairScorer(self.model.eval(), self.anatomy, dtype)
+
+    def _trial_span(self, ids: tuple[int, ...]) -> PairSpan:
+        return PairSpan(ids, ids, (0,) * len(ids), tuple(range(len(ids))))
 
     def length(self, row: Row) -> int:
         return len(self.encoder.sides(row)[0][MASKED].inputs)

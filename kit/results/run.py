@@ -153,7 +153,8 @@ class Run:
         length = counted(s["steps"], "step") if s["steps"] else "a stream"
         length += f" ({s['epochs']:g} epoch{'s' * (s['epochs'] != 1)})" if s["epochs"] else ""
         defaults = f" Defaults for {s['parameters'] / 1e6:,.0f}M parameters: {', '.join(s['by_default'])}."
-        line = f"{self.name} on {s['model']}: {length}, batch {s['batch_size']}, lr {s['lr']:.3g}, {s['device']}."
+        where = s["device"] + (f" in {s['computed_in']}" if "computed_in" in s else "")
+        line = f"{self.name} on {s['model']}: {length}, batch {s['batch_size']}, lr {s['lr']:.3g}, {where}."
         return line + defaults * bool(s["by_default"])
 
     def outcome(self) -> str:

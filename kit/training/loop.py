@@ -20,13 +20,13 @@ from kit.probe import name_of
 from kit.progress import bar, say, saying
 from kit.results.run import Run
 from kit.rows import Data, Row
+from kit.scoring.precision import format_name, narrow_dtype
 from kit.seeding import seeded
 from kit.storage import PathLike
 from kit.training.checkpoints import Checkpoints, find
 from kit.training.keeping import Best, Keeper
 from kit.training.plan import Plan, check_options, launched_with
 from kit.training.set_up import (
-    compute_dtype,
     identity,
     keep_reference,
     memory_advice,
@@ -93,7 +93,8 @@ def train(
     optimizer: a factory, called with the parameters and, if it takes one, `lr`. The default is fused AdamW.
     warmup, schedule: a share of the steps (or from 1 up, a number), then "linear", "cosine" or "constant".
         Epochs of a stream of unknown length have no number of steps: no share to warm up over, and no decay.
-    precision: "auto" (bf16 autocast where CUDA has it natively), "fp32" or "bf16". Trained weights are always fp32.
+    precision: "fp32", "bf16" (autocast) or "auto": bf16 where CUDA has it natively, unless a trial shows that its
+        rounding harms this model. Trained weights are always fp32.
     evaluate: `evaluate(lm, run)` gives numbers for `run.curves` at the start, every `eval_every` steps and the end.
     record: rows whose tokens and weights under the first term go to `run.tokens` at those steps.
     g_effect: data with forget and retain splits, for the first term's `run.g_effects` at those steps.
@@ -130,8 +131,8 @@ def train(
         set_up = identity(plan, run.settings, eval_every=eval_every, **others)
         check_alike(set_up)
     resumes = find(checkpoint_dir, set_up)
-    dtype = compute_dtype(precision, lm.device)
-    learner, models = paired(lm, reference, trained, inplace, dtype, activation_checkpointing)
+    learner, models = paired(lm, reference, trained, inplace, precision, activation_checkpointing)
+    run.settings["computed_in"] = format_name(models.scorer.dtype or narrow_dtype(learner.model))
     learner.lineage = (*lm.lineage, run.name)
     losses = {key: Loss(term.objective, plan.feeds[key].sample, models, term.prepare) for key, term in terms.items()}
     watch = Watch(learner, models, plan, losses[plan.first], run, eval_every, evaluate, record, g_effect)

@@ -23,13 +23,19 @@ from kit.storage import fingerprint
 from kit.training.plan import Plan
 
 _DECIDING = ("steps", "epochs", "lr", "seed", "warmup", "schedule", "clip", "weight_decay", "precision", "inplace")
+_PRECISIONS = ("auto", "fp32", "bf16")
+# bf16 moves SmolLM2 and GPT-2 by about 0.02. It moves the small Pythias by 0.15 or more, and spoils their gradients.
+_MOST_ROUNDING = 0.08
 
 
-def compute_dtype(precision: str, device: torch.device) -> torch.dtype | None:
-    choices = {"auto": fast_dtype(device), "fp32": None, "bf16": torch.bfloat16}
-    if precision not in choices:
-        raise unknown("precision", precision, choices)
-    return choices[precision]
+def compute_dtype(precision: str, learner: LM) -> torch.dtype | None:
+    """The format of the matrix products, or None for that of the weights."""
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bf16" else None
+    fast = fast_dtype(learner.device)
+    if fast is None or narrow_dtype(learner.model):  # beside 16-bit frozen weights there is no fp32 to fall back on
+        return fast
+    return fast if learner.rounding(fast) <= _MOST_ROUNDING else None
 
 
 def start_accelerator(device: torch.device) -> Any:
@@ -86,15 +92,17 @@ def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
 
 
 def paired(
-    lm: LM, reference: LM | None, trained: Collection[str], inplace: bool, dtype: torch.dtype | None, recompute: bool
+    lm: LM, reference: LM | None, trained: Collection[str], inplace: bool, precision: str, recompute: bool
 ) -> tuple[LM, Models]:
     """The model to train, which is `lm` itself only if `inplace`, and its scorer and reference."""
+    if precision not in _PRECISIONS:
+        raise unknown("precision", precision, _PRECISIONS)
     anatomy = lm.anatomy  # examined first, so that the copy inherits the result
     if recompute and anatomy.blocks is None:
         raise InputError(f"activation_checkpointing needs a list of blocks, and none was found in {lm.name}.")
     learner = lm if inplace else lm.copy(trained)
     weights.take_over(learner.model, trained)
-    original = lm if reference is None else reference
+    original, dtype = lm if reference is None else reference, compute_dtype(precision, learner)
 
     # A 16-bit reference beside its fp32 copy would start the log-ratio at rounding noise instead of at 0.
     widen = original is lm and dtype is None and narrow_dtype(lm.model) and not narrow_dtype(learner.model)
