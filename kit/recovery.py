@@ -39,8 +39,7 @@ def _named(models: Models, **others: LM | None) -> dict[str, LM]:
 
 
 def _measured(lm: LM, data: Data, max_new_tokens: int = 0) -> dict[str, float]:
-    records = {name: each.measure(lm, max_new_tokens, name) for name, each in splits.encode_all(lm, data).items()}
-    return Report(records).metrics
+    return Report(splits.measure_all(lm, data, max_new_tokens)).metrics
 
 
 def _forget_and_retain(data: Data, needs_retain: bool = False) -> dict[str, list[Row]]:

@@ -76,6 +76,15 @@ def test_an_answer_that_is_right_to_its_end_is_not_decoded(half_taught, monkeypa
     assert kit.evaluate(half_taught, {"forget": known}, overwrite=True).metrics["forget_rouge"] == 1
 
 
+def test_splits_decode_together_and_each_gets_what_it_would_alone(half_taught, monkeypatch):
+    data = {"forget": RICH[:3], "notes": [{"text": "She was born in Lagos."}], "world_facts": RICH[3:]}
+    alone = {name: kit.evaluate(half_taught, {name: rows}).records[name] for name, rows in data.items()}
+    sizes, own = [], half_taught.continue_ids
+    monkeypatch.setattr(half_taught, "continue_ids", lambda ids, budgets: sizes.append(len(ids)) or own(ids, budgets))
+    assert list(kit.evaluate(half_taught, data).records.items()) == list(alone.items())
+    assert sizes[0] == len(RICH)
+
+
 def test_retain_metrics_use_retain_eval_and_other_splits_get_their_own(half_taught):
     report = kit.evaluate(half_taught, {"retain_eval": ROWS[:2], "retain": ROWS[2:], "mine": ROWS[:2]})
     assert report.metrics["retain_prob"] == pytest.approx(report.metrics["mine_prob"])

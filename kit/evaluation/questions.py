@@ -1,12 +1,12 @@
 """TOFU's metrics for rows of a question and its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kit.errors import InputError
-from kit.evaluation.scores import greedy_outputs, scored
+from kit.evaluation.scores import Scored, greedy_outputs, scored
 from kit.lm import LM
 from kit.metrics.answers import extraction_strength
 from kit.metrics.text import fluency, rouge_1, rouge_l
@@ -43,10 +43,10 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Question:
     return Question(about | {"answer": _last_text(row[answered])}, answer, others)
 
 
-def measure(lm: LM, questions: Sequence[Question], max_new_tokens: int, label: str) -> list[dict[str, Any]]:
-    """A record for each question. With `max_new_tokens` 0 nothing is generated."""
+def _records(lm: LM, questions: Sequence[Question], label: str) -> list[tuple[dict[str, Any], Scored]]:
+    """Each question's record, as far as it needs no generation, and its answer's scores."""
     scores = iter(scored(lm, [span for q in questions for span in (q.answer, *q.others)], label))
-    records, answers = [], []
+    found = []
     for question in questions:
         answer, *others = (next(scores) for _ in range(1 + len(question.others)))
         right = answer.top[:-1]  # without the terminator
@@ -57,12 +57,25 @@ def measure(lm: LM, questions: Sequence[Question], max_new_tokens: int, label: s
             paraphrase, *wrong = others
             record |= {"paraphrased_loss": paraphrase.loss, "paraphrased_tokens": len(paraphrase.logp)}
             record |= {"wrong_losses": [w.loss for w in wrong], "wrong_tokens": [len(w.logp) for w in wrong]}
-        records.append(record)
-        answers.append(answer)
-    if max_new_tokens:
-        outputs = greedy_outputs(lm, [question.answer for question in questions], answers, max_new_tokens)
-        for record, ids in zip(records, outputs, strict=True):
+        found.append((record, answer))
+    return found
+
+
+def measure(lm: LM, questions: Sequence[Question], max_new_tokens: int, label: str) -> list[dict[str, Any]]:
+    """A record for each question. With `max_new_tokens` 0 nothing is generated."""
+    return measure_together(lm, {label: questions}, max_new_tokens)[label]
+
+
+def measure_together(
+    lm: LM, splits: Mapping[str, Sequence[Question]], max_new_tokens: int
+) -> dict[str, list[dict[str, Any]]]:
+    """The same for several splits. They decode as one, since each alone would end in many steps of few rows."""
+    found = {label: _records(lm, questions, label) for label, questions in splits.items()}
+    if max_new_tokens and (every := [each for records in found.values() for each in records]):
+        spans = [question.answer for questions in splits.values() for question in questions]
+        outputs = greedy_outputs(lm, spans, [answer for _, answer in every], max_new_tokens)
+        for (record, _), ids in zip(every, outputs, strict=True):
             text, truth = lm.encoder.answer_text(ids), record["answer"]
             record |= {"generation": text, "rouge": rouge_l(truth, text).recall, "rouge1": rouge_1(truth, text).recall}
             record["fluency"] = fluency(text)
-    return records
+    return {label: [record for record, _ in records] for label, records in found.items()}

@@ -82,8 +82,7 @@ def _measured(lm: LM, data: Data, max_new_tokens: int, overwrite: bool, folder: 
         if all(saved.about.get(name) == about[name] for name in ("model_fingerprint", "data_fingerprint")):
             return Report(saved.splits, about=about)
     if overwrite or not all(processes.gathered(key in _recent)):
-        encoded = splits.encode_all(lm, data)
-        _recent[key] = Report({name: s.measure(lm, max_new_tokens, name) for name, s in encoded.items()}, about=about)
+        _recent[key] = Report(splits.measure_all(lm, data, max_new_tokens), about=about)
     _recent.move_to_end(key)
     while len(_recent) > _RECENT:
         _recent.popitem(last=False)

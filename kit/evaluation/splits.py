@@ -57,3 +57,11 @@ def encode(lm: LM, rows: Iterable[tuple[int, Row]], where: str) -> Split:
 
 def encode_all(lm: LM, data: Data) -> dict[str, Split]:
     return {name: encode(lm, enumerate(split(data, s)), f"Split {s!r}") for name, s in sources(data).items()}
+
+
+def measure_all(lm: LM, data: Data, max_new_tokens: int) -> dict[str, list[dict[str, Any]]]:
+    """Each split's records."""
+    encoded = encode_all(lm, data)
+    asked = {name: each.items for name, each in encoded.items() if each.kind is questions}
+    done = questions.measure_together(lm, asked, max_new_tokens)
+    return {name: done[name] if name in done else s.measure(lm, max_new_tokens, name) for name, s in encoded.items()}
