@@ -7,7 +7,7 @@ NOTEBOOKS ?= $(sort $(wildcard notebooks/*.ipynb))
 JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
 
-.PHONY: demo lab test check lint unit slow notebooks taught gallery constraints
+.PHONY: demo lab test check lint unit gpu slow notebooks taught gallery constraints
 
 demo: $(READY)
 	$(BIN)/python -m kit unlearn --out runs/demo
@@ -17,7 +17,7 @@ lab: $(READY)
 
 test: check notebooks
 
-check: lint unit slow
+check: lint unit gpu slow
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -26,10 +26,13 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 unit: $(READY)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not gpu"
+
+gpu: $(READY)
+	$(BIN)/pytest -q -m gpu tests/test_gpu*.py
 
 slow: taught
-	$(PYTEST) -m slow --durations 5
+	$(PYTEST) -m "slow and not gpu" --durations 5
 
 notebooks: taught
 	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval-lax --nbval-current-env $(NOTEBOOKS)

@@ -9,6 +9,12 @@ import pytest
 os.environ["KIT_QUIET"] = "1"
 
 
+def pytest_configure(config):
+    """Models load on CUDA if there is one, and only the tests marked `gpu` allow for its rounding."""
+    if not config.option.markexpr.startswith("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data, which is not part of the repository."""
