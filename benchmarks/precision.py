@@ -20,7 +20,7 @@ MODELS = [
 
 def gradient(lm: Any, precision: str) -> torch.Tensor:
     """Of the NLL of eight rows about invented people."""
-    found = []
+    found: list[torch.Tensor] = []
 
     class Recorder(torch.optim.SGD):
         def step(self, closure: Any = None) -> Any:
