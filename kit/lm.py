@@ -19,6 +19,7 @@ from kit.lazy import public
 from kit.progress import hub_bars_off
 from kit.rows import Row, Span
 from kit.scoring.anatomy import Anatomy, examine
+from kit.scoring.kernels import any_length_attention
 from kit.scoring.precision import narrow_dtype, one_dtype
 from kit.scoring.scorer import Request, Scorer
 from kit.storage import PathLike, fingerprint, new_folder, write_versioned
@@ -102,7 +103,7 @@ class LM:
     @contextmanager
     def computing(self) -> Iterator[None]:
         """Call `.model` inside this if it may hold fp32 trained weights beside 16-bit frozen ones."""
-        with one_dtype(self.model):
+        with one_dtype(self.model), any_length_attention():
             yield
 
     def copy(self, trained: Collection[str]) -> Self:

@@ -252,3 +252,14 @@ def test_pythias_gradient_equals_double_precision_despite_its_huge_attention_sco
         logits.log_softmax(-1)[range(len(span.targets)), span.targets].sum().backward()
     found, expected = (torch.cat([p.grad.flatten().double() for p in m.parameters()]) for m in (lm.model, exact))
     assert (found - expected).norm() / expected.norm() < 0.01
+
+
+def test_cudnn_attention_is_off_in_every_pass_and_the_callers_choice_returns():
+    lm, seen = tiny_lm(), []
+    lm.model.model.layers[0].mlp.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    one_step(lm, kit.Term(objectives.nll, ROWS), activation_checkpointing=True)
+    lm.generate(["Who?"], 3)
+    kit.score(lm, ROWS)
+    assert seen
+    assert not any(seen)
+    assert torch.backends.cuda.cudnn_sdp_enabled()

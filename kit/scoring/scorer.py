@@ -12,6 +12,7 @@ from kit.rows import Span
 from kit.scoring.anatomy import Anatomy
 from kit.scoring.divergence import Projection
 from kit.scoring.head import KEPT_LOGITS, linear_logp, projected_logp
+from kit.scoring.kernels import any_length_attention
 from kit.scoring.packing import packed, packed_attention, padded
 from kit.scoring.precision import autocast, one_dtype
 from kit.scoring.recomputing import recomputed
@@ -120,6 +121,7 @@ class Scorer:
         """What a pass of the model needs around it, or a pass of one `block` that is computed again."""
         with ExitStack() as stack:
             stack.enter_context(self._autocast())
+            stack.enter_context(any_length_attention())
             stack.enter_context(one_dtype(self.model if block is None else block, self.model))
             if packs:
                 stack.enter_context(packed_attention(self.model))
