@@ -36,7 +36,7 @@ from kit.training.set_up import (
 )
 from kit.training.sharding import team_for
 from kit.training.sharing import stock
-from kit.training.step import accumulate, read
+from kit.training.step import Reading, accumulate
 from kit.training.teams import check_alike
 from kit.training.terms import Term
 from kit.training.trackers import checked_trackers, tracking
@@ -174,9 +174,10 @@ def train(
                     batches = {key: losses[key].batch(each) for key, each in examples.items()}
                     sums = accumulate(batches, weights, models, micro_batch_size, backward, team)
                 with uninterrupted():
-                    total = torch.stack(list(sums.parts.values())).sum()
-                    norm = update(stepper, parameters, total, clip, team.reduce())
-                    history, details = read(sums, norm)
+                    total, norm = torch.stack(list(sums.parts.values())).sum(), team.reduce()
+                    reading = Reading(sums, norm)
+                    update(stepper, parameters, total, clip, norm)
+                    history, details = reading.rows()
                     details |= {f"{key}_weight": weights[key] for key, term in terms.items() if callable(term.weight)}
                     run.add("history", [history])
                     run.add("details", [{"lr": stepper.param_groups[0]["lr"], **details}])

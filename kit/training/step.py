@@ -60,15 +60,29 @@ def _summed(values: Mapping[tuple[str, str], Tensor], zero: Tensor) -> dict[tupl
     return totals
 
 
-def read(sums: Sums, norm: Tensor) -> tuple[dict[str, float], dict[str, float]]:
-    """The step's row of `run.history` and of `run.details`, in one transfer from the device."""
-    means = {key: total / count for key, (total, count) in sums.notes.items()}
-    grad_norm, *values = torch.stack([norm, *sums.parts.values(), *means.values()]).tolist()
-    history: dict[str, float] = {}
-    details = {"grad_norm": grad_norm}
-    for number, ((term, name), value) in enumerate(zip([*sums.parts, *means], values, strict=True)):
-        if number < len(sums.parts):
-            history[term] = history.get(term, 0.0) + value
-        if name != "loss":
-            details[f"{term}_{name}"] = value
-    return history, details
+class Reading:
+    """A step's figures, on their way from the device in one transfer.
+
+    Started before the update, it arrives without waiting for it, and a GPU then updates while the host goes on.
+    """
+
+    def __init__(self, sums: Sums, norm: Tensor) -> None:
+        means = [total / count for total, count in sums.notes.values()]
+        self._sums, self._arrived = sums, None
+        self._values = torch.stack([norm, *sums.parts.values(), *means]).to("cpu", non_blocking=norm.is_cuda)
+        if norm.is_cuda:
+            self._arrived = torch.cuda.current_stream(norm.device).record_event()
+
+    def rows(self) -> tuple[dict[str, float], dict[str, float]]:
+        """The step's row of `run.history` and of `run.details`."""
+        if self._arrived is not None:
+            self._arrived.synchronize()
+        (grad_norm, *values), (parts, notes) = self._values.tolist(), self._sums
+        history: dict[str, float] = {}
+        details = {"grad_norm": grad_norm}
+        for number, ((term, name), value) in enumerate(zip([*parts, *notes], values, strict=True)):
+            if number < len(parts):
+                history[term] = history.get(term, 0.0) + value
+            if name != "loss":
+                details[f"{term}_{name}"] = value
+        return history, details

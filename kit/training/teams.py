@@ -67,11 +67,13 @@ class Team:
     def _share(self, group: Group) -> tuple[Group, set[str]]:
         return {name: mine for name, each in group.items() if (mine := each[self.rank :: self.size])}, set()
 
-    def reduce(self) -> Tensor | None:
-        """Give `parameters` the whole step's gradient. Returns its norm, if they alone do not tell it."""
+    def reduce(self) -> Tensor:
+        """Give `parameters` the whole step's gradient. Returns its norm."""
+        parameters = list(self.parameters.values())
         if self.size > 1:
-            sum_gradients(list(self.parameters.values()))
-        return None
+            sum_gradients(parameters)
+        grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        return nn.utils.get_total_norm(grads, foreach=True).to(parameters[0].device)
 
     def whole(self, name: str, tensor: Tensor) -> Tensor:
         """All of a tensor that goes with the parameter `name`, such as its value or its momentum."""

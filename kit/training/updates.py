@@ -75,15 +75,8 @@ def uninterrupted() -> Iterator[None]:
         handler(*held[0])
 
 
-def update(
-    optimizer: Any, parameters: Sequence[nn.Parameter], loss: Tensor, clip: float | None, norm: Tensor | None = None
-) -> Tensor:
-    """Clip and step, unless the loss or the gradient is not finite. Returns the gradient's norm before clipping.
-
-    norm: that norm, where `parameters` are only this process's shards.
-    """
-    if norm is None:
-        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True).to(loss.device)
+def update(optimizer: Any, parameters: Sequence[nn.Parameter], loss: Tensor, clip: float | None, norm: Tensor) -> None:
+    """Clip and step, unless the loss or the whole gradient's `norm` is not finite."""
     broken = ~(norm + loss).isfinite()
     if optimizer.defaults.get("fused"):
         # A fused kernel takes the scale and the skip as tensors: no second pass over the gradient, and no waiting.
@@ -96,4 +89,3 @@ def update(
         optimizer.step()
     for parameter in parameters:  # a factory may have left some of them out of its optimiser
         parameter.grad = None
-    return norm
