@@ -9,11 +9,12 @@ import kit
 from kit import generation, reference
 from kit import objectives as o
 from kit.training import loop
+from kit.training.teams import Team
 from tests.plain import assert_near
-from tests.spying import PAIRS, one_step
+from tests.spying import PAIRS, Operations, one_step
 from tests.tiny import ARCHITECTURES, ROWS, tiny_lm
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA, and -m gpu")]
 
 DEVICE = "cuda"
 TERMS = {
@@ -30,6 +31,8 @@ def losses(run):
 
 def first_step(architecture, device, precision, **options):
     lm, other = (tiny_lm(architecture, seed, device=device, **options) for seed in (0, 1))
+    if precision == "fp32":  # the same rounded weights, where they were 16-bit
+        lm.model.float(), other.model.float()
     run, grads = one_step(lm, TERMS, reference=other, precision=precision)
     return losses(run), grads
 
@@ -41,12 +44,38 @@ def test_fp32_agrees_with_the_cpu(architecture, lora):
     assert_near(found[1], expected[1], 2e-3)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt_neox", "gemma2"])
-def test_the_default_precision_is_close_to_the_cpu(architecture):
-    found, expected = first_step(architecture, DEVICE, "auto"), first_step(architecture, "cpu", "fp32")
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        *((name, {}) for name in ("llama", "gpt_neox", "gemma2", "mistral")),
+        ("gpt_neox", {"lora": 2, "dtype": torch.bfloat16}),
+        ("gpt_neox", {"lora": 2, "dtype": torch.float16}),
+    ],
+    ids=str,
+)
+def test_the_default_precision_is_close_to_the_cpu(architecture, options):
+    found = first_step(architecture, DEVICE, "auto", **options)
+    expected = first_step(architecture, "cpu", "fp32", **options)
     assert_near(found[0], expected[0], 0.05)
     assert_near(found[1], expected[1], 0.15)
     assert {grad.dtype for grad in found[1].values()} == {torch.float32}
+
+
+def test_the_default_is_bf16_where_the_device_has_it():
+    native = torch.cuda.get_device_capability() >= (8, 0)
+    assert one_step(tiny_lm(device=DEVICE), TERMS)[0].settings["computed_in"] == ("bf16" if native else "fp32")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"], ids=["packed", "padded"])
+def test_attention_never_goes_to_cudnn_and_the_callers_choice_returns(architecture):
+    lm = tiny_lm(architecture, device=DEVICE, dtype=torch.bfloat16, hidden_size=128)
+    with Operations() as seen:
+        one_step(lm, TERMS, activation_checkpointing=True)
+        lm.generate(["Who?", "Where was she born?"], 3)
+    kernels = [name for name in seen.names if "attention" in name]
+    assert kernels
+    assert not any("cudnn" in name for name in kernels)
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_a_run_in_place_that_spills_agrees_with_the_cpu(monkeypatch):
@@ -95,7 +124,8 @@ def waiting_is_an_error():
 def test_gradient_and_update_never_synchronise(architecture, lora, precision, monkeypatch):
     with waiting_is_an_error(), pytest.raises(RuntimeError, match="synchroniz"):
         torch.ones(1, device=DEVICE).item()
-    for name in ("accumulate", "update"):
+    monkeypatch.setattr(Team, "reduce", waiting_is_an_error()(Team.reduce))
+    for name in ("accumulate", "Reading", "update"):
         monkeypatch.setattr(loop, name, waiting_is_an_error()(getattr(loop, name)))
     lm = tiny_lm(architecture, device=DEVICE, lora=lora)
     _, run = kit.train(lm, TERMS, steps=3, batch_size=2, micro_batch_size=1, precision=precision)
