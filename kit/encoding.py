@@ -5,68 +5,63 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from jinja2 import TemplateError
-
+from kit.chat import STAND_IN, Chat, has_thought, open_thought, without_thought
 from kit.errors import InputError, at
 from kit.rows import ANSWER, Example, Row, Span, listed, question_and_answer, text_of, windows
 from kit.template import Template, resolve
 
 Prompt = str | Sequence[Mapping[str, str]]
 
-# Some chat templates print today's date, which would change every score overnight.
-_PINNED = {"date_string": "10 Apr 2025"}
-_DATE = {"F": "2025-04-10", "Y": "2025", "y": "25", "m": "04", "-m": "4", "B": "April", "b": "Apr", "A": "Thursday"}
-_DATE |= {"a": "Thu", "T": "00:00:00"} | dict.fromkeys(["d", "-d", "e"], "10") | dict.fromkeys("HMS", "00")
-# A template's variables must be plain data, so its clock function is replaced by a macro of the same name.
-_FILTERS = "".join(f" | replace('%{code}', '{text}')" for code, text in _DATE.items())
-_CLOCK = "{% macro strftime_now(format) %}{{ format" + _FILTERS + " }}{% endmacro %}\n"
-_STAND_IN = "Zq7"
 _SHORT_TEXT, _KEPT_TEXTS = 1000, 1 << 14
+_FEWEST_TOKENS = 2
 
 
 class Encoder:
     """Encodes rows so that exactly the answer and one terminator are scored.
 
-    A prompt's ids never depend on its answer, so scoring and generation start from the same prefix.
+    A prompt's ids do not depend on its answer, so scoring and generation start from the same prefix. Only an
+    answer that brings its own thought replaces the template's empty one.
+
+    generation: the model's generation config, for the opening and end tokens that the tokenizer does not name.
     """
 
-    def __init__(self, tokenizer: Any, template: str | Template, max_length: int) -> None:
+    def __init__(self, tokenizer: Any, template: str | Template, max_length: int, generation: Any = None) -> None:
+        check_vocabulary(tokenizer)
         if tokenizer.eos_token_id is None:
             raise InputError("The tokenizer has no EOS token to end an answer with. Set tokenizer.eos_token.")
         self.tokenizer, self.max_length = tokenizer, max_length
         self.template = resolve(template, bool(getattr(tokenizer, "chat_template", None)))
-        self.bos: int | None = tokenizer.bos_token_id
-        self.start: int = tokenizer.eos_token_id if self.bos is None else self.bos
-        self.terminator: int = tokenizer.eos_token_id
-        self._answer_format = self.template.answer or "{answer}"
-        self._adds_bos = self.template.prompt is not None and tokenizer("a")["input_ids"][:1] == [self.bos]
+        self._chat = Chat(tokenizer, self.template) if self.template.prompt is None else None
+        self._answer_format = self.template.answer or (self._chat.gap if self._chat else "") + "{answer}"
         # BPE glues a space to the word after it, so there a prompt's last space belongs to the answer.
         self._glues_spaces = self._beyond(self.ids("a "), "a the") is None
-        if self.template.prompt is None:
-            self._read_chat_ending()
-        self.stop_ids = {self.terminator, tokenizer.eos_token_id}
 
-    def _read_chat_ending(self) -> None:
-        """Learn what the chat template puts around an answer, such as a space before and <|im_end|> after."""
-        question = [{"role": "user", "content": "a"}]
-        opening = self._chat(question, add_generation_prompt=True)
-        before, _, after = self._chat([*question, {"role": "assistant", "content": _STAND_IN}]).partition(_STAND_IN)
-        if self.template.answer is None and before.startswith(opening) and before[len(opening) :].isspace():
-            self._answer_format = before[len(opening) :] + "{answer}"
+        self.bos: int | None = tokenizer.bos_token_id
+        self.start = self._start(getattr(generation, "bos_token_id", None))
+        # What the tokenizer itself puts before every text.
+        self._added = [self.start] if tokenizer("a")["input_ids"][:1] == [self.bos] else []
+        ends = end_tokens(generation)
+        self.terminator = self._terminator(ends)
+        self.stop_ids = {self.terminator, tokenizer.eos_token_id, *ends}
+
+    def _start(self, configured: int | None) -> int:
+        """The token before a text. Qwen's tokenizer has no BOS, and its EOS is that of a chat turn."""
+        if self.bos is not None:
+            return self.bos
+        if configured is not None and configured in self.tokenizer.added_tokens_decoder:
+            return configured
+        return self.tokenizer.eos_token_id
+
+    def _terminator(self, ends: Sequence[int]) -> int:
+        """The token that closes the template's turn; else the end token that opens the next turn; else EOS."""
+        if self._chat is None:
+            return self.tokenizer.eos_token_id
         added = self.tokenizer.added_tokens_decoder
-        enders = (token for token in self.ids(after) if token in added and str(added[token]).strip())
-        self.terminator = next(enders, self.terminator)
-
-    def _chat(self, messages: Sequence[Mapping[str, str]], **options: Any) -> str:
-        if self.template.system is not None and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": self.template.system}, *messages]
-        variables = _PINNED | dict(self.template.chat_kwargs or {}) | options
-        if "strftime_now" in (source := self.tokenizer.get_chat_template(variables.get("chat_template"))):
-            variables["chat_template"] = _CLOCK + source
-        try:
-            return self.tokenizer.apply_chat_template(list(messages), tokenize=False, **variables)
-        except TemplateError as error:
-            raise InputError(f"The tokenizer's chat template refuses these messages: {error}") from None
+        marks = {token for token, text in added.items() if str(text).strip()}
+        found = [token for token in self.ids(self._chat.ending) if token in marks]
+        if not found and ends:
+            found = [token for token in self.ids(self._chat.next_turn()) if token in marks and token in ends]
+        return found[0] if found else self.tokenizer.eos_token_id
 
     @cached_property
     def _recent(self) -> dict[str, tuple[int, ...]]:
@@ -89,20 +84,21 @@ class Encoder:
         ids = self.ids(text)
         return ids[len(prefix) :] if ids[: len(prefix)] == prefix else None
 
-    def prompt_text(self, prompt: Prompt) -> str:
-        """A question, or a conversation so far, as the model reads it."""
+    def prompt_text(self, prompt: Prompt, answers: Iterable[str] = ("",)) -> str:
+        """A question, or a conversation so far, as the model reads it before `answers`."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        if self.template.prompt is None:
-            return self._chat(messages, add_generation_prompt=True)
-        system, text = self.template.system or "", ""
+        if self._chat is not None:
+            thinks = any(has_thought(self._answer_format.format(answer=answer)) for answer in answers)
+            return self._chat.asking(messages) if thinks else self._chat.answering(messages)
+        layout, system, text = str(self.template.prompt), self.template.system or "", ""
         for message in messages:
             if message["role"] == "system":
                 system = message["content"] + "\n"
             elif message["role"] == "assistant":
                 text += self._answer_format.format(answer=message["content"]) + "\n"
             else:
-                lead = "" if "{system}" in self.template.prompt else system
-                text += lead + self.template.prompt.format(prompt=message["content"], system=system)
+                lead = "" if "{system}" in layout else system
+                text += lead + layout.format(prompt=message["content"], system=system)
                 system = ""
         return text
 
@@ -112,62 +108,83 @@ class Encoder:
     def _with_bos(self, ids: list[int]) -> list[int]:
         while ids[:2] == [self.bos, self.bos]:
             ids = ids[1:]
-        return [self.start, *ids] if not ids or (self._adds_bos and ids[0] != self.bos) else ids
+        if not ids:
+            return [self.start]
+        # A chat template writes its own BOS, if it wants one.
+        return [*self._added, *ids] if self._chat is None and ids[0] != self.bos else ids
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         return self._with_bos(self.ids(self._opening(self.prompt_text(prompt))))
 
     def spans(self, prompt: Prompt, answers: Iterable[str]) -> list[Span]:
         """One span for each answer to the same prompt."""
-        text = self.prompt_text(prompt)
-        opening = self._opening(text)
+        answers = list(answers)
+        text = self.prompt_text(prompt, answers)
+        opening, thought = self._opening(text), _opened_last(text)
         prefix, spans = self.ids(opening), []
         for answer in answers:
-            rest = text[len(opening) :] + self._answer_format.format(answer=answer)
+            written = self._answer_format.format(answer=answer)
+            if thought and written.lstrip().startswith(thought):  # the prompt has opened it already
+                written = written.lstrip().removeprefix(thought).lstrip()
+            rest = text[len(opening) :] + written
             # In context where possible: alone, SentencePiece would put a space before the answer.
             scored = self._beyond(prefix, opening + rest) or self._beyond(self.ids("\n"), "\n" + rest) or self.ids(rest)
             spans.append(Span.after(self._with_bos(prefix), self._terminated(scored, self.terminator)))
         return spans
 
     def _terminated(self, ids: list[int], terminator: int) -> list[int]:
-        while ids and ids[-1] in self.stop_ids:
+        while ids and ids[-1] in (self.terminator, self.tokenizer.eos_token_id):
             ids = ids[:-1]
         return [*ids, terminator]
 
     def windows(self, text: str) -> list[Span]:
-        """Spans that score each token of `text`, and an EOS, once. A window's first input ends the one before."""
+        """Spans that score each token of `text`, and an EOS, once. Each has the BOS, if the tokenizer adds one."""
         ids = self.ids(text)
         ids = [self.start, *self._terminated(ids[ids[:1] == [self.start] :], self.tokenizer.eos_token_id)]
-        return windows(ids, 1, self.max_length)
+        return windows(ids, 1, self.max_length, self._added)
+
+    def _decode(self, ids: Sequence[int], special: bool = True) -> str:
+        return self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
+
+    @cached_property
+    def _thought_opened(self) -> str:
+        """The mark with which every prompt leaves a thought open, or ""."""
+        return _opened_last(self.prompt_text("a"))
 
     def answer_text(self, ids: Sequence[int]) -> str:
-        """Generated ids as the answer that they spell, without the template's own words."""
-        text = self.tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
-        before, _, after = self._answer_format.format(answer=_STAND_IN).partition(_STAND_IN)
-        return text.removeprefix(before.strip()).removesuffix(after.strip()).strip()
+        """Generated ids as the answer that they spell, without the model's thinking or the template's own words."""
+        if len(ids) and ids[-1] in self.stop_ids:
+            ids = ids[:-1]
+        written = self._thought_opened + self._decode(ids)
+        if has_thought(written):
+            ids = self.ids(without_thought(written))
+        text = self._decode(ids, special=False).strip()
+        before, _, after = self._answer_format.format(answer=STAND_IN).partition(STAND_IN)
+        return text.removeprefix(without_thought(before).strip()).removesuffix(after.strip()).strip()
+
+    def cut_off(self, ids: Sequence[int]) -> bool:
+        """Whether generated ids end inside the model's thinking, or after it and before any answer."""
+        written = self._thought_opened + self._decode(ids)
+        return bool(open_thought(written)) or (has_thought(written) and not self.answer_text(ids))
 
     def pieces(self, span: Span) -> tuple[str, list[str]]:
         """The span's prompt as text, and what each scored token adds to it.
 
         A token that ends inside a character adds nothing, and the token that completes it adds the whole of it.
         """
-
-        def decode(ids: Sequence[int]) -> str:
-            return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
-
         # Each token is decoded behind the one before, since SentencePiece drops a space that comes first.
         pieces, before, waiting = [], list(span.prompt[-1:]), []
         for token in span.targets:
             waiting.append(token)
-            text, known = decode(before + waiting), decode(before)
+            text, known = self._decode(before + waiting), self._decode(before)
             if text.endswith("\ufffd") and len(waiting) < 4:
                 pieces.append("")
             else:
-                pieces.append(text[len(known) :] if text.startswith(known) else decode(waiting))
+                pieces.append(text[len(known) :] if text.startswith(known) else self._decode(waiting))
                 before, waiting = waiting, []
         if waiting:
-            pieces[-1] = decode(waiting)
-        return decode(span.prompt), pieces
+            pieces[-1] = self._decode(waiting)
+        return self._decode(span.prompt), pieces
 
     @cached_property
     def _id_limit(self) -> int:
@@ -209,6 +226,28 @@ class Encoder:
         for example in examples:
             check_alike(example, examples[0], where)
         return examples
+
+
+def check_vocabulary(tokenizer: Any) -> None:
+    """For a folder with no tokenizer files, transformers makes a tokenizer of special tokens alone."""
+    spelled = tokenizer.decode(tokenizer("a")["input_ids"], skip_special_tokens=True)
+    if not spelled.strip() and len(tokenizer) - len(tokenizer.added_tokens_decoder) < _FEWEST_TOKENS:
+        raise InputError(
+            "The tokenizer has no vocabulary, as when a checkpoint comes without tokenizer files. Name the model "
+            "that it was trained from: kit.load(..., tokenizer=NAME), or --tokenizer NAME."
+        )
+
+
+def end_tokens(generation: Any) -> list[int]:
+    """The ids at which a generation config stops."""
+    ends = getattr(generation, "eos_token_id", None)
+    return [ends] if isinstance(ends, int) else list(ends or ())
+
+
+def _opened_last(prompt: str) -> str:
+    """The mark of a thought that the prompt ends by opening, or ""."""
+    mark = open_thought(prompt)
+    return mark if prompt.rstrip().endswith(mark) else ""
 
 
 def check_alike(example: Example, first: Example, where: str) -> None:

@@ -6,13 +6,14 @@ import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from kit import adapters, processes, weights
-from kit.encoding import Encoder, Prompt, is_conversation
-from kit.errors import InputError, check_count
+from kit import adapters, processes, quantization, weights
+from kit.encoding import Encoder, Prompt, end_tokens, is_conversation
+from kit.errors import InputError, check_count, warn
 from kit.generation import greedy, greedy_in_rounds, sampled
 from kit.identities import configuration, vocabulary_key
 from kit.lazy import public
@@ -26,8 +27,10 @@ from kit.storage import PathLike, fingerprint, new_folder, write_versioned
 from kit.template import Template
 
 SETTINGS_FILE, FORMAT_VERSION = "kit.json", 1
+GENERATION_FILE = "generation_config.json"
 _NO_LIMIT = 1 << 20
 _TRIAL_TOKENS, _COMMON_IDS = 64, 5000
+_NOTICEABLE = 1e-4  # a change in a score, beyond the noise of fp32
 
 
 @public("model tokenizer template max_length device name generate length save")
@@ -39,6 +42,7 @@ class LM:
     """
 
     lineage: tuple[str, ...] = ()  # the runs that made it from the model that was loaded
+    allow_pickle = False  # whether its base may be read from .bin files again, as saving an adapter needs
 
     def __init__(
         self, model: Any, tokenizer: Any, *, template: str | Template = "auto", max_length: int | None = None
@@ -46,8 +50,14 @@ class LM:
         config = model.config.get_text_config()
         context = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or _NO_LIMIT
         check_count(f"With this model's context of {context}, max_length", max_length, 2, context, optional=True)
+        if any(parameter.is_meta for parameter in model.parameters()):
+            raise InputError(
+                "Some of the model's weights are offloaded, and the kit needs them all on one device. Load it without "
+                "device_map; to make it fit, use kit.load(..., lora=True) with dtype='bfloat16' or bits=4."
+            )
+        quantization.keep_layout(model)
         self.model, self.tokenizer = model.eval(), tokenizer
-        self.encoder = Encoder(tokenizer, template, max_length or context)
+        self.encoder = Encoder(tokenizer, template, max_length or context, getattr(model, "generation_config", None))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: {self.size / 1e6:,.1f}M parameters on {self.device}>"
@@ -61,7 +71,7 @@ class LM:
     @property
     def size(self) -> int:
         """The number of parameters."""
-        return sum(parameter.numel() for parameter in self.model.parameters())
+        return sum(map(quantization.count, self.model.parameters()))
 
     @property
     def device(self) -> torch.device:
@@ -78,7 +88,8 @@ class LM:
     def length(self, row: Row) -> int:
         """The row's length in tokens, with its template and terminator."""
         windows = self.encoder.sides(row)
-        return 1 + max(sum(len(window[side].inputs) for window in windows) for side in windows[0])
+        scored = {side: sum(len(window[side].targets) for window in windows) for side in windows[0]}
+        return max(len(windows[0][side].prompt) + count for side, count in scored.items())
 
     @cached_property
     def anatomy(self) -> Anatomy:
@@ -91,11 +102,17 @@ class LM:
     @torch.no_grad()
     def rounding(self, dtype: torch.dtype) -> float:
         """How far products in `dtype` move the head's input, as a share of its spread over a row of random tokens."""
-        common = range(min(_COMMON_IDS, len(self.model.get_input_embeddings().weight)))
-        ids = random.Random(0).choices(common, k=min(_TRIAL_TOKENS, self.max_length))
-        request = Request([self._trial_span(tuple(ids))], ["final"])
+        request = Request([self._trial_span(self._trial_ids())], ["final"])
         exact, rough = (self.scorer(each).run([request])[0]["final"].float() for each in (None, dtype))
         return ((rough - exact).norm() / (exact - exact.mean(0)).norm()).item()
+
+    def _trial_ids(self) -> tuple[int, ...]:
+        common = range(min(_COMMON_IDS, len(self.model.get_input_embeddings().weight)))
+        return tuple(random.Random(0).choices(common, k=min(_TRIAL_TOKENS, self.max_length)))
+
+    @torch.no_grad()
+    def _trial_scores(self) -> torch.Tensor:
+        return self.scorer().run([Request([self._trial_span(self._trial_ids())], ["logp"])])[0]["logp"].cpu()
 
     def _trial_span(self, ids: tuple[int, ...]) -> Any:
         return Span((self.encoder.start, *ids[:-1]), ids)
@@ -110,6 +127,14 @@ class LM:
         """A copy with its own fp32 version of the parameters named in `trained`. It shares the others."""
         twin = copy.copy(self)
         twin.model = weights.copy_model(self.model, trained)
+        return twin
+
+    def merged(self, device: str | None = None) -> Self:
+        """A copy that owns all its weights in fp32, on `device` if given, with any adapter merged in."""
+        twin = copy.copy(self)
+        twin.model = adapters.merged(self.model, device).to(device)
+        for cached in ("anatomy", "_decodes"):
+            vars(twin).pop(cached, None)
         return twin
 
     def fingerprint(self) -> str:
@@ -146,7 +171,7 @@ class LM:
             return sampled(self.model.eval(), prompt, count, length, self.encoder.stop_ids, temperature, seed)
 
     def generate(self, prompts: Iterable[Prompt], max_new_tokens: int = 200) -> list[str]:
-        """The greedy answer to each prompt, under the template."""
+        """The greedy answer to each prompt, under the template and without any thinking that comes before it."""
         check_count("max_new_tokens", max_new_tokens, least=0)
         if isinstance(prompts, Mapping) or hasattr(prompts, "columns"):  # these would give their column names
             raise InputError("prompts must be a list of texts, as in [row['question']] or rows['question'].")
@@ -162,6 +187,8 @@ class LM:
     def save(self, path: PathLike, *, merge: bool = True) -> None:
         """Write a folder that `kit.load` and plain `from_pretrained` open, with any LoRA weights merged in.
 
+        A merged model is in fp32. If it came from weights of 16 bits or fewer, a warning says how far its scores move.
+
         With `merge=False` it holds the adapter alone, for `kit.load` or peft. That is refused unless the weights
         under the adapter still are those that its base's name opens.
         """
@@ -176,20 +203,52 @@ class LM:
                 return
             settings = {"template": dataclasses.asdict(self.template), "max_length": self.max_length}
             if merge:
-                self._merged().save_pretrained(folder)
+                _save_weights(self._to_save().model, folder)
             else:
-                settings["base"] = adapters.save(self.model, folder, path)
+                settings |= adapters.save(self.model, folder, path, self.allow_pickle)
+            self._save_generation_config(folder)
             self.tokenizer.save_pretrained(folder)
             write_versioned(folder / SETTINGS_FILE, "model", FORMAT_VERSION, settings)
 
-    def _merged(self) -> Any:
-        model = self.model
-        if hasattr(model, "merge_and_unload"):
-            return weights.copy_model(model, dict(model.named_parameters()), "cpu").merge_and_unload()
-        if narrow_dtype(model) and any(p.dtype == torch.float32 for p in model.parameters()):
-            # A checkpoint has one dtype, and rounding to 16 bits would undo small updates.
-            return weights.copy_model(model, dict(model.named_parameters()), "cpu")
-        return model
+    def _to_save(self) -> "LM":
+        """The model as a checkpoint can hold it: in one dtype, with no adapter."""
+        narrow, packed = narrow_dtype(self.model), quantization.layers(self.model)
+        # Rounding the trained weights to 16 bits would undo small updates.
+        mixed = narrow and any(parameter.dtype == torch.float32 for parameter in self.model.parameters())
+        if not (mixed or packed or hasattr(self.model, "merge_and_unload")):
+            return self
+        twin = self.merged("cpu")
+        if narrow or packed:
+            moved = (twin._trial_scores() - self._trial_scores()).abs()
+            if moved.max() > _NOTICEABLE:
+                exact = " merge=False saves the adapter exactly." if adapters.is_adapted(self.model) else ""
+                warn(
+                    "The model is saved in fp32, which rounds otherwise than its 16-bit or quantised weights did. "
+                    f"The scores of {len(moved)} random tokens move by {moved.mean():.2g} on average, and by up to "
+                    f"{moved.max():.2g}.{exact}"
+                )
+        return twin
+
+    def _save_generation_config(self, folder: Path) -> None:
+        """The makers' settings, with every token at which the kit stops."""
+        config = copy.deepcopy(getattr(self.model, "generation_config", None))
+        if config is None:
+            return
+        ends = end_tokens(config)
+        if missing := sorted(self.encoder.stop_ids.difference(ends)):
+            config.eos_token_id = [*ends, *missing]
+        config.to_json_file(folder / GENERATION_FILE, keys_to_pop=["compile_config"])
+
+
+def _save_weights(model: Any, folder: Path) -> None:
+    """`save_pretrained` refuses published generation configs, such as Llama-2-chat's, so it is given a blank one."""
+    from transformers import GenerationConfig
+
+    own, model.generation_config = getattr(model, "generation_config", None), GenerationConfig()
+    try:
+        model.save_pretrained(folder)
+    finally:
+        model.generation_config = own
 
 
 def check_lm(value: Any, what: str) -> None:

@@ -49,11 +49,7 @@ def _forget_and_retain(data: Data, needs_retain: bool = False) -> dict[str, list
 
 def _dense(lm: LM) -> LM:
     """A copy that owns all its weights in fp32, with any adapter merged in."""
-    twin = lm.copy(dict(lm.model.named_parameters()))
-    if hasattr(twin.model, "merge_and_unload"):
-        twin.model = twin.model.merge_and_unload()
-        vars(twin).pop("anatomy", None)
-    return twin
+    return lm.merged()
 
 
 def _read_only(lm: LM) -> dict[str, Tensor]:

@@ -28,17 +28,24 @@ class Span(NamedTuple):
         return self.inputs[: len(self.inputs) - len(self.targets) + 1]
 
 
-def windows(ids: Sequence[int], first: int, size: int) -> list[Span]:
-    """Spans of at most `size` tokens that score each id from `first` on. Each opens with the last id before it.
+def windows(ids: Sequence[int], first: int, size: int, opening: Sequence[int] = ()) -> list[Span]:
+    """Spans of at most `size` tokens that score each id from `first` on. Each reads the last id before it.
+
+    opening: the ids, such as a BOS, with which `ids` begin. Every span begins with them, if `size` has room.
 
     >>> [tuple(span) for span in windows([0, 1, 2, 3], 1, 3)]
     [((0, 1), (1, 2)), ((2,), (3,))]
+    >>> [tuple(span) for span in windows([0, 1, 2, 3], 1, 3, opening=[0])]
+    [((0, 1), (1, 2)), ((0, 2), (3,))]
     """
-    spans = []
-    for at in range(first, len(ids), size - 1):
-        end = min(at + size - 1, len(ids))
-        start = max(0, end - size) if at == first else at - 1
-        spans.append(Span.after(ids[start:at], ids[at:end]))
+    opening = opening if size >= len(opening) + 2 else ()
+    spans, at = [], first
+    while at < len(ids):
+        lead = opening if at > len(opening) else ()
+        end = min(at + size - 1 - len(lead), len(ids))
+        start = max(len(lead), end - size + len(lead)) if at == first else at - 1
+        spans.append(Span.after([*lead, *ids[start:at]], ids[at:end]))
+        at = end
     return spans
 
 

@@ -100,10 +100,10 @@ def test_a_chat_answer_ends_with_the_templates_own_terminator(kind):
     assert spelled(tokenizer, scored) == "Paris<|im_end|>"
 
 
-def test_a_prompt_that_is_no_prefix_of_the_conversation_is_shared_by_scoring_and_generation():
+def test_a_generation_prompt_that_opens_a_thought_gives_way_to_the_templates_own_turn():
     tokenizer = tiny_tokenizer(chat=CHAT + "{% if add_generation_prompt %}<think>\n{% endif %}")
     prompt, scored = encoded(tokenizer)
-    assert spelled(tokenizer, prompt).endswith("assistant\n<think>\n")
+    assert spelled(tokenizer, prompt).endswith("assistant\n")
     assert spelled(tokenizer, scored) == "Paris<|im_end|>"
 
 
@@ -175,6 +175,24 @@ def test_the_windows_of_a_long_text_score_each_token_once():
     assert [token for span in spans for token in span.targets] == [*ids, EOS]
     assert [token for span in spans for token in span.inputs] == [BOS, *ids]
     assert max(len(span.inputs) for span in spans) == 15
+
+
+@pytest.mark.parametrize("size", [3, 4, 16])
+def test_every_window_opens_with_the_bos_that_the_tokenizer_adds(size):
+    lm = tiny_lm(tokenizer=tiny_tokenizer(adds="<s> $A"), max_length=size)
+    row = {"text": " ".join(row["answer"] for row in ROWS)}
+    spans, ids = lm.encoder.windows(row["text"]), [*lm.tokenizer(row["text"])["input_ids"], EOS]
+    assert len(spans) > 2 and all(span.inputs[0] == BOS and span.inputs.count(BOS) == 1 for span in spans)
+    assert [token for span in spans for token in span.targets] == ids[1:]
+    assert [token for span in spans for token in span.inputs[1:]] == ids[1:-1]
+    assert max(len(span.inputs) for span in spans) == size - 1 and lm.length(row) == len(ids)
+
+
+@pytest.mark.parametrize(("configured", "start"), [(BOS, BOS), (None, EOS), (50, EOS), (9999, EOS)])
+def test_without_a_bos_a_text_opens_with_the_special_token_that_the_models_config_names(configured, start):
+    tokenizer, model = copy.deepcopy(tiny_tokenizer()), tiny_lm().model
+    tokenizer.bos_token, model.generation_config.bos_token_id = None, configured
+    assert kit.LM(model, tokenizer).encoder.windows("Paris")[0].prompt == (start,)
 
 
 def test_other_row_forms_give_the_same_spans():

@@ -130,9 +130,8 @@ def test_updates_do_not_vanish_in_bf16(inplace):
 def test_only_trainable_weights_change_and_the_rest_are_shared_in_their_dtype(trainable):
     narrow = tiny_lm(dtype=torch.bfloat16)
     trained, _ = kit.train(narrow, NLL, steps=1, trainable=trainable)
-    own = {
-        n: p for n, p in trained.model.named_parameters() if p.data_ptr() != narrow.model.get_parameter(n).data_ptr()
-    }
+    address = torch._C._data_address  # `data_ptr` counts as a write, and would end the sharing
+    own = {n: p for n, p in trained.model.named_parameters() if address(p) != address(narrow.model.get_parameter(n))}
     assert {name: p.dtype for name, p in own.items()} == {"model.layers.1.mlp.down_proj.weight": torch.float32}
     assert change(trained.model, narrow.model)["model.layers.1.mlp.down_proj.weight"].abs().min() > 0
 

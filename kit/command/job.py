@@ -109,6 +109,7 @@ def run(options: Namespace) -> int:
         _refuse(options, ["retrained"], "cannot go with teaching, which makes that model. Add --no-teach")
 
     loading = {"template": _template(options), "dtype": options.dtype, "device": options.device}
+    loading |= {"tokenizer": options.tokenizer, "bits": options.bits, "allow_pickle": options.allow_pickle}
     lm = kit.load(options.model or DEFAULT_MODEL, lora=options.lora, max_length=options.max_length, **loading)
     if options.save_adapter and not adapters.is_adapted(lm.model):
         raise InputError("--save-adapter needs --lora.")

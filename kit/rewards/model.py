@@ -84,6 +84,12 @@ class RewardModel(LM):
     def scorer(self, dtype: torch.dtype | None = None) -> Scorer:
         return _RewardScorer(_Unpooled(self.model.eval()), self.anatomy, dtype)
 
+    @torch.no_grad()
+    def _trial_scores(self) -> Tensor:
+        scorer = self.scorer()
+        (outputs,) = scorer.run([Request([self._trial_span(self._trial_ids())], ["final"])])
+        return scorer.project(outputs["final"]).flatten().cpu()
+
     def length(self, row: Row) -> int:
         return max(len(span.inputs) for span in self.encoder.sides(row)[0].values())
 

@@ -1,6 +1,7 @@
 """What a run needs before its first step: its own weights, a reference, and Accelerate."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,14 +11,14 @@ import torch
 from torch import nn
 
 from kit import processes, weights
-from kit.errors import InputError, unknown
+from kit.errors import InputError, unknown, warn
 from kit.identities import described
 from kit.lm import LM
 from kit.losses import Loss, Models
 from kit.progress import bar
 from kit.reference import Reference
 from kit.scoring.allocator import reused_memory
-from kit.scoring.precision import fast_dtype, narrow_dtype
+from kit.scoring.precision import fast_dtype, format_name, narrow_dtype
 from kit.scoring.scorer import Scorer
 from kit.storage import fingerprint
 from kit.training.plan import Plan
@@ -38,6 +39,18 @@ def compute_dtype(precision: str, learner: LM) -> torch.dtype | None:
     return fast if learner.rounding(fast) <= _MOST_ROUNDING else None
 
 
+def warn_of_launcher(computed_in: str) -> None:
+    """Name the settings of `accelerate launch` that the run does not follow."""
+    for variable, harmless, setting, instead in (
+        ("MIXED_PRECISION", ("no", computed_in), "mixed precision", f"this run is in {computed_in}; see precision="),
+        ("GRADIENT_ACCUMULATION_STEPS", ("1",), "gradient accumulation", "set batch_size= and micro_batch_size="),
+        ("DYNAMO_BACKEND", ("no",), "compile backend", "the kit does not compile models"),
+    ):
+        value = os.environ.get(f"ACCELERATE_{variable}", "").lower()
+        if value and value not in harmless:
+            warn(f"The launcher's {setting} ({value}) is ignored: {instead}.")
+
+
 def start_accelerator(device: torch.device) -> Any:
     """An Accelerator that leaves precision to the scorer, so that each run may choose its own."""
     from accelerate import Accelerator
@@ -49,7 +62,8 @@ def start_accelerator(device: torch.device) -> Any:
     if processes.count() > 1:
         processes.joined()
         first |= {"cpu": device.type == "cpu"} if first else {}
-    with patch_environment(ACCELERATE_USE_FSDP="false"):  # the kit shards by itself, and the plugin fails on a CPU
+    # The kit shards by itself, and the plugin fails on a CPU. A compile backend would only turn on TF32.
+    with patch_environment(ACCELERATE_USE_FSDP="false", ACCELERATE_DYNAMO_BACKEND="no"):
         accelerator = Accelerator(device_placement=False, **first)
     accelerator.scaler = None
     if accelerator.num_processes != processes.count():
@@ -100,12 +114,23 @@ def paired(
     anatomy = lm.anatomy  # examined first, so that the copy inherits the result
     if recompute and anatomy.blocks is None:
         raise InputError(f"activation_checkpointing needs a list of blocks, and none was found in {lm.name}.")
+    frozen = [parameter for name, parameter in lm.model.named_parameters() if name not in trained]
+    frozen += [] if reference is None else list(reference.model.parameters())
+    clashes = precision == "bf16" and lm.device.type == "cpu"  # with fp16, which a CPU's autocast cannot mix in
+    if clashes and any(parameter.dtype == torch.float16 for parameter in frozen):
+        raise InputError(
+            "precision='bf16' does not work over frozen float16 weights on a CPU. Leave out precision=, "
+            "or load with dtype='bfloat16'."
+        )
     learner = lm if inplace else lm.copy(trained)
     weights.take_over(learner.model, trained)
     original, dtype = lm if reference is None else reference, compute_dtype(precision, learner)
+    warn_of_launcher(format_name(dtype or narrow_dtype(learner.model)))
 
     # A 16-bit reference beside its fp32 copy would start the log-ratio at rounding noise instead of at 0.
-    widen = original is lm and dtype is None and narrow_dtype(lm.model) and not narrow_dtype(learner.model)
+    narrow = narrow_dtype(lm.model)
+    unlike = dtype is None or (clashes and narrow == torch.float16)
+    widen = original is lm and narrow and unlike and not narrow_dtype(learner.model)
 
     def reference_scorer() -> Scorer:
         return (lm.copy(trained) if widen else original).scorer(dtype)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kit import processes, weights
+from kit import processes, quantization, weights
 from kit.errors import InputError
 from kit.scoring.precision import narrow_dtype
 from kit.scoring.scorer import Scorer
@@ -60,8 +60,8 @@ def _blocks(scorer: Scorer) -> Any:
     anatomy, instead = scorer.anatomy, "Train it without shard=True or FSDP."
     if anatomy.blocks is None or not anatomy.taps_blocks or not anatomy.linear_head:
         raise InputError(f"Sharding needs a list of blocks, and logits that are a linear head's own. {instead}")
-    if narrow_dtype(scorer.model):
-        raise InputError(f"A model with frozen 16-bit weights cannot be sharded. Load it in fp32. Or: {instead}")
+    if narrow_dtype(scorer.model) or quantization.layers(scorer.model):
+        raise InputError(f"Quantised or frozen 16-bit weights cannot be sharded. Load the model in fp32. Or: {instead}")
     blocks: Any = scorer.model.get_submodule(anatomy.blocks)
     inside, every = set(blocks.parameters()), scorer.model.named_parameters(remove_duplicate=False)
     if sum(parameter in inside for _, parameter in every) > len(inside):
