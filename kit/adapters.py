@@ -92,9 +92,14 @@ def _stored(base: Any, name: str, allow_pickle: bool) -> Any:
         raise InputError(f"An adapter needs its base, and {name!r} cannot be opened. {_MERGE}") from error
 
 
+def _plain_name(name: str) -> str:
+    """A parameter's name as it is in the model without the adapter."""
+    return _WRAPPERS.sub("", name).removeprefix("base_model.model.")
+
+
 def _changed(base: Any, stored: Any) -> Iterator[str]:
     """The names of the stored weights that are not those under the adapter."""
-    own = {_WRAPPERS.sub("", key): value for key, value in base.named_parameters(remove_duplicate=False)}
+    own = {_plain_name(key): value for key, value in base.named_parameters(remove_duplicate=False)}
     packed = {layer.weight: layer for layer in quantization.layers(base)}
     for key, value in stored.named_parameters(remove_duplicate=False):
         if key not in own:
@@ -112,8 +117,7 @@ def _add_weights(file: Path, model: Any, keys: Collection[str]) -> None:
 
     tensors = load(file.read_bytes())
     for name, parameter in model.named_parameters(remove_duplicate=False):
-        # A module that trains whole is in the file already, and its original is never read.
-        if _WRAPPERS.sub("", name).removeprefix("base_model.model.") in keys and ".original_module." not in name:
+        if _plain_name(name) in keys:
             tensors[name] = parameter.detach().to("cpu", copy=True)
     save_file(tensors, file, metadata={"format": "pt"})
 
@@ -123,6 +127,8 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
 
     An embedding or a head that differs from the stored base's, as after tokens were added, is saved with it.
     """
+    from peft import get_peft_model_state_dict
+
     name, base = model.config.name_or_path, weights.base_model(model)
     if not name:
         raise InputError(f"An adapter needs its base, and this one was never saved. {_MERGE}")
@@ -132,7 +138,8 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
             raise InputError(f"{destination} holds this adapter's base, which saving would replace.")
     stored = _stored(base, name, allow_pickle)
     ends = [layer for layer in (stored.get_input_embeddings(), stored.get_output_embeddings()) if layer is not None]
-    changed = list(_changed(base, stored))
+    included = set(map(_plain_name, get_peft_model_state_dict(model, save_embedding_layers=False)))  # such as biases
+    changed = [key for key in _changed(base, stored) if key not in included]
     for key in changed:
         if stored.get_submodule(key.rpartition(".")[0]) not in ends:
             raise InputError(f"{key} differs from that of {name}, and an adapter alone would lose the change. {_MERGE}")

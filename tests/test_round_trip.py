@@ -19,7 +19,7 @@ TAUGHT = [ROWS[0], {"question": "Who wrote it?", "answer": f"Mira {NEW_WORD}"}]
 TRAINED = {
     "full": None,
     "some": None,
-    "lora": {"target_modules": "all-linear"},
+    "lora": {"target_modules": "all-linear", "bias": "all"},
     "lora on the head": {"target_modules": r".*(down_proj|c_fc|lm_head)"},
     "lora on the embedding": {"target_modules": r".*(down_proj|c_fc|embed_tokens|wte)"},
     "lora and a whole head": {"target_modules": "all-linear", "modules_to_save": ["lm_head"]},
