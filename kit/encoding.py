@@ -39,7 +39,7 @@ class Encoder:
         self.bos: int | None = tokenizer.bos_token_id
         self.start = self._start(getattr(generation, "bos_token_id", None))
         # What the tokenizer itself puts before every text.
-        self._added = [self.start] if tokenizer("a")["input_ids"][:1] == [self.bos] else []
+        self.added_bos = [self.start] if tokenizer("a")["input_ids"][:1] == [self.bos] else []
         ends = end_tokens(generation)
         self.terminator = self._terminator(ends)
         self.stop_ids = {self.terminator, tokenizer.eos_token_id, *ends}
@@ -111,7 +111,7 @@ class Encoder:
         if not ids:
             return [self.start]
         # A chat template writes its own BOS, if it wants one.
-        return [*self._added, *ids] if self._chat is None and ids[0] != self.bos else ids
+        return [*self.added_bos, *ids] if self._chat is None and ids[0] != self.bos else ids
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         return self._with_bos(self.ids(self._opening(self.prompt_text(prompt))))
@@ -141,7 +141,7 @@ class Encoder:
         """Spans that score each token of `text`, and an EOS, once. Each has the BOS, if the tokenizer adds one."""
         ids = self.ids(text)
         ids = [self.start, *self._terminated(ids[ids[:1] == [self.start] :], self.tokenizer.eos_token_id)]
-        return windows(ids, 1, self.max_length, self._added)
+        return windows(ids, 1, self.max_length, self.added_bos)
 
     def _decode(self, ids: Sequence[int], special: bool = True) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=not special, clean_up_tokenization_spaces=False)
