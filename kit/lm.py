@@ -18,7 +18,7 @@ from kit.generation import greedy, greedy_in_rounds, sampled
 from kit.identities import configuration, vocabulary_key
 from kit.lazy import public
 from kit.progress import hub_bars_off
-from kit.rows import Row, Span
+from kit.rows import Example, Row, Span
 from kit.scoring.anatomy import Anatomy, examine
 from kit.scoring.kernels import any_length_attention
 from kit.scoring.precision import narrow_dtype, one_dtype
@@ -42,6 +42,7 @@ class LM:
     """
 
     lineage: tuple[str, ...] = ()  # the runs that made it from the model that was loaded
+    trained_on: Sequence[Example] = ()  # a few rows of its last run, on which a save measures its rounding
     allow_pickle = False  # whether its base may be read from .bin files again, as saving an adapter needs
 
     def __init__(
@@ -111,8 +112,8 @@ class LM:
         return tuple(random.Random(0).choices(common, k=min(_TRIAL_TOKENS, self.max_length)))
 
     @torch.no_grad()
-    def _trial_scores(self) -> torch.Tensor:
-        return self.scorer().run([Request([self._trial_span(self._trial_ids())], ["logp"])])[0]["logp"].cpu()
+    def _scores(self, span: Span) -> torch.Tensor:
+        return self.scorer().run([Request([span], ["logp"])])[0]["logp"].cpu()
 
     def _trial_span(self, ids: tuple[int, ...]) -> Any:
         return Span((self.encoder.start, *ids[:-1]), ids)
@@ -219,15 +220,24 @@ class LM:
             return self
         twin = self.merged("cpu")
         if narrow or packed:
-            moved = (twin._trial_scores() - self._trial_scores()).abs()
-            if moved.max() > _NOTICEABLE:
-                exact = " merge=False saves the adapter exactly." if adapters.is_adapted(self.model) else ""
-                warn(
-                    "The model is saved in fp32, which rounds otherwise than its 16-bit or quantised weights did. "
-                    f"The scores of {len(moved)} random tokens move by {moved.mean():.2g} on average, and by up to "
-                    f"{moved.max():.2g}.{exact}"
-                )
+            self._warn_of_rounding(twin)
         return twin
+
+    def _warn_of_rounding(self, twin: "LM") -> None:
+        """Trained rows move most: 16-bit sums lose part of a small update, and fp32 gives it its full effect."""
+        own = [span for example in self.trained_on for span in example.spans.values() if isinstance(span, Span)]
+        spans = [Span.after(span.prompt, span.targets[:_TRIAL_TOKENS]) for span in own]
+        spans = spans or [self._trial_span(self._trial_ids())]
+        moved = torch.cat([twin._scores(span) - self._scores(span) for span in spans]).abs()
+        if moved.max() <= _NOTICEABLE:
+            return
+        tokens = "tokens that it was trained on" if own else "random tokens (trained ones can move far more)"
+        exact = " merge=False keeps the model as it is." if adapters.is_adapted(self.model) else ""
+        warn(
+            "The model is saved in fp32, and scores differently than it did with 16-bit or quantised weights. "
+            f"The scores of {len(moved)} {tokens} move by {moved.mean():.2g} on average, and by up to "
+            f"{moved.max():.2g}.{exact}"
+        )
 
     def _save_generation_config(self, folder: Path) -> None:
         """The makers' settings, with every token at which the kit stops."""

@@ -111,7 +111,7 @@ def test_a_reloaded_model_scores_and_stops_as_the_saved_one(trained, weights, ar
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "whole")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "whole")
     assert gap(scores(again), plain_scores(model, tokenizer)) < 1e-4
-    if rounds:  # the figure is of other tokens, so it gives the size and no bound
+    if rounds:
         assert said[0] / 20 < gap(scores(again), expected) < 3 * said[0] < 1
     else:
         assert gap(scores(again), expected) < 1e-4
@@ -131,3 +131,13 @@ def test_a_reloaded_model_scores_and_stops_as_the_saved_one(trained, weights, ar
         assert gap(plain_scores(model, tokenizer), expected) < (3 * said[0] if rounds else 1e-4)
         assert_stops_alike(lm, again, model, transformers.GenerationConfig.from_pretrained(tmp_path / "adapter"))
     assert lm.fingerprint() == before and torch.equal(scores(lm), expected)
+
+
+def test_a_16_bit_reward_model_says_how_far_a_merge_moves_it(tmp_path):
+    kit.LM(tiny_model(), tiny_tokenizer()).save(tmp_path / "base")
+    pairs = [{"prompt": "Who?", "chosen": "Mira", "rejected": "Tomas"}]
+    reward = kit.rewards.load(tmp_path / "base", lora=2, dtype="bf16")
+    reward, _ = kit.train(reward, {"reward": kit.Term(kit.objectives.reward, pairs)}, steps=2, lr=0.05)
+    with pytest.warns(kit.KitWarning, match="by up to"):
+        reward.save(tmp_path / "whole")
+    assert kit.rewards.load(tmp_path / "whole").score("Mira") == pytest.approx(reward.score("Mira"), abs=0.05)

@@ -12,7 +12,7 @@ from kit.evaluation.pairs import next_logits
 from kit.lazy import public
 from kit.lm import LM
 from kit.rewards.encoding import RewardEncoder
-from kit.rows import ANSWER, Row, loose
+from kit.rows import ANSWER, Row, Span, loose
 from kit.scoring.anatomy import Anatomy, examine
 from kit.scoring.scorer import Request, Scorer
 from kit.template import Template
@@ -85,9 +85,9 @@ class RewardModel(LM):
         return _RewardScorer(_Unpooled(self.model.eval()), self.anatomy, dtype)
 
     @torch.no_grad()
-    def _trial_scores(self) -> Tensor:
+    def _scores(self, span: Span) -> Tensor:
         scorer = self.scorer()
-        (outputs,) = scorer.run([Request([self._trial_span(self._trial_ids())], ["final"])])
+        (outputs,) = scorer.run([Request([span], ["final"])])
         return scorer.project(outputs["final"]).flatten().cpu()
 
     def length(self, row: Row) -> int:
