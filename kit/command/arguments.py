@@ -85,7 +85,7 @@ def parser() -> argparse.ArgumentParser:
     g.add_argument("--retrained", metavar="MODEL_OR_LOG", help="a model that never saw the forget rows, or its log")
     g.add_argument("--lora", type=int, metavar="RANK", help="train a LoRA adapter; the saved model has it merged in")
     g.add_argument("--save-adapter", action="store_true", help="save the adapter alone instead")
-    g.add_argument("--bits", type=int, choices=[4, 8], help="quantise the weights under --lora, with bitsandbytes")
+    g.add_argument("--bits", type=int, help="4 or 8: quantise the weights under --lora, with bitsandbytes")
     g.add_argument("--dtype", help="of the frozen weights: float32, bfloat16 or float16")
     g.add_argument("--device", help="cuda if there is one, else cpu")
     g.add_argument("--max-length", type=int, help="the longest row in tokens, and the window for texts")
