@@ -92,4 +92,5 @@ def unpacked(model: Any, device: str | None) -> Any:
         model.set_submodule(names[layer], plain.eval())
     model.hf_quantizer.remove_quantization_config(model)
     model.is_loaded_in_4bit = model.is_loaded_in_8bit = False
+    model._weight_conversions = None  # which transformers 5.17 keeps, and then cannot save through
     return model

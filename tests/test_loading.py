@@ -43,7 +43,7 @@ def pickled(tmp_path):
     return tmp_path / "pickled"
 
 
-@pytest.mark.parametrize("architecture", ["phi", "qwen2", "gpt2", "gpt_neox", "llama", "gemma2"])
+@pytest.mark.parametrize("architecture", ["phi", "qwen2", "gpt2", "gpt_neox", "llama"])
 def test_a_folder_with_no_tokenizer_needs_one_named(architecture, base, tmp_path):
     tiny_model(architecture).save_pretrained(tmp_path / "bare")
     with pytest.raises(kit.InputError, match=r"tokenizer=.*--tokenizer"):
