@@ -1,13 +1,14 @@
 """The main job: build a method's terms, train on them, and evaluate before, during and after."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from kit.data.checks import problems
 from kit.errors import InputError, unknown, warn
 from kit.evaluation import documents, splits
 from kit.evaluation.glance import Glance
-from kit.evaluation.reports import Other, as_comparison, evaluate
+from kit.evaluation.reports import Other, as_comparisons, check_report_of, evaluate
 from kit.lm import LM, check_lm
 from kit.losses import Loss, Models
 from kit.out_of_memory import frees_memory
@@ -77,7 +78,8 @@ def unlearn(
     data: Data,
     method: Any,
     *,
-    retrained: Other = None,
+    retrained: Other | Sequence[Other] = None,
+    original: Report | None = None,
     thresholds: Thresholds | None = None,
     max_new_tokens: int = 200,
     report: bool = True,
@@ -87,7 +89,9 @@ def unlearn(
     """Make a copy of `lm` forget `data["forget"]`. Returns it and the run, with its curves, report and verdict.
 
     method: a name, a function of `t`, or a preset from `kit.method`.
-    retrained: a model that never saw the forget rows, or its report or log. It enters the evaluation only.
+    retrained: a model that never saw the forget rows, or its report or log; or several, as for `kit.evaluate`.
+        It enters the evaluation only.
+    original: `kit.evaluate(lm, data)`, if you have it, so that `lm` is not measured again.
     max_new_tokens: the longest generation in the report. With 0 nothing is generated.
     report: with False there are curves, but no full evaluation and no verdict.
     log_dir: evaluate in full at every point of the curves, into `<log_dir>/checkpoint-<step>/`.
@@ -96,7 +100,9 @@ def unlearn(
     """
     check_lm(lm, "The model")
     method = as_method(method)
-    options, other = checked(lm, data, method, train_options), as_comparison(retrained, "retrained")
+    options, references = checked(lm, data, method, train_options), as_comparisons(retrained)
+    if original is not None:
+        check_report_of(original, lm, data, max_new_tokens)
     terms = method.terms(data, lm)
     remarks, glance = check_data(data) + _remarks(method, data), Glance(lm, data)
 
@@ -110,9 +116,12 @@ def unlearn(
 
     settings: dict[str, Any] = {"max_new_tokens": max_new_tokens, "thresholds": thresholds}
     if report or log_dir is not None:
-        before = evaluate(lm, data, retrained=other, **settings)
-        settings |= {"original": before, "retrained": before.retrained}
-    marks = {}
+        before = original or evaluate(lm, data, **settings)
+        reports = [evaluate(each, data, **settings) if isinstance(each, LM) else each for each in references]
+        for each in reports:  # a log of other questions is refused before the training
+            dataclasses.replace(before, retrained=each)
+        settings |= {"original": before, "retrained": reports}
+    marks, other = {}, references[0] if references else None
     if isinstance(other, LM):
         marks["retrained"] = (glance if other.encoder is lm.encoder else Glance(other, data)).point(other)
     elif isinstance(other, Report):

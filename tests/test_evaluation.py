@@ -125,7 +125,6 @@ def test_an_evaluation_is_reused_only_for_the_same_model_and_data(tmp_path, monk
 
     def measures(rows, **options):
         calls.clear()
-        kit.evaluation.reports._recent.clear()
         kit.evaluate(lm, {"forget": rows}, out=tmp_path, max_new_tokens=0, **options)
         return bool(calls)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit import processes
@@ -18,10 +18,6 @@ from kit.storage import PathLike, as_path, check_replaceable, fingerprint
 
 Other = LM | Report | PathLike | None
 
-# The last few evaluations by fingerprint: an ablation compares every run with the same two models.
-_recent: OrderedDict[str, Report] = OrderedDict()
-_RECENT = 6
-
 
 @frees_memory("in an evaluation. Lower max_new_tokens, or pass max_length or dtype='bfloat16' to kit.load.")
 def evaluate(
@@ -29,7 +25,7 @@ def evaluate(
     data: Data,
     *,
     original: Other = None,
-    retrained: Other = None,
+    retrained: Other | Sequence[Other] = None,
     truth_ratio: str = "geometric",
     max_new_tokens: int = 200,
     thresholds: Thresholds | None = None,
@@ -39,7 +35,9 @@ def evaluate(
     """Measure `lm` on every split of `data`, and judge it.
 
     original, retrained: the model before unlearning, and one that never saw the forget rows. Each is a model,
-        a report, or the path of a saved report or a published TOFU log.
+        a report, or the path of a saved report or a published log. A model is measured afresh, so pass its
+        report to save that time. Of several retrained models the first is the yardstick, and the spread of the
+        others sets what counts as luck.
     max_new_tokens: the longest generation. With 0 there are none, and no ROUGE.
     out: a folder to save the report in. One that is there is reused if its model and data are these,
         unless `overwrite` is set.
@@ -49,13 +47,18 @@ def evaluate(
     if out is not None:
         check_replaceable(out, reports.FILE)
     frame = Report({}, truth_ratio=truth_ratio, thresholds=thresholds or Thresholds())
-    given = {"original": original, "retrained": retrained}
-    others = {who: as_comparison(other, who) for who, other in given.items()}
-    own = _measured(lm, data, max_new_tokens, overwrite, out)
-    for who, other in others.items():
-        if isinstance(other, LM):
-            others[who] = _measured(other, data, max_new_tokens, overwrite)
-    report = dataclasses.replace(frame, splits=own.splits, about=own.about, **others)  # type: ignore[arg-type]
+    before, references = as_comparison(original, "original"), as_comparisons(retrained)
+    own = _measured(lm, data, max_new_tokens, None if overwrite else out)
+    measured = {id(lm): own}
+
+    def report_of(other: LM | Report) -> Report:
+        if isinstance(other, LM) and id(other) not in measured:
+            measured[id(other)] = _measured(other, data, max_new_tokens)
+        return measured[id(other)] if isinstance(other, LM) else other
+
+    yardstick, *peers = [report_of(other) for other in references] or [None]
+    others: dict[str, Any] = {"original": before and report_of(before), "retrained": yardstick, "peers": peers}
+    report = dataclasses.replace(frame, splits=own.splits, about=own.about, **others)
     if out is not None:
         report.save(out)
     return report
@@ -67,23 +70,37 @@ def as_comparison(other: Any, who: str) -> LM | Report | None:
         return other
     if not isinstance(other, Report | str | os.PathLike):
         raise InputError(f"{who} must be a model, a Report or the path of a log, but it is a {type(other).__name__}.")
-    return dataclasses.replace(reports.opened(other), original=None, retrained=None)
+    return reports.opened(other).alone()
 
 
-def _measured(lm: LM, data: Data, max_new_tokens: int, overwrite: bool, folder: PathLike | None = None) -> Report:
-    about = {
+def as_comparisons(retrained: Any) -> list[LM | Report]:
+    """The same for one retrained model, several or none."""
+    found = [as_comparison(each, "retrained") for each in reports.several(retrained)]
+    return [each for each in found if each is not None]
+
+
+def check_report_of(report: Any, lm: LM, data: Data, max_new_tokens: int) -> None:
+    """Refuse a report that was made of another model, or on other data."""
+    if not isinstance(report, Report) or not _is_of(report, _about(lm, data, max_new_tokens)):
+        raise InputError("original must be the report that kit.evaluate gives for this model, data and max_new_tokens.")
+
+
+def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
+    return {
         "model": lm.name,
         "model_fingerprint": lm.fingerprint(),
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }
-    key = fingerprint(about)
-    if not overwrite and folder is not None and processes.all_see(as_path(folder) / reports.FILE):
+
+
+def _is_of(report: Report, about: Mapping[str, Any]) -> bool:
+    return all(report.about.get(name) == about[name] for name in ("model_fingerprint", "data_fingerprint"))
+
+
+def _measured(lm: LM, data: Data, max_new_tokens: int, folder: PathLike | None = None) -> Report:
+    about = _about(lm, data, max_new_tokens)
+    if folder is not None and processes.all_see(as_path(folder) / reports.FILE):
         saved = Report.load(folder)
-        if all(saved.about.get(name) == about[name] for name in ("model_fingerprint", "data_fingerprint")):
+        if _is_of(saved, about):
             return Report(saved.splits, about=about)
-    if overwrite or not all(processes.gathered(key in _recent)):
-        _recent[key] = Report(splits.measure_all(lm, data, max_new_tokens), about=about)
-    _recent.move_to_end(key)
-    while len(_recent) > _RECENT:
-        _recent.popitem(last=False)
-    return _recent[key]
+    return Report(splits.measure_all(lm, data, max_new_tokens), about=about)

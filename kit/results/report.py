@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,28 +45,39 @@ class Report:
     truth_ratio: str = "geometric"
     thresholds: Thresholds = field(default_factory=Thresholds)
     about: Mapping[str, Any] = field(default_factory=dict)  # the model's name, fingerprints, and remarks
+    peers: Sequence["Report"] = ()  # more retrained models, whose spread about the first shows what luck can do
 
     def __post_init__(self) -> None:
         if self.truth_ratio not in TRUTH_RATIOS:
             raise unknown("truth ratio", self.truth_ratio, TRUTH_RATIOS)
         if not isinstance(self.thresholds, Thresholds):
             raise InputError(f"thresholds must be a kit.Thresholds, not {self.thresholds!r:.60}.")
-        for who, other in (("original", self.original), ("retrained", self.retrained)):
+        for who, other in (("original", self.original), *(("retrained", each) for each in self.references)):
             if other is not None and "forget" in self.splits and "forget" in other.splits:
                 aggregates.check_same_questions(self.splits["forget"], other.splits["forget"], who)
+
+    @property
+    def references(self) -> list["Report"]:
+        """The reports of all the retrained models."""
+        return [] if self.retrained is None else [self.retrained, *self.peers]
+
+    def alone(self) -> "Report":
+        return dataclasses.replace(self, original=None, retrained=None, peers=())
 
     @classmethod
     def from_tofu(
         cls,
         log: PathLike,
         *,
-        retrained: "PathLike | Report | None" = None,
+        retrained: "PathLike | Report | Sequence[PathLike | Report] | None" = None,
         truth_ratio: str = "geometric",
         original: "PathLike | Report | None" = None,
     ) -> "Report":
         """A report from TOFU's `eval_log_aggregated.json`, or from the folder that holds it or its tasks."""
-        others = [other if other is None else opened(other) for other in (original, retrained)]
-        return cls(tofu_logs.read(log), others[0], others[1], truth_ratio, about={"model": as_path(log).name})
+        before = None if original is None else opened(original)
+        yardstick, *peers = [opened(each) for each in several(retrained)] or [None]
+        about = {"model": as_path(log).name}
+        return cls(tofu_logs.read(log), before, yardstick, truth_ratio, about=about, peers=peers)
 
     @cached_property
     def records(self) -> dict[str, list[dict[str, Any]]]:
@@ -175,14 +186,17 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         others = {who: other and other.to_dict() for who in ("original", "retrained") for other in [getattr(self, who)]}
+        peers = [peer.to_dict() for peer in self.peers]
         options = {"truth_ratio": self.truth_ratio, "thresholds": dataclasses.asdict(self.thresholds)}
-        return {"about": self.about, **options, "splits": self.splits, **others}
+        return {"about": self.about, **options, "splits": self.splits, **others, "peers": peers}
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Report":
         original, retrained = (fields[who] and cls.from_dict(fields[who]) for who in ("original", "retrained"))
         limits = Thresholds(**fields["thresholds"])
-        return cls(restored(fields["splits"]), original, retrained, fields["truth_ratio"], limits, fields["about"])
+        peers = [cls.from_dict(peer) for peer in fields.get("peers", ())]
+        splits = restored(fields["splits"])
+        return cls(splits, original, retrained, fields["truth_ratio"], limits, fields["about"], peers)
 
     def write(self, folder: Path) -> None:
         write_versioned(folder / FILE, "report", VERSION, self.to_dict())
@@ -215,6 +229,13 @@ class Report:
         from kit.views import reports
 
         return reports.fragment(self)
+
+
+def several(retrained: Any) -> list[Any]:
+    """What `retrained=` was given, as a list."""
+    if isinstance(retrained, list | tuple):
+        return list(retrained)
+    return [] if retrained is None else [retrained]
 
 
 def opened(source: "PathLike | Report") -> Report:
