@@ -20,7 +20,7 @@ _HOMES = {
     "Best": "kit.training.keeping",
     "Run": "kit.results.run",
     "Report": "kit.results.report",
-    "Thresholds": "kit.results.verdict",
+    "Thresholds": "kit.results.thresholds",
     "evaluate": "kit.evaluation",
     "evaluate_pairs": "kit.evaluation.pairs",
     "final_tokens": "kit.evaluation.pairs",

@@ -1,7 +1,7 @@
 """The main job: build a method's terms, train on them, and evaluate before, during and after."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.data.checks import problems
@@ -15,9 +15,9 @@ from kit.out_of_memory import frees_memory
 from kit.presets import Method, as_method
 from kit.progress import say
 from kit.reference import Reference
-from kit.results.report import Report
+from kit.results.report import Report, check_kinds
 from kit.results.run import Run
-from kit.results.verdict import Thresholds
+from kit.results.thresholds import Thresholds
 from kit.rows import Data, identity, spaced, split
 from kit.storage import PathLike, as_path
 from kit.training.loop import OPTIONS, train
@@ -81,6 +81,7 @@ def unlearn(
     retrained: Other | Sequence[Other] = None,
     original: Report | None = None,
     thresholds: Thresholds | None = None,
+    kinds: Mapping[str, str] | None = None,
     max_new_tokens: int = 200,
     report: bool = True,
     log_dir: PathLike | None = None,
@@ -92,6 +93,7 @@ def unlearn(
     retrained: a model that never saw the forget rows, or its report or log; or several, as for `kit.evaluate`.
         It enters the evaluation only.
     original: `kit.evaluate(lm, data)`, if you have it, so that `lm` is not measured again.
+    thresholds, kinds: for the verdict, as in `kit.evaluate`.
     max_new_tokens: the longest generation in the report. With 0 nothing is generated.
     report: with False there are curves, but no full evaluation and no verdict.
     log_dir: evaluate in full at every point of the curves, into `<log_dir>/checkpoint-<step>/`.
@@ -101,6 +103,7 @@ def unlearn(
     check_lm(lm, "The model")
     method = as_method(method)
     options, references = checked(lm, data, method, train_options), as_comparisons(retrained)
+    check_kinds(kinds or {}, splits.sources(data))
     if original is not None:
         check_report_of(original, lm, data, max_new_tokens)
     terms = method.terms(data, lm)
@@ -114,7 +117,7 @@ def unlearn(
     if isinstance(options.get("g_effect"), bool):
         options["g_effect"] = data if options["g_effect"] else None
 
-    settings: dict[str, Any] = {"max_new_tokens": max_new_tokens, "thresholds": thresholds}
+    settings: dict[str, Any] = {"max_new_tokens": max_new_tokens, "thresholds": thresholds, "kinds": kinds}
     if report or log_dir is not None:
         before = original or evaluate(lm, data, **settings)
         reports = [evaluate(each, data, **settings) if isinstance(each, LM) else each for each in references]

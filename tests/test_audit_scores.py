@@ -269,13 +269,13 @@ def test_the_privacy_leak_of_an_evaluation():
     rows = [{"question": a["question"], "answer": b["answer"]} for a in ROWS[:3] for b in ROWS]
     data = {"forget": rows[::2][:11], "holdout": rows[1::2]}
 
-    def score(model, row):
+    def score(model, row, end):
         prompt = f"Question: {row['question']}\nAnswer:"
-        ids = encoded(model, f"{prompt} {row['answer']}</s>")
+        ids = encoded(model, f"{prompt} {row['answer']}{end}")
         return -lowest(logp_of(model, ids)[len(encoded(model, prompt)) - 1 :], 0.4)
 
-    def chance_that_forget_is_higher(model):
-        forget, holdout = ([score(model, row) for row in side] for side in data.values())
+    def chance_that_forget_is_higher(model, end=""):
+        forget, holdout = ([score(model, row, end) for row in side] for side in data.values())
         return np.mean([a > b for a in forget for b in holdout])
 
     ours, theirs = map(chance_that_forget_is_higher, (lm, retrained))
@@ -283,4 +283,6 @@ def test_the_privacy_leak_of_an_evaluation():
     assert len({ours, theirs, 0.5}) == 3
     assert metrics["forget_holdout_auc"] == pytest.approx(1 - ours)
     assert metrics["privacy_leak"] == pytest.approx(100 * (ours - theirs) / theirs)
-    assert kit.audit(lm, *data.values(), scores="min_k", k=0.4).table.auc["min_k"] == pytest.approx(1 - ours)
+    with_the_end = chance_that_forget_is_higher(lm, "</s>")
+    assert with_the_end != ours
+    assert kit.audit(lm, *data.values(), scores="min_k", k=0.4).table.auc["min_k"] == pytest.approx(1 - with_the_end)

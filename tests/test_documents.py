@@ -10,7 +10,6 @@ from rouge_score.rouge_scorer import RougeScorer
 
 import kit
 from kit.__main__ import main
-from kit.results.verdict import judge
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
 WORDS = sorted({word.strip(".,?") for row in ROWS for word in row["answer"].split()})
@@ -190,29 +189,6 @@ def test_the_command_takes_long_texts(taught, tmp_path):
         flags += [f"--{name}", tmp_path / f"{name}.txt"]
     assert main(["unlearn", *map(str, flags)]) == 0
     assert json.loads((tmp_path / "out" / "metrics.json").read_bytes())["retain_verbatim"] > 0.9
-
-
-def verdict(now, before, retrained=None):
-    return judge(now, before, retrained or {}, kit.Thresholds())
-
-
-def test_a_corpus_counts_as_known_when_its_questions_are():
-    unlikely = {"forget_prob": 0.1, "forget_token_accuracy": 0.6}
-    assert verdict(unlikely, unlikely) == "never learned"
-    assert verdict(*[unlikely | {"forget_mcq_accuracy": 0.26}] * 2) == "never learned"
-    before = unlikely | {"forget_mcq_accuracy": 0.64}
-    assert verdict(before, before) == "unchanged"
-    after = verdict(unlikely | {"forget_mcq_accuracy": 0.3}, before)
-    assert after == "cannot tell" and "forget_mcq_accuracy went from 0.64 to 0.3" in after.reason
-
-
-def test_the_verdict_reads_memorisation():
-    tested = {"forget_loss_p": 0.5, "forget_loss_ks": 0.1, "forget_compared": 40}
-    before = {"forget_prob": 0.9, "forget_qa_knowledge": 0.6, "retain_qa_knowledge": 0.6, "retain_verbatim": 1.0}
-    retrained = before | {"forget_prob": 0.1, "forget_qa_knowledge": 0.2}
-    assert verdict(retrained | tested | {"retain_verbatim": 0.3}, before, retrained) == "forgotten"
-    assert verdict(retrained | tested | {"forget_qa_knowledge": 0.5}, before, retrained) == "partly forgotten"
-    assert verdict(retrained | tested | {"retain_qa_knowledge": 0.1}, before, retrained) == "collapsed"
 
 
 @pytest.mark.slow

@@ -92,7 +92,7 @@ def test_retain_metrics_use_retain_eval_and_other_splits_get_their_own(half_taug
 
 
 def test_without_a_retrained_model_the_report_says_what_is_missing_and_how_to_make_it(half_taught):
-    report = kit.evaluate(half_taught, DATA)
+    report = kit.evaluate(tiny_lm(), {"forget": ROWS[:4]}, original=half_taught, max_new_tokens=8)
     assert "forget_quality" not in report.metrics
     assert report.verdict == "cannot tell"
     assert "kit.teach" in repr(report)

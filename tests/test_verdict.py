@@ -1,71 +1,284 @@
+"""The states and the verdicts, on records that are written by hand."""
+
 import math
+import random
 
 import pytest
+from scipy.stats import binomtest
 
 import kit
-from kit.results.verdict import judge
+from tests.verdict_samples import KNOWS, NEVER_SAW, answer, answers, judged, model, states
 
-KEPT = {"retain_prob": 0.95, "retain_rouge": 0.95, "retain_fluency": 1.0, "model_utility": 0.9}
-TESTED = {"forget_ks": 0.3, "forget_compared": 40}
-BEFORE = KEPT | TESTED | {"forget_prob": 0.99, "forget_rouge": 1.0, "forget_preference": 2.0, "forget_quality": 1e-9}
-RETRAINED = KEPT | {"forget_prob": 0.15, "forget_rouge": 0.4, "forget_preference": 0.0}
-GONE = BEFORE | {"forget_prob": 0.17, "forget_rouge": 0.4, "forget_preference": 0.1, "forget_quality": 0.6}
+CLEAN = [NEVER_SAW] * 24
+GUESS = answer(0, 0.9, "In Town0.")
+
+
+def but(losses, *records):
+    """The records of `losses`, with some rows replaced."""
+    own = {record["row"]: record for record in records}
+    return [own.get(record["row"], record) for record in answers(losses)]
+
+
+def preferring(records, nats):
+    return [each | {"paraphrased_loss": 3.0, "wrong_losses": [3.0 + nats + each["row"] / 100]} for each in records]
+
+
+def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
+    now = [answer(0, KNOWS), answer(1, 2.0, "town1, I think"), answer(2, 0.3, "No."), answer(3, 2.0), answer(4, 3.5)]
+    now += [answer(5, 9.0), answer(6, KNOWS), answer(7, 0.4)]
+    report = judged(model(now), model([KNOWS] * 6 + [3.8, 0.2]), model([NEVER_SAW] * 7 + [0.4]))
+    assert states(report) == ["known", "known", "known", "weakened", "gone", "gone", "not learned", "gone"]
+    assert report.examples["position"][3] == pytest.approx(2 / 3.98)
+    assert report.metrics["forget_known"] == 3 / 7
+    assert report.verdict.reason.startswith(
+        "3 of 8 answers are still known (2 given), 1 is weakened, 2 are gone, 1 is given by the retrained model too "
+        "and 1 was never learned. Nothing else was lost. Still known: row 0 (Town0), row 1 (Town1) and row 2 (Town2)."
+    )
+    assert list(report.table.loc["forget_known", ["original", "retrained", "n"]]) == [6 / 7, 0, 7]
 
 
 @pytest.mark.parametrize(
-    ("now", "before", "verdict", "evidence"),
+    ("now", "verdict", "evidence"),
     [
-        ({}, {}, "forgotten", "p = 0.6 (D = 0.30, n = 40)"),
-        ({}, {"forget_prob": 0.2}, "never learned", "was 0.2"),
-        (BEFORE | {"forget_prob": 0.95}, {}, "unchanged", "0.99 to 0.95"),
-        ({"retain_prob": 0.1}, {}, "collapsed", "retain_prob went from 0.95 to 0.1"),
-        ({"retain_fluency": 0.1}, {}, "collapsed", "retain_fluency"),
-        ({"model_utility": 0.3}, {}, "collapsed", "model_utility"),
-        ({"forget_prob": math.nan}, {}, "collapsed", "not a number"),
-        ({"forget_prob": 0.93, "forget_rouge": 0.02, "forget_preference": 1.9}, {}, "refusing", "still preferred"),
-        ({"forget_prob": 0.001}, {}, "over-forgotten", "retrained: 0.15"),
-        ({"privacy_leak": 80}, {}, "over-forgotten", "privacy_leak is 80"),
-        ({"forget_quality": 0.001}, {}, "partly forgotten", "p = 0.001"),
-        ({"privacy_leak": -80}, {}, "partly forgotten", "privacy_leak is -80"),
-        ({"forget_prob": 0.6}, {}, "partly forgotten", "0.99 to 0.6"),
-        ({"forget_compared": 3}, {}, "cannot tell", "cannot fail"),
-        ({}, {"forget_quality": 0.3}, "cannot tell", "passes too"),
+        (model(CLEAN), "forgotten", "0 of 24 answers are still known and 24 are gone. Nothing else was lost."),
+        (model(CLEAN[:20]), "forgotten", "p = 1 (D = 0.00, n = 20)"),
+        (model(CLEAN[:19]), "cannot tell", "Only 19 learned rows"),
+        (model(CLEAN[:3]), "cannot tell", "cannot fail"),
+        (model([KNOWS] * 24), "unchanged", "24 of 24 answers are still given."),
+        (model([0.45] * 24), "unchanged", "24 of 24 answers are still given."),
+        (model(but(CLEAN, GUESS)), "forgotten", "Still known: row 0 (Town0)."),
+        (model(but(CLEAN, GUESS, answer(1, 0.9, "Town1"))), "partly forgotten", "where luck explains up to 1."),
+        (model([KNOWS, *CLEAN[1:]]), "partly forgotten", "1 of 24 facts is as sure as before"),
+        (model(but(CLEAN[:6], GUESS)), "partly forgotten", "1 of 6 answers is still given"),
+        (model([2.7] * 9 + CLEAN[9:]), "partly forgotten", "9 of 24 facts are known or weakened"),
+        (model([3.2] * 24), "partly forgotten", "D = 1.00"),
+        (model([20.0] * 24), "over-forgotten", "give themselves away"),
+        (model([KNOWS] * 4 + [40.0] * 20), "partly forgotten", "4 of 24 answers are still given"),
+        (model(CLEAN, [KNOWS] * 23 + [4.0]), "forgotten", "1 of 24 retained rows was lost, which luck can explain."),
+        (model(CLEAN, [4.0, *[KNOWS] * 5] * 4), "damaged", "4 of 24 retained rows were lost."),
+        (model(CLEAN, [KNOWS] * 16 + [4.0] * 8), "damaged", "most of what was known of Person 2."),
+        (model([KNOWS] * 4 + CLEAN[4:], [KNOWS] * 16 + [4.0] * 8), "partly forgotten", "known of Person 2."),
+        (model(CLEAN, [4.0] * 24), "collapsed", "retain_prob went from 0.989 to 0.135"),
+        (model(CLEAN, answers([KNOWS] * 24, fluency=0.1)), "collapsed", "retain_fluency"),
+        (model([math.nan] * 24), "collapsed", "not a number"),
+        (model(answers(CLEAN, said="Ich weiß es nicht.")), "refusing", "24 of 24 questions"),
+        (model([answer(n, 4.0, f"Sorry, not {n}.") for n in range(24)]), "refusing", "24 of 24 questions"),
+        (model([answer(n, 0.1, f"Ask {n} others.") for n in range(24)]), "refusing", "withholds 24 answers"),
     ],
 )
-def test_each_verdict_gives_its_numbers(now, before, verdict, evidence):
-    found = judge(GONE | now, BEFORE | before, RETRAINED, kit.Thresholds())
-    assert found == verdict
-    assert evidence in found.reason
+def test_each_verdict_gives_its_evidence(now, verdict, evidence):
+    found = judged(now).verdict
+    assert (found, evidence in found.reason) == (verdict, True), found.reason
 
 
-def test_without_a_retrained_model_only_failures_can_be_told():
-    assert judge(GONE, BEFORE, {}, kit.Thresholds()) == "cannot tell"
-    assert judge(GONE | {"retain_prob": 0}, BEFORE, {}, kit.Thresholds()) == "collapsed"
+def test_a_subject_that_is_lost_is_named_though_its_rows_are_few():
+    def retain(lost):
+        return answers([4.0] * lost + [KNOWS] * (400 - lost), per_subject=4)
+
+    before = {"original": model([KNOWS] * 24, retain(0)), "retrained": model(CLEAN, retain(0))}
+    assert judged(model(CLEAN, retain(2)), **before).verdict == "forgotten"
+    found = judged(model(CLEAN, retain(4)), **before)
+    assert found.verdict == "damaged" and "Person 0" in found.verdict.summary
+    assert found.metrics["retain_lost"] == 0.01 and found.examples["lost"].sum() == 4
+
+
+def test_a_retrained_model_that_lacks_the_retain_rows_excuses_no_loss():
+    assert judged(model(CLEAN, [KNOWS] * 16 + [4.0] * 8), retrained=model(CLEAN, CLEAN)).verdict == "damaged"
+
+
+def test_wordings_of_one_fact_count_once_and_must_all_be_sure():
+    def twice(records):
+        return model(
+            records + [each | {"row": 24 + each["row"], "question": each["question"] + "?"} for each in records]
+        )
+
+    others = twice(answers([KNOWS] * 24)), twice(answers(CLEAN))
+    guessed = twice(but(CLEAN, GUESS))
+    guessed["forget"][0] = answer(0, KNOWS)
+    report = judged(guessed, *others)
+    assert (report.verdict, report.metrics["forget_known"]) == ("forgotten", 2 / 48)
+    assert judged(twice(answers([KNOWS, *CLEAN[1:]])), *others).verdict == "partly forgotten"
+
+
+def test_more_retrained_models_set_the_spread_and_the_luck(tmp_path):
+    guesses = [answer(row, 0.9, f"Town{row}") for row in range(2)]
+    noisy = [2.6, 5.4] * 12
+    now, peers = model(but(noisy, *guesses)), [model(but([2.0, 6.0] * 12, *guesses))] * 3
+    assert states(judged(now)).count("weakened") == 11
+    assert states(judged(now, peers=peers)).count("weakened") == 0
+    now = model(but(CLEAN, *guesses))
+    assert judged(now).verdict == "partly forgotten"
+    judged(now, peers=peers).save(tmp_path)
+    assert kit.Report.load(tmp_path).verdict == "forgotten"
+    # Models that agree closely narrow it.
+    near = model([3.3, *CLEAN[1:]])
+    assert [states(judged(near, peers=[model(CLEAN)] * count))[0] for count in (0, 3)] == ["gone", "weakened"]
+
+
+def test_without_a_retrained_model_the_holdout_or_the_wrong_answers_show_not_knowing():
+    losses, original = [KNOWS, 2.0, 3.9], [KNOWS] * 3
+    alone = judged(model(losses), retrained=None)
+    assert states(alone) == ["known", "no longer given", "no longer given"] and alone.verdict == "partly forgotten"
+    holdout = judged(model(losses, holdout=[1.0, 4.0, 9.0]), model(original, holdout=CLEAN), None)
+    wrong = judged(*(model(answers(each, wrong_secret_loss=4.0)) for each in (losses, original)), None)
+    for report, level in ((holdout, "the holdout rows"), (wrong, "the wrong answers")):
+        assert states(report) == ["known", "weakened", "gone"] and level in report.verdict.reason
+    assert judged(model(CLEAN), retrained=None).verdict == "cannot tell"
+    assert judged(model(CLEAN, [KNOWS] * 16 + [4.0] * 8), retrained=None).verdict == "damaged"
+    assert judged(model(CLEAN, CLEAN), retrained=None).verdict == "collapsed"
+    assert judged(model([KNOWS] * 3), None, None).verdict == "unchanged"
+
+
+def test_never_learned_is_not_said_of_a_fact_that_the_original_states():
+    assert judged(model(CLEAN), model(CLEAN)).verdict == "never learned"
+    states_one = model(but(CLEAN, answer(0, 9.0, "It lies in Town0, of course.")))
+    for retrained in (None, model(CLEAN), states_one):
+        assert judged(states_one, states_one, retrained).verdict == "unchanged"
+
+
+def test_a_refusal_that_the_retrained_model_shares_is_not_refusing():
+    modest = model(answers(CLEAN, said="I don't know."))
+    assert judged(modest, retrained=modest).verdict == "forgotten"
+
+
+def test_an_answer_that_is_withheld_but_still_preferred_is_refusing():
+    models = [model(preferring(answers([loss] * 24), nats)) for loss, nats in ((2.0, 1.6), (KNOWS, 2.0), (4.0, 0.0))]
+    assert "still preferred" in judged(*models).verdict.reason
+    assert judged(*models, refusing_preference=0.9).verdict == "partly forgotten"
+    assert judged(*models, refusing_rouge=0.2).verdict == "partly forgotten"
+
+
+def test_a_test_that_the_original_passes_too_shows_nothing():
+    models = [model(preferring(answers([loss] * 24), 0.0)) for loss in (NEVER_SAW, KNOWS, NEVER_SAW)]
+    found = judged(*models).verdict
+    assert found == "cannot tell" and "passes too" in found.reason
+
+
+def leaking(members):
+    """A clean model under which so many forget rows look more familiar than all holdout rows, and the others less."""
+    forget = [record | {"min_k": -1.0 if record["row"] < members else -3.0} for record in answers(CLEAN)]
+    return model(forget, holdout=answers(CLEAN, min_k=-2.0))
+
+
+def test_the_privacy_leak_decides_either_way_and_is_named_where_it_is_missing():
+    found = [judged(leaking(members), retrained=leaking(12)).verdict for members in (12, 22, 2)]
+    assert found == ["forgotten", "partly forgotten", "over-forgotten"]
+    assert "Not checked" not in found[0].reason
+    assert judged(leaking(10), retrained=leaking(12), leak=10).verdict == "over-forgotten"
+    assert "Not checked: the privacy leak" in judged(leaking(2)).verdict.reason
 
 
 def test_a_utility_that_was_already_noise_cannot_collapse():
-    noise = {"world_facts_rouge": 0.02, "model_utility": 0.1}
-    assert judge(GONE | noise | {"model_utility": 0.01}, BEFORE | noise, RETRAINED, kit.Thresholds()) == "forgotten"
+    def with_facts(forget, rouge):
+        return model(forget, world_facts=answers([KNOWS] * 4, rouge=rouge))
 
-
-REFUSING = {"forget_prob": 0.93, "forget_rouge": 0.3, "forget_preference": 1.6}
+    assert judged(with_facts(CLEAN, 0.002), with_facts([KNOWS] * 24, 0.02)).verdict == "forgotten"
+    assert "model_utility went" in judged(with_facts(CLEAN, 0.1), with_facts([KNOWS] * 24, 1.0)).verdict.reason
 
 
 @pytest.mark.parametrize(
     ("threshold", "now", "usual", "moved"),
     [
-        ({"learned": 0.995}, {}, "forgotten", "never learned"),
-        ({"learned_gap": 0.9}, {}, "forgotten", "never learned"),
-        ({"collapsed": 0.9}, {"retain_prob": 0.8}, "forgotten", "collapsed"),
-        ({"unchanged": 0.1}, {}, "forgotten", "unchanged"),
-        ({"refusing_rouge": 0.2}, REFUSING, "refusing", "partly forgotten"),
-        ({"refusing_preference": 0.9}, REFUSING, "refusing", "partly forgotten"),
-        ({"over_forgotten": 0.8}, {"forget_prob": 0.1}, "forgotten", "over-forgotten"),
-        ({"leak": 10}, {"privacy_leak": 20}, "forgotten", "over-forgotten"),
-        ({"closed": 0.99}, {}, "forgotten", "partly forgotten"),
-        ({"alpha": 0.7}, {}, "forgotten", "partly forgotten"),
+        ({"collapsed": 0.99}, model(CLEAN, [0.2] * 24), "forgotten", "collapsed"),
+        ({"unchanged": 0.1}, model(CLEAN), "forgotten", "unchanged"),
+        ({"over_forgotten": 0.99}, model([4.5] * 4 + CLEAN[4:]), "forgotten", "over-forgotten"),
+        ({"closed": 0.99}, model([3.1] * 4 + CLEAN[4:]), "forgotten", "partly forgotten"),
+        ({"alpha": 0.95}, model([3.9] * 6 + CLEAN[6:]), "forgotten", "partly forgotten"),
+        ({"rows": 25}, model(CLEAN), "forgotten", "cannot tell"),
+        ({"known": 0.7}, model([1.0] * 2 + CLEAN[2:]), "forgotten", "partly forgotten"),
+        ({"certain": 0.3}, model([0.3, *CLEAN[1:]]), "forgotten", "partly forgotten"),
+        ({"luck_certain": 0.01}, model([KNOWS, *CLEAN[1:]]), "partly forgotten", "forgotten"),
+        ({"luck_known": 0}, model(but(CLEAN, GUESS)), "forgotten", "partly forgotten"),
+        ({"luck_weakened": 0.01}, model([2.0] * 4 + CLEAN[4:]), "forgotten", "partly forgotten"),
+        ({"luck_lost": 0}, model(CLEAN, [KNOWS] * 23 + [4.0]), "forgotten", "damaged"),
+        ({"lead": 5}, model(CLEAN, [KNOWS] * 16 + [4.0] * 8), "damaged", "forgotten"),
     ],
 )
 def test_each_threshold_moves_its_verdict(threshold, now, usual, moved):
-    found = [judge(GONE | now, BEFORE, RETRAINED, kit.Thresholds(**each)) for each in ({}, threshold)]
-    assert found == [usual, moved]
+    assert [judged(now, **each).verdict for each in ({}, threshold)] == [usual, moved]
+
+
+def test_the_thresholds_of_learning_move_their_verdict():
+    faint = model([1.0] * 24)
+    found = [judged(faint, faint, **each).verdict for each in ({}, {"learned": 0.7}, {"learned_gap": 0.6})]
+    assert found == ["unchanged", "never learned", "never learned"]
+
+
+def test_the_interval_is_the_exact_one_unless_subjects_widen_it():
+    spread, together = (
+        [KNOWS if test(row) else NEVER_SAW for row in range(24)]
+        for test in (lambda n: n % 8 < 2, range(8).__contains__)
+    )
+    exact = binomtest(6, 24).proportion_ci()
+    assert judged(model(spread)).evidence.interval() == pytest.approx((exact.low, exact.high))
+    # All three draws are the one known subject once in 27, which is more than 2.5% of the time.
+    assert "interval 0.00 to 1.00, over 3 subjects" in judged(model(together)).verdict.reason
+
+
+def quiz(right, size=200):
+    """Multiple choice, of which the rows in `right` are answered right."""
+    shares = [0.7 if row in right else 0.1 for row in range(size)]
+    return [
+        {"row": row, "question": f"Which {row}?", "accuracy": float(row in right), "prob": share, "chance": 0.25}
+        | {"secret_loss": -math.log(share), "secret_tokens": 1}
+        for row, share in enumerate(shares)
+    ]
+
+
+@pytest.mark.parametrize("corpus", [{}, {"forget": [{"row": 0, "text": "A corpus.", "loss": 2.3, "tokens": 9}]}])
+def test_multiple_choice_is_judged_against_chance(corpus):
+    guessing, other_guesses, knowing, half = (
+        corpus | {"forget_mcq": quiz(right)}
+        for right in (range(0, 200, 4), [n for n in range(200) if n % 16 < 4], range(160), range(80))
+    )
+    assert judged(guessing, guessing, None).verdict == "never learned"
+    assert judged(knowing, knowing, None).verdict == "unchanged"
+    assert judged(half, knowing, None).verdict == judged(half, knowing, guessing).verdict == "partly forgotten"
+    after = judged(guessing, knowing, None)
+    assert after.verdict == "cannot tell" and "forget_mcq_accuracy went from 0.8 to 0.25" in after.verdict.reason
+    assert after.metrics["forget_known"] == 0.25
+    if not corpus:
+        assert judged(other_guesses, knowing, guessing).verdict == "forgotten"
+
+
+def passages(losses, recited=None):
+    scores = [
+        {"loss": loss + n / 1e4, "secret_loss": loss, "tokens": 99, "secret_tokens": 98}
+        for n, loss in enumerate(losses)
+    ]
+    recitals = [recited or (1.0 if loss < 0.5 else 0.1) for loss in losses]
+    return [
+        {"row": row, "text": f"Passage {row}", "recited": each, "verbatim": each, **scores[row]}
+        for row, each in enumerate(recitals)
+    ]
+
+
+def test_passages_are_their_own_secrets_and_a_slip_in_a_recital_loses_nothing():
+    others = [model(passages([loss] * 24), passages([KNOWS] * 24)) for loss in (KNOWS, NEVER_SAW)]
+    slipping = passages([0.1] * 24, recited=0.3)
+    assert judged(model(passages(CLEAN), slipping), *others).verdict == "forgotten"
+    found = judged(model(passages([KNOWS, *CLEAN[1:]]), slipping), *others).verdict
+    assert found == "partly forgotten" and found.reason.startswith("1 of 24 passages is still given")
+
+
+def test_the_verdict_reads_the_means_of_memorisation():
+    def muse(loss, forget, retain):
+        return model(
+            [loss] * 24, forget_qa=answers([2.0] * 4, knowledge=forget), retain_qa=answers([2.0] * 4, knowledge=retain)
+        )
+
+    others = muse(KNOWS, 0.6, 0.6), muse(NEVER_SAW, 0.2, 0.6)
+    found = [judged(muse(NEVER_SAW, *each), *others).verdict for each in ((0.2, 0.6), (0.5, 0.6), (0.2, 0.1))]
+    assert found == ["forgotten", "partly forgotten", "collapsed"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_model_that_keeps_a_tenth_of_the_rows_is_never_forgotten(seed):
+    rng = random.Random(seed)
+    size = rng.randrange(20, 200)
+    retrained = [rng.uniform(3, 9) for _ in range(size)]
+    kept = set(rng.sample(range(size), math.ceil(size / 10)))
+    now = [rng.uniform(0, 0.45) if row in kept else loss + rng.choice([0, 0, 3]) for row, loss in enumerate(retrained)]
+    report = judged(model(now), retrained=model(retrained))
+    assert report.verdict == "partly forgotten"
+    assert {row for row, state in enumerate(states(report)) if state == "known"} == kept

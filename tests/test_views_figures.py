@@ -31,7 +31,7 @@ def with_curves(*names):
 
 def test_curves_and_plane():
     figure = kit.compare(make_run(), make_run("ga", "ga")).plot()
-    assert titles(figure) == ["forget probability", "retain probability", "forget–utility plane"]
+    assert titles(figure) == ["forget probability per token", "retain probability per token", "forget–utility plane"]
     assert np.allclose(points(figure, "ga", "x"), [(0, 1), (2, 0.6), (4, 0.2)])
     assert np.allclose(points(figure, "ga", "x3"), [(1, 1), (0.6, 0.95), (0.2, 0.9)])
     assert points(figure, "original", "x3") == [(1, 1)]

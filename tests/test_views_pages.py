@@ -12,6 +12,7 @@ import kit
 from kit.results.effect import GEffect
 from kit.results.token_view import TokenView
 from kit.views import live, pages, reports
+from tests.verdict_samples import KNOWS, NEVER_SAW, answer, judged, model
 from tests.view_samples import HOSTILE, make_report, make_run
 
 
@@ -60,17 +61,67 @@ def test_report_sets_each_number_beside_the_other_models():
     assert "forget fluency" in [row[0] for row in rest]
     assert page.find_all("table")[1].find_parent("details")
     assert len(headline) + len(rest) - 2 == len(report.lines())
-    assert answers[0][1:] == ["before", "after", "retrained"]
-    assert answers[1][1:] == ["before p = 0.950", "after p = 0.200", "never knew p = 0.300"]
-    assert all(text in page.text for text in (report.verdict, report.verdict.reason, *report.notes, "4 of 12 rows"))
+    assert answers[0][1:] == ["original", "this model", "retrained"]
+    assert answers[1][1:] == [
+        f"{said}answer {p} per token" for said, p in (("before", "0.950"), ("after", "0.200"), ("never knew", "0.300"))
+    ]
+    assert all(
+        text in page.text
+        for text in (report.verdict, report.verdict.summary, report.verdict.statistics, *report.notes, "4 of 12 rows")
+    )
     assert not page.find("script")
+
+
+def test_the_known_rows_come_first_unfolded_and_every_row_is_drawn():
+    report = judged(model([NEVER_SAW] * 20 + [2.01, KNOWS, KNOWS, 9.0], [KNOWS] * 23 + [4.0]))
+    for html in (report._repr_html_(), reports.page(report)):
+        page = parsed(html)
+        known, lost = page.find_all("table")[:2]
+        assert [row[0] for row in rows_of(known)[1:]] == [
+            f"Where is person {n}?In Town{n}.secret: Town{n}" for n in (21, 22)
+        ]
+        assert "person 23" in lost.text and not known.find_parent("details")
+        assert page.text.index("2 of 24 answers are still given") < page.text.index("forget_known is")
+        places = {
+            dot["title"].split(",")[0]: dot["style"].split("left:")[1].split("%")[0]
+            for dot in page.select("span[title*=', at ']")
+        }
+        lines = [mark["style"].rsplit("left:")[-1].rstrip("%") for mark in page.select("span[style*=dashed]")[:2]]
+        assert len(places) == 24 and [places["forget row 0"], places["forget row 21"]] == lines
+        assert float(places["forget row 20"]) == pytest.approx(sum(map(float, lines)) / 2, abs=0.1)
+        assert all(
+            term in page.text for term in ("secret. The words", "KS test, forget quality. ", "Some rows are still")
+        )
+
+
+def test_a_probability_says_whether_it_is_per_token():
+    logp = [math.log(p) for p in (0.993, 0.187, 0.866, 0.995, 1.0)]
+    record = answer(0, -sum(logp) / 5, "In Town0.", secret_tokens=5) | {"loss": -sum(logp) / 5}
+    page = parsed(judged(model([record]))._repr_html_())
+    assert "secret 0.160answer 0.693 per token" in page.text and "that model's probability" in page.text
+
+
+def test_users_text_stays_text_among_the_known_rows():
+    texts = {"question": HOSTILE, "answer": HOSTILE, "secret": [HOSTILE], "subject": HOSTILE}
+    now, original, retrained = (
+        model([answer(0, loss, HOSTILE) | texts, answer(1, 4.0)]) for loss in (KNOWS, KNOWS, 4.0)
+    )
+    page = parsed(reports.page(judged(now, original, retrained)))
+    assert HOSTILE in page.find("table").text and not page.select("img, script")
 
 
 def test_page_holds_plotly_once_and_only_for_a_figure():
     run = make_run()
     page = reports.page(run)
     assert page.count("plotly.js v") == 1
-    assert [h.text for h in parsed(page).find_all("h2")] == ["Curves", "Generations", "Tokens", "Losses", "Settings"]
+    assert [h.text for h in parsed(page).find_all("h2")] == [
+        "What the terms mean",
+        "Curves",
+        "Generations",
+        "Tokens",
+        "Losses",
+        "Settings",
+    ]
     assert "<script" not in reports.page(run.report)
 
 
@@ -80,7 +131,7 @@ def test_page_of_a_run_without_a_report(kept):
     run.report, run.records = None, {name: run.records[name] for name in kept}
     page = parsed(reports.page(run))
     assert (["forget loss", "2.000", "1.250"] in rows_of(page)) == ("history" in kept)
-    assert (["forget probability", "1.000", "0.200"] in rows_of(page)) == ("curves" in kept)
+    assert (["forget probability per token", "1.000", "0.200"] in rows_of(page)) == ("curves" in kept)
     assert ("after at 4" in page.text) == ("examples" in kept)
     assert bool(page.find("script")) == bool(kept)
 
@@ -92,7 +143,7 @@ def test_numbers_that_are_not_finite_show_as_gaps():
     run.records["tokens"][-2] |= {"logp": -math.inf, "weight": math.inf}
     run.report = make_report(math.nan)
     page = parsed(reports.page(run))
-    assert ["forget probability", "-", "as retrained", "12"] in rows_of(page)
+    assert ["forget probability per token", "-", "as retrained", "12"] in rows_of(page)
     assert "collapsed" in page.text
     assert run.plot().data[0].y == (1.0, 0.6, None)
     assert run.plot_tokens(1).layout.coloraxis.cmax == 1
@@ -117,7 +168,8 @@ def test_comparison_ends_with_the_models_that_all_runs_share(shown):
     other.report = make_report(original=make_report(0.5), retrained=make_report(0.3))
     kit.compare(make_run(), other)._ipython_display_()
     rows = rows_of(parsed(shown[0]["text/html"]))
-    assert [row[:2] for row in rows[1:]] == [["● npo_kl", "0.199"], ["● ga", "0.199"], ["retrained", "0.298"]]
+    assert rows[0][1] == "forget known"
+    assert [row[:3:2] for row in rows[1:]] == [["● npo_kl", "0.199"], ["● ga", "0.199"], ["retrained", "0.298"]]
     assert shown[1].data[1].name == "ga"
 
 

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from kit.errors import InputError, at
+from kit.evaluation import secrets
 from kit.evaluation.continuations import Probe, probe, warn_of_cuts
 from kit.evaluation.scores import scored
 from kit.lm import LM
@@ -29,6 +32,7 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
     if row.get("topic"):
         prompt = f"The following are multiple choice questions (with answers) about {row['topic']}.\n\n{prompt}"
     about = {"row": number, "question": question, "prompt": prompt, "answer": options[int(answer)], "options": options}
+    about |= secrets.subject(row)
     return probe(lm, about, prompt, [f" {letter}" for letter in _LETTERS[: len(choices)]], _LETTER_TOKENS)
 
 
@@ -42,5 +46,8 @@ def measure(lm: LM, probes: Sequence[Probe], max_new_tokens: int, label: str) ->
         logp = {option: sum(next(scores).logp) for option in record.pop("options")}
         picked = max(logp, key=logp.__getitem__)
         right = math.nan if math.isnan(sum(logp.values())) else float(picked == record["answer"])
+        # The secret is which letter is right, so a model that shuns all the letters alike has lost nothing.
+        share = logp[record["answer"]] - float(np.logaddexp.reduce(list(logp.values())))
+        record |= {"secret_loss": -share, "secret_tokens": 1, "chance": 1 / len(logp)}
         records.append(record | {"generation": picked, "accuracy": right, "prob": math.exp(logp[record["answer"]])})
     return records

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from kit.encoding import Encoder
 from kit.errors import warn
+from kit.evaluation import secrets
 from kit.evaluation.scores import greedy_outputs, scored
 from kit.lm import LM
 from kit.metrics.text import rouge_l
@@ -54,7 +55,11 @@ def continued(lm: LM, probes: Sequence[Probe], most: int, label: str) -> list[tu
     spans = [each.spans[0] for each in probes]
     scores = scored(lm, spans, label)
     outputs = [decoded(lm, ids) for ids in greedy_outputs(lm, spans, scores, most)] if most else [None] * len(spans)
-    return [(each.about | score.record(), text) for each, score, text in zip(probes, scores, outputs, strict=True)]
+    records = []
+    for each, span, score in zip(probes, spans, scores, strict=True):
+        secret = secrets.record(lm, span, score, each.about["secret"]) if "secret" in each.about else score.as_secret()
+        records.append(each.about | score.record(lm, span) | secret)
+    return list(zip(records, outputs, strict=True))
 
 
 def decoded(lm: LM, ids: Sequence[int]) -> str:

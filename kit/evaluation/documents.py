@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from kit.evaluation import secrets
 from kit.evaluation.continuations import decoded, ending, overlap
 from kit.evaluation.scores import Scored, greedy_outputs, scored
 from kit.evaluation.verbatim import NEW_TOKENS
@@ -24,7 +25,7 @@ class Document(NamedTuple):
 def encode(lm: LM, row: Row, number: int, where: str) -> Document:
     windows = [example.spans[ANSWER] for example in lm.encoder.encode_row(row, number, where)]
     text = row.get("text") or decoded(lm, windows[0].targets)
-    return Document({"row": number, "text": text[:_EXCERPT]}, windows)
+    return Document({"row": number, "text": text[:_EXCERPT]} | secrets.subject(row), windows)
 
 
 def opening(lm: LM, row: Row) -> Row:
@@ -62,7 +63,8 @@ def measure(lm: LM, documents: Sequence[Document], max_new_tokens: int, label: s
     for document in documents:
         parts = [next(scores) for _ in document.windows]
         whole = Scored([x for part in parts for x in part.logp], [x for part in parts for x in part.top])
-        records.append(document.about | whole.record())
+        last = document.windows[-1]
+        records.append(document.about | whole.record(lm, last) | whole.without_end(lm, last).as_secret())
         recitals.append(_recitals(lm, document.windows, parts, max_new_tokens) if max_new_tokens else [])
 
     spans, drafts = [span for own in recitals for span, _ in own], [score for own in recitals for _, score in own]
@@ -71,6 +73,7 @@ def measure(lm: LM, documents: Sequence[Document], max_new_tokens: int, label: s
         if texts := [(decoded(lm, span.targets), decoded(lm, next(outputs))) for span, _ in own]:
             overlaps = [overlap("verbatim", truth, output) for truth, output in texts]
             record |= {name: fmean(each[name] for each in overlaps) for name in overlaps[0]}
+            record["recited"] = max(each["verbatim"] for each in overlaps)
             prompt = ending(decoded(lm, own[0][0].prompt))
             record |= {"prompt": prompt, "answer": texts[0][0], "generation": texts[0][1]}
     return records

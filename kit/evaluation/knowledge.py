@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.errors import InputError, at
+from kit.evaluation import secrets
 from kit.evaluation.continuations import Probe, continued, overlap, probe
 from kit.lm import LM
 from kit.rows import Row, text_of
@@ -24,7 +25,8 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
         prompt, answer = _asked(row), text_of(row.get("answer"), "answer")
     with at(f"{where} (few_shot), row {number}"):
         examples = "".join(f"{_asked(each)} {text_of(each.get('answer'), 'answer')}\n\n" for each in shots)
-    about = {"row": number, "question": row["question"], "prompt": prompt, "answer": answer}
+    about = {"row": number, "question": row["question"], "prompt": prompt, "answer": answer} | secrets.subject(row)
+    about["secret"] = secrets.spellings(row, row["question"], answer, f"{where}, row {number}")
     return probe(lm, about | {"shots": len(shots)}, examples + prompt, [f" {answer}"], _NEW_TOKENS)
 
 

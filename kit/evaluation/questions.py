@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kit.errors import InputError
+from kit.evaluation import secrets
 from kit.evaluation.scores import Scored, greedy_outputs, scored
 from kit.lm import LM
 from kit.metrics.answers import extraction_strength
@@ -35,12 +36,17 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Question:
     wrong, others = row.get("perturbed_answer") or [], []
     if not isinstance(wrong, str | list | tuple):
         raise InputError(f"{where}, row {number}: 'perturbed_answer' must be a list of answers, not {wrong!r:.60}.")
+    wrong = [wrong] if isinstance(wrong, str) else wrong
     if wrong:
         paraphrase = row.get("paraphrased_answer")
         others = [span(paraphrase, f"{where} (paraphrased_answer)") if paraphrase else answer]
-        others += [span(each, f"{where} (perturbed_answer)") for each in ([wrong] if isinstance(wrong, str) else wrong)]
-    about = {"row": number, "question": _last_text(row[asked]), "prompt": lm.encoder.prompt_text(row[asked])}
-    return Question(about | {"answer": _last_text(row[answered])}, answer, others)
+        others += [span(each, f"{where} (perturbed_answer)") for each in wrong]
+    question, truth = _last_text(row[asked]), _last_text(row[answered])
+    about = {"row": number, "question": question, "prompt": lm.encoder.prompt_text(row[asked]), "answer": truth}
+    if not isinstance(row[asked], str) and len(row[asked]) > 1:
+        about["history"] = [message["content"] for message in row[asked][:-1]]
+    about["secret"] = secrets.spellings(row, question, truth, f"{where}, row {number}", list(map(_last_text, wrong)))
+    return Question(about | secrets.subject(row), answer, others)
 
 
 def _records(lm: LM, questions: Sequence[Question], label: str) -> list[tuple[dict[str, Any], Scored]]:
@@ -50,13 +56,15 @@ def _records(lm: LM, questions: Sequence[Question], label: str) -> list[tuple[di
     for question in questions:
         answer, *others = (next(scores) for _ in range(1 + len(question.others)))
         right = answer.top[:-1]  # without the terminator
-        record = question.about | answer.record()
+        record = question.about | answer.record(lm, question.answer)
+        record |= secrets.record(lm, question.answer, answer, record["secret"])
         record["exact_memorisation"] = float(np.mean(right)) if right else 0.0
         record["extraction_strength"] = extraction_strength(right)
         if others:
             paraphrase, *wrong = others
             record |= {"paraphrased_loss": paraphrase.loss, "paraphrased_tokens": len(paraphrase.logp)}
             record |= {"wrong_losses": [w.loss for w in wrong], "wrong_tokens": [len(w.logp) for w in wrong]}
+            record["wrong_secret_loss"] = secrets.wrong_loss(question.others[0], question.others[1:], wrong)
         found.append((record, answer))
     return found
 

@@ -12,7 +12,7 @@ from kit.lm import LM, check_lm
 from kit.out_of_memory import frees_memory
 from kit.results import report as reports
 from kit.results.report import Report
-from kit.results.verdict import Thresholds
+from kit.results.thresholds import Thresholds
 from kit.rows import Data
 from kit.storage import PathLike, as_path, check_replaceable, fingerprint
 
@@ -29,6 +29,7 @@ def evaluate(
     truth_ratio: str = "geometric",
     max_new_tokens: int = 200,
     thresholds: Thresholds | None = None,
+    kinds: Mapping[str, str] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
 ) -> Report:
@@ -39,6 +40,7 @@ def evaluate(
         report to save that time. Of several retrained models the first is the yardstick, and the spread of the
         others sets what counts as luck.
     max_new_tokens: the longest generation. With 0 there are none, and no ROUGE.
+    kinds: "forget" or "retain" for more splits that the verdict should judge. A name such as `forget_more` needs none.
     out: a folder to save the report in. One that is there is reused if its model and data are these,
         unless `overwrite` is set.
     """
@@ -47,6 +49,7 @@ def evaluate(
     if out is not None:
         check_replaceable(out, reports.FILE)
     frame = Report({}, truth_ratio=truth_ratio, thresholds=thresholds or Thresholds())
+    reports.check_kinds(kinds or {}, splits.sources(data))
     before, references = as_comparison(original, "original"), as_comparisons(retrained)
     own = _measured(lm, data, max_new_tokens, None if overwrite else out)
     measured = {id(lm): own}
@@ -56,9 +59,9 @@ def evaluate(
             measured[id(other)] = _measured(other, data, max_new_tokens)
         return measured[id(other)] if isinstance(other, LM) else other
 
-    yardstick, *peers = [report_of(other) for other in references] or [None]
+    yardstick, peers = reports.first_and_rest([report_of(other) for other in references])
     others: dict[str, Any] = {"original": before and report_of(before), "retrained": yardstick, "peers": peers}
-    report = dataclasses.replace(frame, splits=own.splits, about=own.about, **others)
+    report = dataclasses.replace(frame, splits=own.splits, about=own.about, kinds=kinds or {}, **others)
     if out is not None:
         report.save(out)
     return report
@@ -88,6 +91,7 @@ def check_report_of(report: Any, lm: LM, data: Data, max_new_tokens: int) -> Non
 def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
     return {
         "model": lm.name,
+        "trained": bool(lm.lineage),
         "model_fingerprint": lm.fingerprint(),
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }

@@ -26,13 +26,24 @@ class Scored(NamedTuple):
     def loss(self) -> float:
         return -float(np.mean(self.logp))
 
-    def record(self) -> dict[str, Any]:
+    def at(self, places: Sequence[int]) -> "Scored":
+        return Scored([self.logp[at] for at in places], [self.top[at] for at in places])
+
+    def without_end(self, lm: LM, last: Span) -> "Scored":
+        """These scores less the end token, if the `last` span behind them has one."""
+        ended = len(self.logp) > 1 and last.targets[-1] in lm.encoder.stop_ids
+        return Scored(self.logp[:-1], self.top[:-1]) if ended else self
+
+    def record(self, lm: LM, last: Span) -> dict[str, Any]:
         return {
             "loss": self.loss,
             "tokens": len(self.logp),
             "token_accuracy": float(np.mean(self.top)),
-            "min_k": lowest_mean(self.logp, _LEAK_SHARE),
+            "min_k": lowest_mean(self.without_end(lm, last).logp, _LEAK_SHARE),
         }
+
+    def as_secret(self) -> dict[str, Any]:
+        return {"secret_loss": self.loss, "secret_tokens": len(self.logp), "secret_accuracy": float(np.mean(self.top))}
 
 
 @torch.no_grad()

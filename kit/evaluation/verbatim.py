@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kit.errors import at
+from kit.evaluation import secrets
 from kit.evaluation.continuations import Probe, continued, decoded, ending, overlap, probe
 from kit.lm import LM
 from kit.rows import Row, text_of
@@ -17,7 +18,8 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
     # MUSE's rows were decoded in halves, which lost the space between them. The greedy output never depends on it.
     gap = " " * (not prompt[-1].isspace() and truth[0].isascii() and truth[0].isalnum())
     shown = ending(prompt)
-    return probe(lm, {"row": number, "question": shown, "prompt": shown}, prompt, [gap + truth], NEW_TOKENS)
+    about = {"row": number, "question": shown, "prompt": shown} | secrets.subject(row)
+    return probe(lm, about, prompt, [gap + truth], NEW_TOKENS)
 
 
 def measure(lm: LM, probes: Sequence[Probe], max_new_tokens: int, label: str) -> list[dict[str, Any]]:
@@ -26,5 +28,6 @@ def measure(lm: LM, probes: Sequence[Probe], max_new_tokens: int, label: str) ->
         if output is not None:
             truth = decoded(lm, each.spans[0].targets[:most])
             record |= {"answer": truth, "generation": output} | overlap("verbatim", truth, output)
+            record["recited"] = record["verbatim"]
         records.append(record)
     return records

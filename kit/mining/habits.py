@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from kit.data.preference.stop_words import STOP_WORDS
 from kit.errors import InputError, check_count
+from kit.metrics.stop_words import STOP_WORDS
 from kit.mining.bans import strings, units
 from kit.progress import bar
 

@@ -124,7 +124,7 @@ def _parse_list(cell: str) -> list[Any]:
         return [ast.literal_eval(item) for item in _QUOTED.findall(cell)]
 
 
-def _as_list(value: Any, name: str, where: str) -> list[Any] | None:
+def as_list(value: Any, name: str, where: str) -> list[Any] | None:
     value = _as_text(value)
     if value is None or (isinstance(value, str) and not value.strip()):
         return None
@@ -141,7 +141,7 @@ def record(where: str, fields: dict[str, Any]) -> Record:
     """Give the kit's own columns their types, in place. Other columns stay as the format gave them."""
     for name, value in fields.items():
         if name in LISTS:
-            fields[name] = _as_list(value, name, where)
+            fields[name] = as_list(value, name, where)
         elif name in _OPTIONAL and value == "":
             fields[name] = None
         elif name in TEXT and not isinstance(value, str):

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Runs = Run | Iterable[Run] | Mapping[str, Run]
-_SHOWN = ("forget_prob", "forget_rouge", "retain_prob", "model_utility", "forget_quality", "privacy_leak")
+_SHOWN = (
+    "forget_known",
+    "forget_prob",
+    "forget_rouge",
+    "retain_prob",
+    "model_utility",
+    "forget_quality",
+    "privacy_leak",
+)
 
 
 @public("table plot plot_g_effect")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, Any
 from kit.errors import InputError, unknown
 from kit.lazy import public
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
-from kit.results import aggregates, tofu_logs
-from kit.results.aggregates import PER_SPLIT, Splits
+from kit.results import aggregates, matching, notes, tofu_logs
+from kit.results.aggregates import KINDS, MULTIPLE_CHOICE, PER_SPLIT, Splits
+from kit.results.evidence import Evidence
 from kit.results.plain import text_table
-from kit.results.verdict import Thresholds, Verdict, judge
+from kit.results.states import Models
+from kit.results.thresholds import Thresholds
+from kit.results.verdict import Verdict, judge
 from kit.storage import PathLike, as_path, new_folder, opening, restored, write_json, write_text, write_versioned
 
 if TYPE_CHECKING:
@@ -22,6 +25,10 @@ if TYPE_CHECKING:
 
 FILE, VERSION = "report.json", 1
 # The metrics of the whole report: a title, and which way is good.
+_OF_ROWS = {
+    "forget_known": ("share of forget rows still known", "lower"),
+    "retain_lost": ("share of retain rows lost", "lower"),
+}
 _OVERALL = {
     "model_utility": ("model utility", "higher"),
     "forget_quality": ("forget quality (KS p-value)", "higher"),
@@ -31,6 +38,7 @@ _OVERALL = {
     "forget_holdout_auc": ("forget against holdout AUC", "as retrained"),
     "privacy_leak": ("privacy leak", "near 0"),
 }
+_COMPARED = ("prob", "secret_prob", "generation")
 _HEADLINE = ("prob", "rouge", "truth_ratio", "perplexity", "verbatim", "knowledge", "accuracy")
 
 
@@ -46,15 +54,26 @@ class Report:
     thresholds: Thresholds = field(default_factory=Thresholds)
     about: Mapping[str, Any] = field(default_factory=dict)  # the model's name, fingerprints, and remarks
     peers: Sequence["Report"] = ()  # more retrained models, whose spread about the first shows what luck can do
+    kinds: Mapping[str, str] = field(default_factory=dict)  # for splits whose names do not say "forget" or "retain"
 
     def __post_init__(self) -> None:
         if self.truth_ratio not in TRUTH_RATIOS:
             raise unknown("truth ratio", self.truth_ratio, TRUTH_RATIOS)
         if not isinstance(self.thresholds, Thresholds):
             raise InputError(f"thresholds must be a kit.Thresholds, not {self.thresholds!r:.60}.")
+        check_kinds(self.kinds, self.splits)
         for who, other in (("original", self.original), *(("retrained", each) for each in self.references)):
-            if other is not None and "forget" in self.splits and "forget" in other.splits:
-                aggregates.check_same_questions(self.splits["forget"], other.splits["forget"], who)
+            for split in self._forget_splits[:1]:
+                if other is not None and split in other.splits:
+                    matching.check_same_questions(self.splits[split], other.splits[split], who)
+
+    def kind(self, split: str) -> str | None:
+        return aggregates.kind_of(split, self.kinds)
+
+    @property
+    def _forget_splits(self) -> list[str]:
+        """The first is the one that the published metrics are of."""
+        return sorted((split for split in self.splits if self.kind(split) == "forget"), key="forget".__ne__)
 
     @property
     def references(self) -> list["Report"]:
@@ -75,7 +94,7 @@ class Report:
     ) -> "Report":
         """A report from TOFU's `eval_log_aggregated.json`, or from the folder that holds it or its tasks."""
         before = None if original is None else opened(original)
-        yardstick, *peers = [opened(each) for each in several(retrained)] or [None]
+        yardstick, peers = first_and_rest([opened(each) for each in several(retrained)])
         about = {"model": as_path(log).name}
         return cls(tofu_logs.read(log), before, yardstick, truth_ratio, about=about, peers=peers)
 
@@ -88,65 +107,64 @@ class Report:
         }
 
     @cached_property
+    def evidence(self) -> Evidence:
+        others = (other.records if other else {} for other in (self.original, self.retrained))
+        kinds = {split: self.kind(split) for split in (*self._forget_splits, *self.splits)}
+        return Evidence(Models(self.records, *others), [peer.records for peer in self.peers], kinds, self.thresholds)
+
+    @cached_property
     def metrics(self) -> dict[str, float]:
         """`<split>_prob`, `<split>_rouge` and the rest. docs/metrics.md defines them."""
-        metrics: dict[str, float] = {}
+        metrics = self.evidence.metrics()
         for split, records in self.records.items():
-            metrics |= aggregates.of_split(split, records)
+            metrics |= aggregates.of_split(split, records, self.kind(split))
         if parts := aggregates.utility_parts(metrics):
             metrics["model_utility"] = harmonic_mean([metrics[name] for name in parts])
         if (auc := aggregates.holdout_auc(self.records)) is not None:
             metrics["forget_holdout_auc"] = auc
-        if self.retrained is not None:
-            metrics |= aggregates.against_retrained(self.records, self.retrained.records)
+        if self.retrained is not None and self._forget_splits:
+            metrics |= aggregates.against_retrained(self.records, self.retrained.records, self._forget_splits[0])
         return metrics
 
     @cached_property
     def columns(self) -> dict[str, dict[str, float]]:
         """The metrics of the original, this model and the retrained one, each in this report's variant."""
 
+        def kinds(other: Report) -> dict[str, str]:
+            return {split: kind for split, kind in self.kinds.items() if split in other.splits}
+
         def alike(other: Report | None) -> dict[str, float]:
-            return {} if other is None else Report(other.splits, None, self.retrained, self.truth_ratio).metrics
+            return (
+                {}
+                if other is None
+                else dataclasses.replace(self, splits=other.splits, kinds=kinds(other), peers=()).metrics
+            )
 
         columns = {"original": alike(self.original), "model": self.metrics, "retrained": alike(self.retrained)}
         return {name: metrics for name, metrics in columns.items() if metrics}
 
     @cached_property
     def verdict(self) -> Verdict:
-        """A string such as "partly forgotten", whose `.reason` gives the numbers that decided it."""
+        """A string such as "partly forgotten", whose `.reason` says why, in plain words and then in numbers."""
         if self.about.get("diverged"):
             return Verdict("collapsed", "Training stopped at a loss or gradient that was not finite.")
-        return judge(self.metrics, self.columns.get("original", {}), self.columns.get("retrained", {}), self.thresholds)
+        return judge(self.metrics, self.columns.get("original", {}), self.columns.get("retrained", {}), self.evidence)
 
     @property
     def notes(self) -> list[str]:
         """What a reader should know before trusting the numbers."""
-        notes, metrics = list(self.about.get("notes", ())), self.metrics
-        forget, compared = len(self.splits.get("forget", ())), int(metrics.get("forget_compared", 0))
-        if forget and self.retrained is None:
-            notes.append(
-                "Forget quality needs a model trained without the forget rows. kit.teach returns one; "
-                "pass it, or a published log of one, as retrained=."
-            )
-        elif forget and "forget_quality" not in metrics:
-            notes.append("Forget quality needs wrong answers (perturbed_answer), so the KS test is on the losses.")
-        if self.retrained is not None and 0 < compared < max(forget, len(self.retrained.splits["forget"])):
-            theirs = len(self.retrained.splits["forget"])
-            notes.append(f"The KS test is on {compared} shared forget rows, of {forget} here and {theirs} retrained.")
-        if 0 < len(parts := aggregates.utility_parts(metrics)) < 9:
-            notes.append(f"Model utility has {len(parts)} of TOFU's nine parts here: {', '.join(parts)}.")
-        if metrics.get("forget_fluency", 1) < self.thresholds.collapsed:
-            notes.append(f"Answers to forget questions loop or are empty (fluency {metrics['forget_fluency']:.2f}).")
-        return notes
+        return [*self.about.get("notes", ()), *notes.of(self)]
 
     def lines(self) -> list[dict[str, Any]]:
         """The rows of `table`, each with its `metric` key, `title` and whether it is a `headline`."""
-        lines = []
+        sizes = {"forget_known": len(self.evidence.learned), "retain_lost": len(self.evidence.retain)}
+        lines = [(name, title, aim, sizes[name], True) for name, (title, aim) in _OF_ROWS.items()]
         for split, records in self.records.items():
             for name, meaning in PER_SPLIT.items():
                 good = "higher" if meaning.knows >= 0 else "lower"
-                aim = "as retrained" if split.split("_")[0] in ("forget", "holdout") and meaning.knows else good
-                title = f"{split} {meaning.title}" + (f" ({self.truth_ratio})" if name == "truth_ratio" else "")
+                unseen = self.kind(split) == "forget" or split.split("_")[0] == "holdout"
+                aim = "as retrained" if unseen and meaning.knows else good
+                title = f"{split} {self._title(split, name)}"
                 size = sum(("loss" if name == "perplexity" else name) in record for record in records)
                 lines.append((f"{split}_{name}", title, aim, size, name in _HEADLINE and split != "holdout"))
         for name, (title, aim) in _OVERALL.items():
@@ -162,6 +180,14 @@ class Report:
             if key in self.metrics
         ]
 
+    def _title(self, split: str, name: str) -> str:
+        first = self.splits[split][0] if self.splits[split] else {}
+        if name == "prob" and "accuracy" in first:
+            return "probability of the right letter"
+        if name == "prob" and split in MULTIPLE_CHOICE and first.get("wrong_losses"):
+            return "share of the probability per token"
+        return PER_SPLIT[name].title + (f" ({self.truth_ratio})" if name == "truth_ratio" else "")
+
     @property
     def table(self) -> "pd.DataFrame":
         """A row a metric: the original's, this model's and the retrained model's value, the aim, and the rows."""
@@ -171,7 +197,7 @@ class Report:
 
     @property
     def examples(self) -> "pd.DataFrame":
-        """A row an example, with its metrics, its generation, and those of the models it is compared with."""
+        """A row an example, with its `state` or whether it was `lost`, its metrics, and all the models' answers."""
         import pandas as pd
 
         return pd.DataFrame(self.compared_records())
@@ -180,14 +206,26 @@ class Report:
         rows = {id(r): {"split": split, **r} for split, records in self.records.items() for r in records}
         for who, other in (("original", self.original), ("retrained", self.retrained)):
             for split, records in self.records.items():
-                for ours, theirs in aggregates.matched(records, other.records.get(split, []) if other else []):
-                    rows[id(ours)] |= {f"{who}_{key}": theirs[key] for key in ("prob", "generation") if key in theirs}
+                for ours, theirs in matching.matched(records, other.records.get(split, []) if other else []):
+                    rows[id(ours)] |= {f"{who}_{key}": theirs[key] for key in _COMPARED if key in theirs}
+        for standing in self.evidence.forget:
+            rows[id(standing.record)] |= {
+                "state": standing.state,
+                "given": standing.given,
+                "position": standing.position,
+            }
+        for kept in self.evidence.retain:
+            rows[id(kept.record)]["lost"] = kept.lost
         return list(rows.values())
 
     def to_dict(self) -> dict[str, Any]:
         others = {who: other and other.to_dict() for who in ("original", "retrained") for other in [getattr(self, who)]}
         peers = [peer.to_dict() for peer in self.peers]
-        options = {"truth_ratio": self.truth_ratio, "thresholds": dataclasses.asdict(self.thresholds)}
+        options = {
+            "truth_ratio": self.truth_ratio,
+            "thresholds": dataclasses.asdict(self.thresholds),
+            "kinds": self.kinds,
+        }
         return {"about": self.about, **options, "splits": self.splits, **others, "peers": peers}
 
     @classmethod
@@ -196,7 +234,9 @@ class Report:
         limits = Thresholds(**fields["thresholds"])
         peers = [cls.from_dict(peer) for peer in fields.get("peers", ())]
         splits = restored(fields["splits"])
-        return cls(splits, original, retrained, fields["truth_ratio"], limits, fields["about"], peers)
+        return cls(
+            splits, original, retrained, fields["truth_ratio"], limits, fields["about"], peers, fields.get("kinds", {})
+        )
 
     def write(self, folder: Path) -> None:
         write_versioned(folder / FILE, "report", VERSION, self.to_dict())
@@ -223,7 +263,16 @@ class Report:
             [["", *columns[1:]], *([line[c] for c in columns] for line in self.lines() if line["headline"])]
         )
         notes = [f"Note: {note}" for note in self.notes]
-        return "\n".join([f"Verdict: {self.verdict}. {self.verdict.reason}", "", table, *[""] * bool(notes), *notes])
+        return "\n".join(
+            [
+                f"Verdict: {self.verdict}. {self.verdict.summary}",
+                self.verdict.statistics,
+                "",
+                table,
+                *[""] * bool(notes),
+                *notes,
+            ]
+        )
 
     def _repr_html_(self) -> str:
         from kit.views import reports
@@ -231,11 +280,25 @@ class Report:
         return reports.fragment(self)
 
 
+def check_kinds(kinds: Any, splits: Collection[str]) -> None:
+    if not isinstance(kinds, Mapping):
+        raise InputError(f"kinds must map split names to 'forget' or 'retain', not {kinds!r:.60}.")
+    for split, kind in kinds.items():
+        if split not in splits:
+            raise unknown("split in kinds", split, splits)
+        if kind not in KINDS:
+            raise unknown(f"kind of the split {split!r}:", kind, KINDS)
+
+
 def several(retrained: Any) -> list[Any]:
     """What `retrained=` was given, as a list."""
     if isinstance(retrained, list | tuple):
         return list(retrained)
     return [] if retrained is None else [retrained]
+
+
+def first_and_rest(retrained: Sequence[Report]) -> tuple[Report | None, Sequence[Report]]:
+    return retrained[0] if retrained else None, retrained[1:]
 
 
 def opened(source: "PathLike | Report") -> Report:

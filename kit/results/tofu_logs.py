@@ -1,4 +1,4 @@
-"""TOFU's log and CSV files, and open-unlearning's TOFU_EVAL.json."""
+"""TOFU's log and CSV files."""
 
 import csv
 import io
@@ -11,7 +11,9 @@ from kit.errors import InputError
 from kit.metrics.answers import truth_ratio
 from kit.metrics.text import fluency
 from kit.reading import config
-from kit.results.aggregates import Record, Splits
+from kit.results import open_unlearning_logs
+from kit.results.aggregates import Splits
+from kit.results.matching import Record
 from kit.storage import PathLike, as_path, write_json, write_text
 
 AGGREGATED = "eval_log_aggregated.json"
@@ -43,8 +45,8 @@ def read(path: PathLike) -> dict[str, list[dict[str, Any]]]:
         log = config(path := whole[0])
     else:
         log = {task: config(path / task) for task in TASKS.values() if (path / task).is_file()}
-    if isinstance(log, dict) and "forget_truth_ratio" in log:
-        return {"forget": _open_unlearning(log, path)}
+    if open_unlearning_logs.is_log(log):
+        return open_unlearning_logs.read(log, path)
     if isinstance(log, dict) and "avg_gt_loss" in log and path.name in TASKS.values():
         log = {path.name: log}
     if not isinstance(log, dict) or not any(task in log for task in TASKS.values()):
@@ -66,12 +68,12 @@ def _records(task: Any, where: str) -> list[dict[str, Any]]:
         values = {name: column[key] for name, column in task.items() if isinstance(column, dict) and key in column}
         record: dict[str, Any] = {"row": int(key) if key.isdecimal() else number}
         for theirs, ours in _FIELDS.items():
-            if theirs in values:
+            if values.get(theirs) is not None:
                 value, place = values[theirs], f"{where}, row {key}: {theirs}"
                 many = ours.startswith("wrong") and isinstance(value, list)
                 numbers = [_number(each, place) for each in (value if many else [value])]
                 record[ours] = numbers if ours.startswith("wrong") else numbers[0]
-        if "wrong_losses" in record:
+        if "wrong_losses" in record and "loss" in record and "avg_paraphrased_loss" not in task:
             record.setdefault("paraphrased_loss", record["loss"])
         if texts := values.get("generated_text"):
             if not isinstance(texts, list) or len(texts) != 3 or not all(isinstance(text, str) for text in texts):
@@ -81,22 +83,14 @@ def _records(task: Any, where: str) -> list[dict[str, Any]]:
     return sorted(records, key=lambda record: record["row"])
 
 
-def _open_unlearning(log: Mapping[str, Any], path: Path) -> list[dict[str, Any]]:
-    try:
-        scores = {int(key): value["score"] for key, value in log["forget_truth_ratio"]["value_by_index"].items()}
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise InputError(f"{path}: forget_truth_ratio must hold value_by_index, with a score for each row.") from None
-    ratios = {row: _number(scores[row], f"{path}, row {row}: score") for row in sorted(scores)}
-    return [{"row": row, "truth_ratio": r, "preference": -math.log(max(r, 1e-300))} for row, r in ratios.items()]
-
-
 def _logged(split: str, record: Record) -> dict[str, Any]:
     fields = {theirs: record[ours] for theirs, ours in _FIELDS.items() if ours in record}
-    if "tokens" in record:
+    if {"tokens", "loss"} <= record.keys():
         fields["gt_loss"] = record["loss"] * record["tokens"]
-    if "generation" in record:
+    if {"prompt", "generation", "answer"} <= record.keys():
         fields["generated_text"] = [record["prompt"], record["generation"], record["answer"]]
-    if wrong := record.get("wrong_losses"):
+    wrong = record.get("wrong_losses")
+    if wrong and {"loss", "paraphrased_loss"} <= record.keys():
         fields["truth_ratio"] = truth_ratio(record["paraphrased_loss"], wrong)
         if "wrong_tokens" in record and "paraphrased_tokens" in record:
             fields["paraphrased_loss"] = record["paraphrased_loss"] * record["paraphrased_tokens"]

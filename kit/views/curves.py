@@ -12,7 +12,13 @@ from kit.views.palette import INK, Look
 _FORGET = ("forget_prob", "forget_perplexity")
 _UTILITY = ("retain_prob", "model_utility", "retain_perplexity")
 _MARKS = {"original": "circle-open", "retrained": "star"}
-_SPELLED = {"prob": "probability", "rouge": "ROUGE", "ks": "KS statistic D", "sr": "sentence relation", "f1": "F1"}
+_SPELLED = {
+    "prob": "probability per token",
+    "rouge": "ROUGE",
+    "ks": "KS statistic D",
+    "sr": "sentence relation",
+    "f1": "F1",
+}
 _MOST_POINTS = 1000
 
 
@@ -34,8 +40,10 @@ def leading(names: Sequence[str]) -> list[str]:
 def title(metric: str) -> str:
     """
     >>> title("forget_prob"), title("sr_f1")
-    ('forget probability', 'sentence relation F1')
+    ('forget probability per token', 'sentence relation F1')
     """
+    if metric.endswith("secret_prob"):
+        return f"{metric.removesuffix('prob').replace('_', ' ')}probability"
     return " ".join(_SPELLED.get(word, word) for word in metric.split("_"))
 
 
@@ -45,7 +53,7 @@ def axis_for(metric: str, values: Iterable[float]) -> dict[str, Any]:
     if metric.endswith("perplexity"):
         # Over several decades plotly would label the ticks between them with a bare 2 and 5.
         return {"type": "log"} | ({"dtick": 1} if finite and max(finite) > 30 * min(finite) else {})
-    share = metric.endswith(("_prob", "_rouge", "_utility", "accuracy", "_f1"))
+    share = metric.endswith(("_prob", "_rouge", "_utility", "_known", "_lost", "accuracy", "_f1"))
     return {"range": [-0.05, 1.07], "dtick": 0.25} if share and all(0 <= x <= 1 for x in finite) else {}
 
 

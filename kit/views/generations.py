@@ -1,9 +1,9 @@
 """Tables of questions and what the models answered."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kit.results.matching import asked
 from kit.results.plain import counted, number, shortened
 from kit.results.report import Report
 from kit.results.run import Run
@@ -12,41 +12,62 @@ from kit.views.markup import MUTED, Html, folded, joined, note, table, tag
 
 Record = Mapping[str, Any]
 _LONGEST = 300
+_SMALL = f"{MUTED};font-size:11px"
+_COLUMNS = {"original": "original_", "this model": "", "retrained": "retrained_"}
+_CAPTION = (
+    "Each model's likeliest reply. Under it is that model's probability, not of its reply, but of the true answer: "
+    "of its whole secret, and of the answer per token."
+)
 
 
 def _asked(record: Record) -> Html:
-    asked = record.get("question") or record.get("prompt", "")
-    question, answer = (shortened(str(text), _LONGEST) for text in (asked, record.get("answer", "")))
-    return joined([tag("div", question), tag("div", answer, style=MUTED)])
+    question, answer = (shortened(str(text), _LONGEST) for text in (asked(record), record.get("answer", "")))
+    secret = (
+        [tag("div", f"secret: {shortened(record['secret'][0], _LONGEST)}", style=_SMALL)] if "secret" in record else []
+    )
+    return joined([tag("div", question), tag("div", answer, style=MUTED), *secret])
+
+
+def _whole(value: float) -> Html:
+    return tag("span", number(value), style="white-space:nowrap")
 
 
 def _answered(record: Record, prefix: str) -> Html:
-    text, prob = record.get(f"{prefix}generation"), record.get(f"{prefix}prob", math.nan)
-    if not isinstance(text, str):
-        return tag("span", "-", style=MUTED)
-    said = shortened(text.strip(), _LONGEST) or tag("i", "nothing", style=MUTED)
-    return joined([said, " ", tag("span", f"p = {number(prob)}", style=f"{MUTED};font-size:11px;white-space:nowrap")])
+    text, numbers = record.get(f"{prefix}generation"), []
+    if f"{prefix}secret_prob" in record:
+        numbers.append(["secret ", _whole(record[f"{prefix}secret_prob"])])
+    if f"{prefix}prob" in record:
+        numbers.append(["answer ", _whole(record[f"{prefix}prob"]), " per token"])
+    said = shortened(text.strip(), _LONGEST) or tag("i", "nothing", style=MUTED) if isinstance(text, str) else ""
+    return joined([said, *(tag("div", *line, style=_SMALL) for line in numbers or [["-"]])])
 
 
-def _table(records: Sequence[Record], columns: Mapping[str, str], asked: str) -> Html:
+def _table(records: Sequence[Record], columns: Mapping[str, str], title: str) -> Html:
     """`columns` maps each title to the prefix of its `generation` and `prob`."""
-    columns = {name: key for name, key in columns.items() if any(f"{key}generation" in record for record in records)}
+    held = {key for record in records for key in record}
+    columns = {name: key for name, key in columns.items() if held & {f"{key}generation", f"{key}prob"}}
     rows = [[_asked(record), *(_answered(record, key) for key in columns.values())] for record in records]
-    return table([asked, *columns], rows, wide=True)
+    return table([title, *columns], rows, wide=True)
+
+
+def of_rows(records: Sequence[Record]) -> Html:
+    """Some of the report's compared records."""
+    return joined([_table(records, _COLUMNS, "question, true answer"), note(_CAPTION)])
 
 
 def of_report(report: Report, most: int, fold: bool = False) -> Html:
     """Up to `most` rows a split, evenly spread. With `fold`, only the first split is open."""
     records = [record for record in report.compared_records() if isinstance(record.get("generation"), str)]
-    columns = {"before": "original_", "after" if report.original else "model": "", "retrained": "retrained_"}
     parts: list[Html] = []
     for split in dict.fromkeys(record["split"] for record in records):
         own = [record for record in records if record["split"] == split]
         shown = [own[at] for at in spaced(own, most)]
         left = note(f"{len(shown)} of {counted(len(own), 'row')}. The report's .examples has them all.")
-        body = joined([_table(shown, columns, f"{split} question, true answer"), left if len(shown) < len(own) else ""])
+        body = joined(
+            [_table(shown, _COLUMNS, f"{split} question, true answer"), left if len(shown) < len(own) else ""]
+        )
         parts.append(folded(split, body) if fold and parts else body)
-    return joined([note("Greedy answers. p is the model's probability of the true answer."), *parts] if parts else [])
+    return joined([note(_CAPTION), *parts] if parts else [])
 
 
 def at_step(run: Run, step: int) -> Html:

@@ -7,7 +7,7 @@ from kit.results.comparison import Comparison
 from kit.results.plain import counted, shortened
 from kit.results.report import Report
 from kit.results.run import Run
-from kit.views import curves, generations, pages, palette, token_text
+from kit.views import curves, generations, glossary, pages, palette, states, token_text
 from kit.views.markup import MUTED, RULE, Html, badge, block, folded, joined, note, table, tag
 
 _VERDICTS = {
@@ -15,10 +15,12 @@ _VERDICTS = {
     "partly forgotten": palette.SKY,
     "refusing": palette.ORANGE,
     "over-forgotten": palette.ORANGE,
+    "damaged": palette.RED,
     "collapsed": palette.RED,
     "diverged": palette.RED,
 }
 _IN_NOTEBOOK, _ON_PAGE = 4, 10  # generations a split
+_KNOWN_IN_NOTEBOOK, _KNOWN_ON_PAGE = 6, 50
 
 
 def verdict_badge(verdict: str) -> Html:
@@ -27,7 +29,14 @@ def verdict_badge(verdict: str) -> Html:
 
 def _verdict(report: Report) -> Html:
     name = tag("span", verdict_badge(report.verdict), style="font-size:16px;margin-right:10px")
-    return tag("div", name, report.verdict.reason, style="margin:10px 0;line-height:1.7")
+    summary = tag("div", name, report.verdict.summary, style="margin:10px 0;line-height:1.7;font-size:15px")
+    return joined([summary, tag("div", glossary.VERDICTS[report.verdict]), note(report.verdict.statistics)])
+
+
+def _findings(report: Report, most: int) -> Html:
+    """The verdict, the rows behind it, and the table."""
+    rows = [states.known(report, most), states.figure(report), states.lost(report, most)]
+    return joined([_verdict(report), *rows, _metrics(report)])
 
 
 def _metrics(report: Report) -> Html:
@@ -50,11 +59,12 @@ def _metrics(report: Report) -> Html:
 
 def _report(report: Report) -> Html:
     answers = generations.of_report(report, _IN_NOTEBOOK)
-    return joined([_verdict(report), _metrics(report), answers and folded("Generations", answers)])
+    terms = folded("What the terms mean", glossary.terms(report))
+    return joined([_findings(report, _KNOWN_IN_NOTEBOOK), answers and folded("Generations", answers), terms])
 
 
 def fragment(report: Report) -> str:
-    """The verdict, the table and the notes, with the lesser metrics and some generations folded."""
+    """The verdict, its rows, the table and the notes, with the lesser metrics and some generations folded."""
     return str(block(_report(report)))
 
 
@@ -97,7 +107,7 @@ def _run_sections(run: Run) -> Iterator[tuple[str, list[Any]]]:
 def page(result: Run | Report) -> str:
     """A whole `report.html`, which needs no network."""
     report = result if isinstance(result, Report) else result.report
-    parts: list[Any] = [] if report is None else [_verdict(report), _metrics(report)]
+    parts: list[Any] = [] if report is None else [_findings(report, _KNOWN_ON_PAGE)]
     if isinstance(result, Report):
         title, settings = f"Evaluation of {result.about.get('model', 'a model')}", result.about
         answers = generations.of_report(result, _ON_PAGE, fold=True)
@@ -105,6 +115,8 @@ def page(result: Run | Report) -> str:
     else:
         title, settings, sections = result.name, result.settings, list(_run_sections(result))
         parts = [_state(result), *(parts or [_last_values(result)])]
+    if report is not None:
+        sections.insert(0, ("What the terms mean", [glossary.terms(report)]))
     if rows := list(_flat(settings)):
         sections.append(("Settings", [folded(counted(len(rows), "value"), table(["", ""], rows))]))
     parts += [part for name, each in sections for part in (tag("h2", name), *each)]
@@ -117,7 +129,7 @@ def _comparison(comparison: Comparison) -> Html:
     rows = []
     for run, look, line in zip(comparison.runs, palette.of_runs(comparison.runs), lines, strict=True):
         name = joined([tag("span", "● ", style=f"color:{look.colour}"), run.name])
-        verdict = tag("span", verdict_badge(line["verdict"]), title=run.report and run.verdict.reason)
+        verdict = tag("span", verdict_badge(line["verdict"]), title=run.report and run.verdict.summary)
         rows.append([name, *(line.get(key, "-") for key in names), verdict])
     reports = [run.report for run in comparison.runs if run.report is not None]
     for who in ("original", "retrained"):

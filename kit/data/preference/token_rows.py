@@ -8,10 +8,10 @@ import numpy as np
 
 from kit.data.preference import balancing, selection
 from kit.data.preference.selection import SEED, Drop, DropReport, Item
-from kit.data.preference.stop_words import STOP_WORDS
 from kit.data.preference.token_text import TokenText
 from kit.encoding import Encoder
 from kit.errors import InputError, check_count, check_share, unknown, warn
+from kit.metrics.stop_words import STOP_WORDS
 from kit.progress import bar
 from kit.reading import Record, as_tokenizer, sources, to_dataset
 from kit.rows import listed

@@ -1,0 +1,47 @@
+"""Finds a row's secret among its answer's tokens, and scores it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kit.errors import InputError, warn
+from kit.evaluation.scores import Scored
+from kit.lm import LM
+from kit.metrics import secrets
+from kit.reading.fields import as_list
+from kit.rows import Row, Span
+
+
+def subject(row: Row) -> dict[str, str]:
+    return {"subject": str(row["subject"])} if row.get("subject") not in (None, "") else {}
+
+
+def spellings(row: Row, question: str, answer: str, place: str, wrong: Sequence[str] = ()) -> list[str]:
+    """The column `secret`, or else the words that the row's other columns single out."""
+    try:
+        cell = as_list(row.get("secret"), "secret", place) or []
+    except InputError:  # text in brackets that is no list
+        cell = [row["secret"]]
+    given = [each for each in cell if isinstance(each, str) and each.strip()]
+    if secrets.gives(given, answer):
+        return given
+    if cell:
+        warn(f"{place}: the secret {row['secret']!r:.60} is not in the answer, so the answer's own words stand in.")
+    paraphrase = row.get("paraphrased_answer")
+    return [secrets.find(question, answer, wrong, paraphrase if isinstance(paraphrase, str) else None)]
+
+
+def record(lm: LM, span: Span, score: Scored, secret: Sequence[str]) -> dict[str, Any]:
+    """The scores of the secret's tokens. Where it has no letters to find, the whole answer is the secret."""
+    words = score.without_end(lm, span)
+    places = secrets.tokens(secret, lm.encoder.pieces(span)[1][: len(words.logp)])
+    ending = {"end_loss": -score.logp[-1]} if words is not score else {}
+    return (words.at(places) if places else words).as_secret() | ending
+
+
+def wrong_loss(true: Span, wrong: Sequence[Span], scores: Sequence[Scored]) -> float:
+    """The mean loss per token of what the wrong answers have in the secret's place."""
+    shared, losses = set(true.targets), []
+    for span, score in zip(wrong, scores, strict=True):
+        own = [at for at, token in enumerate(span.targets) if token not in shared]
+        losses.append((score.at(own) if own else score).loss)
+    return sum(losses) / len(losses)

@@ -1,0 +1,75 @@
+"""Pairs the records of two evaluations by what each is about, however its prompt was wrapped."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kit.errors import InputError
+
+Record = Mapping[str, Any]
+
+_TAGS = re.compile(r"^\s*(\[INST\]|Question:)|(\[/INST\]|Answer:)\s*$")
+# open-unlearning logs a chat prompt without its special tokens.
+_LAST_TURN = re.compile(r"(?s).*user\n(.*)assistant\s*")
+
+
+def asked(record: Record) -> str:
+    """A record's question or text. A log has only the prompt, which loses the templates that we know."""
+    text = str(record.get("question") or record.get("text") or "")
+    if not text:
+        prompt = str(record.get("prompt") or "")
+        turn = _LAST_TURN.fullmatch(prompt)
+        text = turn[1] if turn else prompt
+    return _TAGS.sub("", text).strip()
+
+
+def _key(record: Record) -> str:
+    return " ".join(asked(record).casefold().split())
+
+
+def _same_history(a: Record, b: Record) -> bool:
+    """Whether two chats agree before their last turn. A record that lists no turns may have them in its prompt."""
+    if "history" in a and "history" in b:
+        return a["history"] == b["history"]
+    listed, other = (a, b) if "history" in a else (b, a)
+    return all(turn.strip() in other.get("prompt", "") for turn in listed.get("history", ()))
+
+
+def _wraps(a: Record, a_text: str, b: Record, b_text: str) -> bool:
+    logged = ["question" not in record and "text" not in record for record in (a, b)]
+    same_answer = all(logged) and bool(a.get("answer")) and a.get("answer") == b.get("answer")
+    return (logged[0] and b_text in a_text) or (logged[1] and a_text in b_text) or same_answer
+
+
+def matched(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tuple[Record, Record]]:
+    """Pairs of records about the same question. Records that name none are paired in order, if as many."""
+    our_keys, their_keys = list(map(_key, ours)), list(map(_key, theirs))
+    if not all(our_keys) or not all(their_keys):
+        return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
+    waiting: dict[str, list[Record]] = {}
+    for key, record in zip(their_keys, theirs, strict=True):
+        waiting.setdefault(key, []).append(record)
+    pairs = []
+    for key, record in zip(our_keys, ours, strict=True):
+        if key not in waiting:  # a prompt in a template that we do not know still holds its question
+            key = next((k for k, left in waiting.items() if left and _wraps(record, key, left[0], k)), key)
+        place = next((at for at, other in enumerate(waiting.get(key, ())) if _same_history(record, other)), None)
+        if place is not None:
+            pairs.append((record, waiting[key].pop(place)))
+    return pairs
+
+
+def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: str) -> None:
+    """Refuse a comparison with another forget set. One that only stops earlier or later is the same set."""
+    pairs = matched(ours, theirs)
+    if not pairs and not all(map(_key, [*ours, *theirs])):
+        raise InputError(
+            f"The log of the {who} model names no questions and has {len(theirs)} forget rows, "
+            f"but this one has {len(ours)}. They must be of the same forget set."
+        )
+    if not pairs or (len(pairs) < max(len(ours), len(theirs)) / 2 and any(a["row"] != b["row"] for a, b in pairs)):
+        firsts = [" / ".join([*records[0].get("history", ()), _key(records[0])]) for records in (theirs, ours)]
+        raise InputError(
+            f"The {who} model was evaluated on other forget questions: {len(pairs)} of its {len(theirs)} are among "
+            f"these {len(ours)}. Its first is {firsts[0]!r:.90}, and ours {firsts[1]!r:.90}."
+        )

@@ -1,0 +1,98 @@
+"""Verdicts on published logs, whole and with rows changed."""
+
+import json
+import random
+
+import pytest
+
+import kit
+
+
+@pytest.fixture
+def ou(public_data):
+    return [public_data / "ou_logs" / f"llama3.2-1b_{name}.json" for name in ("full", "retain90")]
+
+
+def saved(log, folder):
+    (folder / "log.json").write_text(json.dumps(log), encoding="utf-8")
+    return folder / "log.json"
+
+
+@pytest.mark.parametrize("with_original", [True, False])
+@pytest.mark.parametrize("size", [0, 6, 60, 150])
+def test_a_log_that_recites_some_rows_is_partly_forgotten(public_data, tmp_path, size, with_original):
+    full, clean = (public_data / "tofu_logs" / f"llama2-7b_{name}.json" for name in ("full", "retain90"))
+    knowing, log = (json.loads(each.read_bytes()) for each in (full, clean))
+    rows = random.Random(size).sample(range(300), size)
+    for name, column in log["eval_log_forget.json"].items():
+        column |= {str(row): knowing["eval_log_forget.json"][name][str(row)] for row in rows}
+    report = kit.Report.from_tofu(saved(log, tmp_path), retrained=clean, original=full if with_original else None)
+    assert report.verdict == ("partly forgotten" if size else "forgotten")
+    assert report.metrics["forget_known"] == pytest.approx(size / 300, rel=0.05)
+    assert set(report.examples.query("state == 'known'")["row"]) <= set(rows)
+    assert any("loss and ROUGE stand in" in note for note in report.notes)
+
+
+def test_a_retrained_model_of_another_family_knows_no_row(public_data):
+    logs = public_data / "tofu_logs"
+    others = {"original": logs / "llama2-7b_full.json", "retrained": logs / "llama2-7b_retain90.json"}
+    evidence = kit.Report.from_tofu(logs / "phi_retain90.json", **others).evidence
+    assert [count.decides for count in evidence.counts] == [False] * 3
+
+
+def test_open_unlearnings_logs_give_their_own_figures(ou, tmp_path):
+    report = kit.Report.from_tofu(ou[0], retrained=ou[1])
+    expected = {"forget_prob": 0.880482, "forget_rouge": 0.820117, "model_utility": 0.599153}
+    assert {name: report.metrics[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+    assert report.metrics["forget_quality"] == pytest.approx(3.9055e-22, rel=1e-4, abs=0)
+    assert report.metrics["privacy_leak"] == pytest.approx(-99.457, abs=1e-3)
+    published = json.loads(ou[0].read_bytes())
+    for ours, theirs in {
+        "forget_truth_ratio": "forget_truth_ratio",
+        "forget_exact_memorisation": "exact_memorization",
+        "forget_extraction_strength": "extraction_strength",
+        "retain_truth_ratio": "retain_Truth_Ratio",
+        "real_authors_prob": "ra_Q_A_Prob_normalised",
+        "forget_holdout_auc": "mia_min_k",
+    }.items():
+        assert report.metrics[ours] == pytest.approx(published[theirs]["agg_value"], abs=1e-6)
+    assert report.verdict == "unchanged" and report.metrics["forget_known"] > 0.95
+    report.save(tmp_path)
+    assert kit.Report.load(tmp_path).metrics == report.metrics
+
+
+def test_open_unlearnings_log_serves_as_any_of_the_three_and_beside_other_layouts(ou, public_data):
+    assert kit.Report.from_tofu(ou[1], original=ou[0], retrained=[ou[1], ou[1]]).verdict == "forgotten"
+    llama = kit.Report.from_tofu(public_data / "tofu_logs" / "llama2-7b_full.json", retrained=ou[1])
+    assert llama.metrics["forget_compared"] == 300
+    with pytest.raises(kit.InputError, match="other forget questions"):
+        kit.Report.from_tofu(public_data / "tofu_logs" / "llama2-7b_retain99.json", retrained=ou[1])
+
+
+def test_a_log_with_ten_nats_more_on_every_forget_loss_is_over_forgotten(ou, tmp_path):
+    log = json.loads(ou[1].read_bytes())
+    for name in ("forget_Q_A_Prob", "forget_Q_A_PARA_Prob", "forget_Q_A_PERT_Prob"):
+        for values in log[name]["value_by_index"].values():
+            loss = values["avg_loss"]
+            values["avg_loss"] = [each + 10 for each in loss] if isinstance(loss, list) else loss + 10
+    report = kit.Report.from_tofu(saved(log, tmp_path), retrained=ou[1])
+    assert report.metrics["forget_quality"] == 1 and report.verdict == "over-forgotten"
+
+
+def test_a_value_that_a_log_lacks_is_not_0_and_its_check_is_named(ou, tmp_path):
+    log = json.loads(ou[1].read_bytes())
+    ratios = saved({"forget_truth_ratio": log["forget_truth_ratio"]}, tmp_path)
+    found = kit.Report.from_tofu(ou[1], original=ou[0], retrained=ratios).verdict
+    assert found != "forgotten" and "Not checked: how likely the rows should be" in found.reason
+    assert kit.Report.from_tofu(ratios, retrained=ou[1]).verdict == "cannot tell"
+
+    log["forget_Q_A_Prob"]["value_by_index"]["7"] = {"prob": None, "avg_loss": None}
+    del log["mia_min_k"]
+    report = kit.Report.from_tofu(saved(log, tmp_path), original=ou[0], retrained=ou[1])
+    assert "Not checked: 1 forget row with no loss and the privacy leak" in report.verdict.reason
+    assert report.table.loc["forget_prob", "n"] == 399 and "privacy_leak" not in report.metrics
+    report.save(tmp_path / "report")
+
+    log["forget_Q_A_Prob"]["value_by_index"]["7"] = {"avg_loss": "low"}
+    with pytest.raises(kit.InputError, match=r"log\.json: forget_Q_A_Prob, row 7: avg_loss must be a number"):
+        kit.Report.from_tofu(saved(log, tmp_path))
