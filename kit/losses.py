@@ -1,13 +1,14 @@
 """Joins an objective to a model: encodes its rows, scores them, and divides its values by the whole step's counts."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from kit.encoding import Encoder
-from kit.probe import Objective, Probed, probe, telling_rows, unwrapped
+from kit.probe import Objective, Probed, RowIndexing, probe, telling_rows, unwrapped
 from kit.reference import Reference
 from kit.rows import Example, Row, Span
 from kit.scoring.scorer import Request, Scorer
@@ -38,28 +39,54 @@ class Models(NamedTuple):
         return [{side: (next(own), next(references)) for side in examples[0].spans} for examples, _ in work]
 
     def score(self, rows: Sequence[Row]) -> Tokens:
-        """The tokens of rows that a `prepare` step made up. One that is too long loses the start of its prompt."""
-        most = self.encoder.max_length
-        examples = [
-            Example(number, row, {side: Span(span.inputs[-most:], span.targets) for side, span in sides.items()})
-            for number, row in enumerate(rows)
-            for sides in self.encoder.sides(row)
-        ]
+        examples = prepared_examples(self.encoder, rows)
         return Tokens(examples, self.outputs([(examples, None)])[0], self.scorer.shape)
 
 
-class Batch(NamedTuple):
+def prepared_examples(encoder: Encoder, rows: Sequence[Row]) -> list[Example]:
+    """Encode rows that a `prepare` step made up. One that is too long loses the start of its prompt."""
+    most = encoder.max_length
+    return [
+        Example(number, row, {side: Span(span.inputs[-most:], span.targets) for side, span in sides.items()})
+        for number, row in enumerate(rows)
+        for sides in encoder.sides(row)
+    ]
+
+
+@dataclass
+class Batch:
     """One term's examples for a whole step, with what must be known of all of them before any is scored."""
 
     probed: Probed
     examples: Sequence[Example]
     constants: Mapping[str, Any]
     counts: Mapping[str, Any]
+    indexing: RowIndexing
+
+    def __post_init__(self) -> None:
+        # A step may hold a row twice, so each place gets an object of its own, by which any part of the step knows it.
+        self.examples = [example._replace() for example in self.examples]
+        self._places = {id(example): place for place, example in enumerate(self.examples)}
+        self._checked = False
+
+    def step_rows(self, some: Sequence[Example]) -> list[int]:
+        """The places in the step of some of `self.examples`."""
+        if len(some) < len(self.examples) and not self._checked:
+            self._checked = True
+            self.indexing.check(self.probed, self.examples, self.constants)
+        return [self._places[id(example)] for example in some]
+
+    def tokens(self, some: Sequence[Example], sides: Sides) -> Tokens:
+        return Tokens(some, sides, self.probed.shape, step_rows=self.step_rows(some))
 
     def shares(self, t: Tokens, examples: Sequence[Example]) -> dict[str, Tensor]:
         """What some of the examples add to each part of the step's loss."""
         values = self.probed.values(t, examples, self.constants)
         return {part: value.float().sum() / self.counts[part] for part, value in values.items()}
+
+
+def prepare_of(objective: Objective, given: Prepare | None) -> Prepare | None:
+    return given or getattr(unwrapped(objective), "prepare", None)
 
 
 class Loss:
@@ -68,10 +95,12 @@ class Loss:
     def __init__(
         self, objective: Objective, sample: Sequence[Example], models: Models, prepare: Prepare | None = None
     ) -> None:
-        self._models, self._prepare = models, prepare or getattr(unwrapped(objective), "prepare", None)
+        self._models, self._prepare = models, prepare_of(objective, prepare)
         rows = telling_rows(sample)
         with seeded(models.scorer.shape.device, 0):  # an objective that draws numbers must not use up the caller's
-            self.probed = probe(objective, rows, models.scorer.shape, self._constants(rows))
+            constants = self._constants(rows)
+            self.probed = probe(objective, rows, models.scorer.shape, constants)
+        self._indexing = RowIndexing(constants, len(rows))
 
     @torch.no_grad()
     def _constants(self, examples: Sequence[Example]) -> Mapping[str, Any]:
@@ -79,7 +108,7 @@ class Loss:
 
     def batch(self, examples: Sequence[Example]) -> Batch:
         constants = self._constants(examples)
-        return Batch(self.probed, examples, constants, self.probed.counts(examples, constants))
+        return Batch(self.probed, examples, constants, self.probed.counts(examples, constants), self._indexing)
 
     @property
     def needs_reference(self) -> bool:

@@ -1,7 +1,8 @@
-"""Finds out what an objective reads and what it returns, by calling it once on blank values."""
+"""Finds out what an objective reads and what it returns, by calling it on blank or made-up values."""
 
 import functools
 import itertools
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from kit.errors import InputError
 from kit.rows import Example
+from kit.seeding import seeded
 from kit.tokens import Field, Outputs, Shape, Tokens
 
 Objective = Callable[..., Any]
@@ -39,7 +41,7 @@ def _size(examples: Sequence[Example], level: str) -> int:
     return len(examples) if level == ROW else sum(len(example.spans[level].targets) for example in examples)
 
 
-def _parts(result: Any) -> dict[str, Any]:
+def named_parts(result: Any) -> dict[str, Any]:
     return dict(result) if isinstance(result, Mapping) else {"loss": result}
 
 
@@ -55,6 +57,39 @@ def _blank(examples: Sequence[Example], shape: Shape) -> tuple[Tokens, dict[str,
     sizes = {side: _size(examples, side) for side in examples[0].spans}
     outputs = {side: (_blank_outputs(n, shape, True), _blank_outputs(n, shape, False)) for side, n in sizes.items()}
     return Tokens(examples, outputs, shape), outputs
+
+
+def uniform(name: Any, *size: int) -> Tensor:
+    """Numbers from −1 to 1 that depend on `name` alone, and are the same on every machine."""
+    return 2 * torch.rand(size, generator=torch.Generator().manual_seed(zlib.crc32(repr(name).encode()))) - 1
+
+
+def _made_up_outputs(size: int, shape: Shape, seed: Any, drift: float | None) -> Outputs:
+    """The reference's values if `drift` is None, and else those of a model that is about so far from it."""
+
+    def fetch(name: Field) -> Tensor:
+        dimensions = (size,) if name == "logp" else (size, shape.width)
+        values = uniform((seed, name), *dimensions)
+        moved = (drift or 0) * uniform((seed, name, "drift"), *dimensions)
+        values = -(5 * values - 2 + moved).exp() if name == "logp" else 2 * values + moved  # −0.001 to −20 nats
+        return values.to(shape.device).requires_grad_(drift is not None)
+
+    def project(final: Tensor) -> Tensor:
+        columns = torch.arange(shape.vocabulary, device=shape.device) % shape.width
+        return 4 * final[:, columns] * uniform("head", shape.vocabulary).to(shape.device)
+
+    return Outputs(fetch, project)
+
+
+def made_up(
+    examples: Sequence[Example], shape: Shape, seed: int = 0, drift: float = 0.1
+) -> dict[str, tuple[Outputs, Outputs]]:
+    """Each side's outputs for `Tokens`, with no model. Unlike blank values they vary, so they tell objectives apart."""
+    sizes = {side: _size(examples, side) for side in examples[0].spans}
+    return {
+        side: (_made_up_outputs(size, shape, (seed, side), drift), _made_up_outputs(size, shape, (seed, side), None))
+        for side, size in sizes.items()
+    }
 
 
 def telling_rows(examples: Sequence[Example]) -> list[Example]:
@@ -84,7 +119,7 @@ class Probed:
 
     def values(self, t: Tokens, examples: Sequence[Example], constants: Mapping[str, Any]) -> dict[str, Tensor]:
         """Each part's values on `t`, before any division."""
-        parts = _parts(self.objective(t, **constants))
+        parts = named_parts(self.objective(t, **constants))
         if parts.keys() != self.levels.keys():
             raise InputError(f"{name_of(self.objective)} must return the same named parts for every batch.")
         for name, level in self.levels.items():
@@ -97,7 +132,7 @@ class Probed:
         counts: dict[str, Any] = {name: _size(examples, level) for name, level in self.levels.items() if level != OWN}
         if len(counts) < len(self.levels):
             with torch.no_grad():
-                parts = _parts(self.objective(_blank(examples, self.shape)[0], **constants))
+                parts = named_parts(self.objective(_blank(examples, self.shape)[0], **constants))
             totals = {name: part.counts.sum() for name, part in parts.items() if name not in counts}
             counts |= {name: total.masked_fill(total == 0, 1) for name, total in totals.items()}
         return {name: counts[name] for name in self.levels}
@@ -121,7 +156,7 @@ def probe(objective: Objective, examples: Sequence[Example], shape: Shape, const
     """Probe `objective` on `examples`, which should come from `telling_rows`."""
     t, outputs = _blank(examples, shape)
     with torch.enable_grad():
-        parts = _parts(objective(t, **constants))
+        parts = named_parts(objective(t, **constants))
     levels = {name: _level(objective, part, examples, [*outputs, ROW]) for name, part in parts.items()}
     if not any((part.values if isinstance(part, Part) else part).requires_grad for part in parts.values()):
         raise InputError(
@@ -135,3 +170,56 @@ def probe(objective: Objective, examples: Sequence[Example], shape: Shape, const
         ref_reads={side: frozenset(reference.values) for side, (_, reference) in outputs.items()},
         levels=levels,
     )
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
+
+
+def _first_unlike(value: Any) -> int:
+    """The place of the first entry that differs from entry 0, or 0."""
+    entries = list(map(repr, value.tolist() if hasattr(value, "tolist") else value))
+    return next((place for place, entry in enumerate(entries) if entry != entries[0]), 0)
+
+
+def _taken(value: Any, order: list[int]) -> Any:
+    return [value[at] for at in order] if isinstance(value, list | tuple) else value[order]
+
+
+class RowIndexing:
+    """Refuses an objective that looks up `prepare`'s per-row values by `t.row`, which restarts in each micro-batch.
+
+    constants: what `prepare` returned for so many `rows`.
+    """
+
+    def __init__(self, constants: Mapping[str, Any], rows: int) -> None:
+        shapes = {name: _shape(value) for name, value in constants.items() if not hasattr(value, "iloc")}
+        self._unchecked = {name: shape[1:] for name, shape in shapes.items() if shape[:1] == (rows,)}
+
+    @torch.no_grad()
+    def check(self, probed: Probed, examples: Sequence[Example], constants: Mapping[str, Any]) -> None:
+        """A row must get the same loss when it trades places, along with its constants, with the step's first row."""
+        per_row = [n for n, rest in self._unchecked.items() if _shape(constants.get(n)) == (len(examples), *rest)]
+        place = max((_first_unlike(constants[name]) for name in per_row), default=0)
+        if place == 0:  # any index would do in this step
+            return
+        order = [place, *range(1, place), 0, *range(place + 1, len(examples))]
+        traded = {**constants, **{name: _taken(constants[name], order) for name in per_row}}
+
+        def loss(step_row: int, given: Mapping[str, Any]) -> Tensor:
+            row = [examples[place]]
+            t = Tokens(row, made_up(row, probed.shape), probed.shape, step_rows=[step_row])
+            with seeded(probed.shape.device, 0):
+                return torch.cat([x.flatten() for x in probed.values(t, row, given).values()])
+
+        own = loss(place, constants)
+        if not torch.equal(own, loss(place, constants)):  # it draws numbers from elsewhere, so nothing can be told
+            self._unchecked = {}
+        elif not torch.allclose(own, loss(0, traded), rtol=1e-3, atol=1e-6):
+            raise InputError(
+                f"{name_of(probed.objective)} reads {per_row[0]!r}, which prepare gives for each row of the whole "
+                "step, at the wrong rows: this step is scored in parts, and t.row starts from 0 in each. "
+                f"Write {per_row[0]}[t.step_row]."
+            )
+        elif not torch.allclose(own, loss(place, traded), rtol=1e-3, atol=1e-6):  # a wrong index would have shown
+            self._unchecked = {}

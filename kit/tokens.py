@@ -62,7 +62,7 @@ def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = Non
 
 
 @public(
-    "logp ref_logp ids position row depth sum mean column hidden ref_hidden logits ref_logits map_logits "
+    "logp ref_logp ids position row step_row depth sum mean column hidden ref_hidden logits ref_logits map_logits "
     "side chosen rejected note"
 )
 class Tokens:
@@ -77,8 +77,10 @@ class Tokens:
         outputs: Mapping[str, tuple[Outputs, Outputs]],
         shape: Shape,
         side: str = ANSWER,
+        step_rows: Sequence[int] | None = None,
     ) -> None:
         self._examples, self._outputs, self._shape, self._side = examples, outputs, shape, side
+        self._step_rows = range(len(examples)) if step_rows is None else step_rows
         self._sides: dict[str, Tokens] = {}
         self._notes: dict[str, Tensor] = {}
         self._logits: dict[bool, Tensor] = {}
@@ -128,6 +130,11 @@ class Tokens:
     def row(self) -> Tensor:
         """[N] Each token's row, from 0 to R − 1. `x[t.row]` turns a value a row into a value a token."""
         return self._integers([number for number, targets in enumerate(self._targets) for _ in targets])
+
+    @cached_property
+    def step_row(self) -> Tensor:
+        """[N] Each token's row in the whole step, for indexing what `prepare` returns. `t` may hold only a part."""
+        return self._integers(list(self._step_rows))[self.row]
 
     @property
     def depth(self) -> int:
@@ -215,7 +222,7 @@ class Tokens:
         if name not in self._outputs:
             raise InputError(f"The objective reads t.{name}, but these rows have no {name!r} side. Give it pair rows.")
         if name not in self._sides:
-            self._sides[name] = Tokens(self._examples, self._outputs, self._shape, name)
+            self._sides[name] = Tokens(self._examples, self._outputs, self._shape, name, self._step_rows)
             self._sides[name]._notes = self._notes
         return self._sides[name]
 

@@ -22,13 +22,14 @@ def weigh(
     sides: Mapping[str, tuple[Outputs, Outputs]],
     constants: Mapping[str, Any],
     counts: Mapping[str, Any],
+    step_rows: Sequence[int] | None = None,
 ) -> tuple[str, dict[str, Tensor]]:
     """ "weight" and each side's weights; or "loss" and its losses, if any gradient bypasses the log-probabilities.
 
     Values are those before the loss is divided by its count; with several parts, by the first part's count.
     """
     leaves = {side: (_leaves(own), reference) for side, (own, reference) in sides.items()}
-    t, first = Tokens(examples, leaves, probed.shape), next(iter(counts.values()))
+    t, first = Tokens(examples, leaves, probed.shape, step_rows=step_rows), next(iter(counts.values()))
     with torch.enable_grad():
         values = {part: x * (first / counts[part]) for part, x in probed.values(t, examples, constants).items()}
         total = sum(value.sum() for value in values.values())

@@ -15,7 +15,6 @@ from kit.rows import Example
 from kit.scoring.precision import one_dtype
 from kit.scoring.scorer import Scorer
 from kit.scoring.taps import tapped
-from kit.tokens import Tokens
 
 GROUPS = ("embedding", "shallow", "middle", "deep", "head")
 
@@ -46,8 +45,8 @@ def _gradients(
 ) -> Iterator[tuple[int, Tensor]]:
     """Pieces that add up to the gradient of the mean over all `examples`, each with its parameter's number."""
     batch = loss.batch(examples)
-    for chunk in bar(list(chunks(examples, models)), "G-effect"):
-        t = Tokens(chunk, models.outputs([(chunk, loss.probed)])[0], models.scorer.shape)
+    for chunk in bar(list(chunks(batch.examples, models)), "G-effect"):
+        t = batch.tokens(chunk, models.outputs([(chunk, loss.probed)])[0])
         total = torch.stack(list(batch.shares(t, chunk).values())).sum()
         grads = torch.autograd.grad(total, parameters, allow_unused=True) if total.requires_grad else ()
         yield from ((number, grad.float()) for number, grad in enumerate(grads) if grad is not None)

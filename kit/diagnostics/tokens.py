@@ -22,13 +22,13 @@ def token_records(
     records: Records = []
     prompts: dict[int, str] = {}
     lengths: dict[tuple[int, str], int] = {}
-    for chunk in bar(list(chunks(examples, models)), "scoring"):
-        (sides,) = models.outputs([(chunk, batch and batch.probed)])
+    for chunk in bar(list(chunks(batch.examples if batch else examples, models)), "scoring"):
+        (sides,) = models.outputs([(chunk, batch.probed if batch else None)])
         columns = {"logp": {side: own["logp"] for side, (own, _) in sides.items()}}
         if with_reference:
             columns["ref_logp"] = {side: reference["logp"] for side, (_, reference) in sides.items()}
         if batch is not None:
-            kind, values = weigh(batch.probed, chunk, sides, batch.constants, batch.counts)
+            kind, values = weigh(batch.probed, chunk, sides, batch.constants, batch.counts, batch.step_rows(chunk))
             columns[kind] = values
         numbers = {side: zip(*(column[side].tolist() for column in columns.values()), strict=True) for side in sides}
         for example in chunk:

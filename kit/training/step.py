@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kit import processes
 from kit.losses import Batch, Models
-from kit.tokens import Tokens, notes
+from kit.tokens import notes
 from kit.training.teams import Team
 
 
@@ -36,7 +36,7 @@ def accumulate(
         outputs = models.outputs([(each, batches[name].probed) for name, each in group.items()])
         loss = zero
         for (name, each), sides in zip(group.items(), outputs, strict=True):
-            t = Tokens(each, sides, models.scorer.shape)
+            t = batches[name].tokens(each, sides)
             for part, share in batches[name].shares(t, each).items():
                 if name in idle:
                     loss = loss + 0 * share
