@@ -9,20 +9,23 @@ from typing import Any
 import torch
 
 from kit import processes, weights
-from kit.errors import InputError, check_number
-from kit.identities import described
+from kit.diagnostics import behaviour
+from kit.errors import InputError, check_number, warn
+from kit.identities import described, key_of
 from kit.lm import LM, check_lm
 from kit.objectives import kl, nll
 from kit.progress import say
 from kit.rows import Data, Row, identity, split
 from kit.storage import PathLike, as_path, fingerprint, new_folder, read_versioned, write_versioned
-from kit.training import defaults
+from kit.training import defaults, matching
 from kit.training.loop import train
 from kit.training.plan import check_options
+from kit.training.room import cannot_store
 from kit.training.terms import Term
 from kit.unlearning import check_data
 
 FILE, VERSION = "taught.json", 1
+_WEIGHTS = "weights.safetensors"
 _RECIPE = 1  # part of every cache key: raise it when the same call would teach differently
 _REPLAY_BELOW, _REPLAY_WEIGHT, _REPLAY_ROWS, _REPLAY_TOKENS, _REPLAY_BATCH = 1e9, 1.0, 256, 32, 2
 # These change how a run is watched or laid out in memory, but not what it learns.
@@ -50,7 +53,8 @@ def teach(
     """`(target, retrained)`: copies of `lm` trained with and without the forget rows.
 
     Both learn `retain` and `retain_eval`, and neither sees any other split. They are kept in `cache_dir` (by default
-    `KIT_CACHE`, or ~/.cache/unlearning-kit) under a fingerprint of the model, the rows and the options.
+    `KIT_CACHE`, or ~/.cache/unlearning-kit) under a fingerprint of the model, the rows and the options. They are reused
+    only if `lm` still computes what it did. A cache that cannot be written gets a warning.
 
     replay: the weight of a KL term on text that `lm` itself wrote, which keeps it able to write at the high learning
         rate that a small model needs. The default is 1 below a billion parameters, and 0 from there.
@@ -119,30 +123,21 @@ def _taught(
     options: dict[str, Any],
     cache: Path,
 ) -> LM:
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file, save_file
-
     trained = weights.select(lm.model, options.get("trainable"))
     settings = {
-        key: described(value) if callable(value) or isinstance(value, LM) else value
+        key: described(value, first_release=True) if callable(value) or isinstance(value, LM) else value
         for key, value in options.items()
         if key not in (*_INCIDENTAL, "trainable") and (key, value) != ("seed", 0)
     }
     key = fingerprint(_RECIPE, lm.fingerprint(), list(map(identity, rows)), replay, settings, sorted(trained))
-    folder = cache / "taught" / key
-    if processes.all_see(folder / FILE):
-        read_versioned(folder / FILE, "taught", VERSION)
-        try:
-            saved, model = load_file(folder / "weights.safetensors"), lm.copy(trained)
-            with torch.no_grad():
-                for name in trained:
-                    model.model.get_parameter(name).copy_(saved[name])
-        except (OSError, KeyError, SafetensorError) as error:
-            say(f"The cached {role} model in {folder} is damaged ({error}), so it is taught again.")
-            saved = {}
-        if all(processes.gathered(bool(saved))):
-            say(f"Loaded the {role} model from the cache.")
-            return model
+    checks = _checks(lm, rows, options)
+    folder, stored = _find(cache / "taught", key, role, checks)
+    if stored is not None and (model := _loaded(lm, trained, folder, role)) is not None:
+        say(f"Loaded the {role} model from the cache." + ("" if "checks" in stored else f" {matching.UNCHECKED}"))
+        return model
+    trouble = cannot_store(folder, sum(4 * lm.model.get_parameter(name).numel() for name in trained))
+    if trouble is not None:
+        warn(f"The {role} model cannot be cached, since {trouble}. It is taught anyway; cache_dir= sets another place.")
 
     terms = {"lesson": Term(nll, rows)}
     if replay:
@@ -155,11 +150,66 @@ def _taught(
         raise KeyboardInterrupt
     if run.status == "diverged":
         raise InputError(f"Teaching the {role} model diverged at step {run.step - 1}. Give a lower lr.")
-    if run.status == "finished":
-        with new_folder(folder, marker=FILE) as draft:
-            if processes.is_main():
-                tensors = {name: model.model.get_parameter(name).detach().cpu().contiguous() for name in trained}
-                save_file(tensors, draft / "weights.safetensors")
-            write_versioned(draft / FILE, "taught", VERSION, {"role": role, "settings": run.settings})
-        say(f"Taught the {role} model in {run.seconds:.0f} s, and cached it.")
+    if run.status == "finished" and processes.gathered(trouble)[0] is None:
+        try:
+            _store(model, trained, folder, {"role": role, "settings": run.settings, "checks": checks})
+            say(f"Taught the {role} model in {run.seconds:.0f} s, and cached it.")
+        except (InputError, OSError) as error:
+            warn(f"The {role} model is taught, but could not be cached ({error}). Keep it with .save(folder).")
     return model
+
+
+def _checks(lm: LM, rows: Sequence[Row], options: dict[str, Any]) -> matching.Checks:
+    """What decides the result but is not in the key. Callbacks of the user's own are taken to be only watching."""
+    checks = matching.of_optimizer(lm, options.get("optimizer"))
+    checks["what the model computes"] = behaviour.of_model(lm, rows)
+    checks["the rows' tokens"] = fingerprint([example.spans for example in lm.encoder.encode(rows)])
+    checks["stop_when"] = key_of(list(filter(matching.is_the_kits, options.get("callbacks", ()))))
+    if options.get("reference") is not None:
+        checks["what the reference computes"] = behaviour.of_model(options["reference"], rows)
+    return checks
+
+
+def _find(cache: Path, key: str, role: str, checks: matching.Checks) -> tuple[Path, dict[str, Any] | None]:
+    """The model's folder, and what it holds if it is there. Those that fail the checks stay, for their own calls."""
+    folder, number, differing = cache / key, 1, []
+    while processes.all_see(folder / FILE):
+        stored = read_versioned(folder / FILE, "taught", VERSION)
+        differing = processes.gathered(matching.differences(stored.get("checks", {}), checks))[0]
+        if not differing:
+            return folder, stored
+        number += 1
+        folder = cache / f"{key}-{number}"
+    if differing:
+        say(f"The cached {role} model is not used. These differ: {'; '.join(differing)}.")
+    return folder, None
+
+
+def _loaded(lm: LM, trained: set[str], folder: Path, role: str) -> LM | None:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    model: LM | None
+    try:
+        saved, model = load_file(folder / _WEIGHTS), lm.copy(trained)
+        with torch.no_grad():
+            for name in trained:
+                model.model.get_parameter(name).copy_(saved[name])
+    except (OSError, KeyError, SafetensorError) as error:
+        say(f"The cached {role} model in {folder} is damaged ({error}), so it is taught again.")
+        model = None
+    return model if all(processes.gathered(model is not None)) else None
+
+
+def _store(model: LM, trained: set[str], folder: Path, fields: dict[str, Any]) -> None:
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
+
+    with new_folder(folder, marker=FILE) as draft:
+        if processes.is_main():
+            tensors = {name: model.model.get_parameter(name).detach().cpu().contiguous() for name in trained}
+            try:
+                save_file(tensors, draft / _WEIGHTS)
+            except SafetensorError as error:
+                raise OSError(str(error)) from error
+        write_versioned(draft / FILE, "taught", VERSION, fields)

@@ -86,14 +86,15 @@ def test_a_stream_resumes_where_it_was(tmp_path):
 
 @pytest.mark.parametrize(("stop", "status"), [(3, "stopped"), (None, "finished")])
 def test_a_run_that_ended_is_returned_without_another_step(stop, status, tmp_path):
-    first, expected = train(checkpoint_dir=tmp_path, callbacks=[lambda lm, run: run.step == stop])
-    tracker = Notebook()
-    model, run = train(checkpoint_dir=tmp_path, callbacks=[lambda lm, run: pytest.fail("a step")], log_with=tracker)
+    callbacks, tracker = [lambda lm, run: run.step == stop], Notebook()
+    first, expected = train(checkpoint_dir=tmp_path, callbacks=callbacks)
+    callbacks.append(lambda lm, run: pytest.fail("a step"))
+    model, run = train(checkpoint_dir=tmp_path, callbacks=callbacks, log_with=tracker)
     assert same_weights(weights(model), weights(first))
     assert (run.records, run.status, tracker.logged) == (expected.records, status, [])
 
 
-def test_a_failed_write_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
+def test_a_failed_write_leaves_the_last_checkpoint_whole_and_the_run_goes_on(tmp_path, monkeypatch):
     def fills_the_disk(tensors, path, about):
         if (tmp_path / checkpoints.FILE).exists():
             path.write_bytes(b"half")
@@ -102,8 +103,8 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr("safetensors.torch.save_file", fills_the_disk)
-        with pytest.raises(OSError, match=r"No space left.*whole"):
-            train(checkpoint_dir=tmp_path, checkpoint_every=2)
+        with pytest.warns(kit.KitWarning, match=r"No space left.*whole"):
+            assert train(checkpoint_dir=tmp_path, checkpoint_every=2)[1].status == "finished"
     assert [file.name for file in tmp_path.iterdir()] == [checkpoints.FILE]
     made = []
     _, run = train(checkpoint_dir=tmp_path, callbacks=[lambda lm, run: made.append(run.step)])

@@ -1,7 +1,6 @@
 """The one training loop."""
 
 import inspect
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,8 +25,8 @@ from kit.storage import PathLike
 from kit.training.checkpoints import Checkpoints, find
 from kit.training.keeping import Best, Keeper
 from kit.training.plan import Plan, check_options, launched_with
+from kit.training.resuming import Call
 from kit.training.set_up import (
-    identity,
     keep_reference,
     memory_advice,
     paired,
@@ -103,7 +102,7 @@ def train(
     activation_checkpointing: compute each block again in the backward pass, instead of keeping its activations.
     shard: under a launcher, divide the blocks' weights, gradients and optimiser state among the processes (FSDP).
     checkpoint_dir: save the run there every `checkpoint_every` steps (by default eight times) and at its end.
-        The same call then resumes it.
+        The same call then resumes it. After an edit to the model or to a function it starts again, with a warning.
     log_with: Accelerate's trackers, by name ("tensorboard", "wandb") or as objects. `logging_dir` is for those that
         write files, and defaults to "runs".
     """
@@ -125,12 +124,13 @@ def train(
     plan = Plan(lm, terms, steps, epochs, lr, batch_size, seed)
     trained = select(lm.model, trainable)
     run = Run(name or " + ".join(terms), plan.settings(lm) | options)
-    set_up = {}
-    if checkpoint_dir is not None or processes.count() > 1:
-        others = {"reference": reference, "trainable": trained, "optimizer": optimizer, "keep": keep}
-        set_up = identity(plan, run.settings, eval_every=eval_every, **others)
-        check_alike(set_up)
-    resumes = find(checkpoint_dir, set_up)
+    others = {"reference": reference, "trainable": trained, "optimizer": optimizer, "keep": keep}
+    call = Call(lm, plan, run, others | {"eval_every": eval_every}, evaluate, callbacks)
+    if processes.count() > 1:
+        check_alike(call.set_up)
+    stored = find(checkpoint_dir, call)
+    if checkpoint_dir is not None:
+        call.check_inputs()
     learner, models = paired(lm, reference, trained, inplace, precision, activation_checkpointing)
     run.settings["computed_in"] = format_name(models.scorer.dtype or narrow_dtype(learner.model))
     learner.lineage = (*lm.lineage, run.name)
@@ -150,23 +150,22 @@ def train(
         parameters, keeper = list(team.parameters.values()), Keeper(keep, run, team.parameters)
         stepper = make_optimizer(optimizer, parameters, plan.lr, lr is not None, weight_decay)
         peaks = [group["lr"] for group in stepper.param_groups]
-        checkpoints = Checkpoints(checkpoint_dir, set_up, run, team, stepper, models.reference, watch, keeper)
+        checkpoints = Checkpoints(checkpoint_dir, call, run, team, stepper, models.reference, watch, keeper)
         run.settings |= {"lr": float(peaks[0]), "weight_decay": stepper.param_groups[0].get("weight_decay", 0.0)}
         stack.enter_context(saying(run.heading()))
         try:
             if reference is None and not inplace:
-                stock(models, plan, losses, [run.settings["model_fingerprint"], precision, sorted(trained)])
+                stock(lm, models, plan, losses, [precision, sorted(trained)])
             watch()
             keeper.consider()
             if models.reference.spill:
                 keep_reference(plan, losses, models)
-            if resumes:  # only now, since a run in place has taken its reference from the first weights
-                checkpoints.restore()
-                started -= run.seconds
-                progress.update(run.step)
+            left = checkpoints.start(stored)  # only now, since a run in place takes its reference from the start
+            started -= run.seconds
+            progress.update(run.step)
             log = stack.enter_context(tracking(checked_trackers(log_with), logging_dir, run))
             ended = run.status != "running"
-            for step, examples in () if ended else itertools.islice(enumerate(plan.batches()), run.step, None):
+            for step, examples in () if ended else enumerate(left, run.step):
                 for group, peak in zip(stepper.param_groups, peaks, strict=True):
                     group["lr"] = peak * rate(step, plan.steps, warmup, schedule)
                 weights = {key: term.weight_after(run) for key, term in terms.items()}
@@ -188,13 +187,14 @@ def train(
                     run.status = "diverged"
                     warn(f"{run.name} stopped at step {step}: {broken} is not finite. Try a lower lr.")
                     break
-                stops = []
+                out_of_patience = False
                 if run.step % watch.every == 0:
                     watch()
-                    stops.append(keeper.consider())
+                    out_of_patience = keeper.consider()
                 log()
-                stops += [_is_true(callback(learner, run)) for callback in callbacks]
-                if any(processes.gathered(any(stops))):
+                stops = [number for number, callback in enumerate(callbacks) if _is_true(callback(learner, run))]
+                call.stopped_by = set().union(*processes.gathered(stops))
+                if out_of_patience or call.stopped_by:
                     run.status = "stopped"
                     break
                 if run.step % (checkpoint_every or watch.usual) == 0 and run.step != plan.steps:

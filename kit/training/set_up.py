@@ -1,7 +1,5 @@
 """What a run needs before its first step: its own weights, a reference, and Accelerate."""
 
-import json
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +9,6 @@ from torch import nn
 
 from kit import processes, weights
 from kit.errors import InputError, unknown
-from kit.identities import described
 from kit.lm import LM
 from kit.losses import Loss, Models
 from kit.progress import bar
@@ -19,10 +16,8 @@ from kit.reference import Reference
 from kit.scoring.allocator import reused_memory
 from kit.scoring.precision import fast_dtype, narrow_dtype
 from kit.scoring.scorer import Scorer
-from kit.storage import fingerprint
 from kit.training.plan import Plan
 
-_DECIDING = ("steps", "epochs", "lr", "seed", "warmup", "schedule", "clip", "weight_decay", "precision", "inplace")
 _PRECISIONS = ("auto", "fp32", "bf16")
 # bf16 moves SmolLM2 and GPT-2 by about 0.02. It moves the small Pythias by 0.15 or more, and spoils their gradients.
 _MOST_ROUNDING = 0.08
@@ -58,18 +53,6 @@ def start_accelerator(device: torch.device) -> Any:
             "script with torchrun or accelerate launch, and on CPUs give any Accelerator of your own cpu=True."
         )
     return accelerator
-
-
-def identity(plan: Plan, settings: Mapping[str, Any], **others: Any) -> dict[str, str]:
-    """A fingerprint of each thing that decides what a run learns, under a name for an error message."""
-    parts = {name: settings[name] for name in _DECIDING} | others | {"model": settings["model_fingerprint"]}
-    for name, term in plan.terms.items():
-        parts[f"the rows of {name!r}"] = [settings["terms"][name][key] for key in ("fingerprint", "batch_size")]
-        parts[f"the objective or weight of {name!r}"] = [term.objective, term.prepare, term.weight]
-    parts["the order of the terms"] = list(plan.terms)
-    # An object with no repr of its own is described by its address, which is new in every process.
-    texts = {name: json.dumps(described(part), sort_keys=True, default=repr) for name, part in parts.items()}
-    return {name: fingerprint(re.sub(r" at 0x[0-9a-fA-F]+", "", text)) for name, text in texts.items()}
 
 
 def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:

@@ -1,10 +1,13 @@
 """Lets the runs of a sweep share the reference's values."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from kit.diagnostics import behaviour
+from kit.lm import LM
 from kit.losses import Loss, Models, chunks
 from kit.reference import CACHE_BYTES, Reference
 from kit.storage import fingerprint
@@ -22,19 +25,22 @@ def shared_references() -> Iterator[None]:
         _shelf.reset(token)
 
 
-def stock(models: Models, plan: Plan, losses: Mapping[str, Loss], identity: Any) -> None:
-    """Inside `shared_references`, hand a run the values of each term's rows. `identity` tells references apart.
+def stock(lm: LM, models: Models, plan: Plan, losses: Mapping[str, Loss], settings: Any) -> None:
+    """Inside `shared_references`, hand a run the values of each term's rows under `lm`, computed as `settings` say.
 
     A term's values are always computed together and in the rows' own order. Rounding follows what shares a pass, so
     otherwise a run's last digits would depend on which runs came before it.
     """
     if (shelf := _shelf.get()) is None:
         return
+    # A callback may hook the model between two runs, or train on another. Within a process records repeat exactly.
+    model = functools.cache(lambda: behaviour.of_model(lm))
     for name, loss in losses.items():
         feed, reads = plan.feeds[name], loss.probed.ref_reads
         if feed.streamed or not any(reads.values()):
             continue
-        key = fingerprint(identity, feed.fingerprint(), {side: sorted(map(str, each)) for side, each in reads.items()})
+        fields = {side: sorted(map(str, each)) for side, each in reads.items()}
+        key = fingerprint(model(), settings, feed.fingerprint(), fields)
         if key not in shelf:
             if sum(kept.size for kept in shelf.values()) > CACHE_BYTES:
                 shelf.clear()

@@ -42,18 +42,25 @@ class Watch:
         if g_effect is not None:
             self._risks = [lm.encoder.encode(split(g_effect, n), f"Split {n!r}") for n in ("forget", "retain")]
 
+    @property
+    def subjects(self) -> list[Any]:
+        """The rows that it records and takes the G-effect on, as token ids."""
+        return [rows and [example.spans for example in rows] for rows in (self._recorded, *(self._risks or ()))]
+
+    def point(self, run: Run) -> dict[str, float]:
+        point: Any = self._evaluate(self._lm, run) if self._evaluate else {}
+        if not isinstance(point, Mapping):
+            raise InputError(f"evaluate must return a mapping of names to numbers, not a {type(point).__name__}.")
+        # The main process's numbers, so that all processes decide alike on them.
+        return processes.gathered({name: float(value) for name, value in point.items()})[0]
+
     def __call__(self) -> None:
         run, step = self._run, self._run.step
         if step == self.last:
             return
         self.last = step
         if self._evaluate is not None:
-            point: Any = self._evaluate(self._lm, run)
-            if not isinstance(point, Mapping):
-                raise InputError(f"evaluate must return a mapping of names to numbers, not a {type(point).__name__}.")
-            # The main process's numbers, so that all processes decide alike on them.
-            point = processes.gathered({name: float(value) for name, value in point.items()})[0]
-            run.add("curves", [{"step": step, **point}])
+            run.add("curves", [{"step": step, **self.point(run)}])
         if self._recorded is not None:
             records, prompts = token_records(self._recorded, self._models, self._loss, with_reference=True)
             run.add("tokens", [{"step": step, **record} for record in records])

@@ -1,0 +1,106 @@
+"""Whether a call is the one that a stored result came from.
+
+A key of plain settings finds the result. Then checks, each under a name for a message, confirm it: the code of each
+function, and what the model and the functions do. Checks are compared with `differences`.
+"""
+
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from kit.diagnostics import behaviour
+from kit.diagnostics.behaviour import Record, Summary
+from kit.identities import key_of
+from kit.lm import LM
+from kit.losses import prepare_of
+from kit.probe import name_of, uniform, unwrapped
+from kit.rows import Example
+from kit.training.plan import Plan
+from kit.training.terms import Term
+from kit.training.updates import WEIGHT_DECAY, make_optimizer
+
+Checks = dict[str, Record | str | None]
+
+UNCHECKED = "An earlier release stored it, so edits to your functions or to the model's hooks cannot be checked."
+_DECIDING = ("steps", "epochs", "lr", "seed", "warmup", "schedule", "clip", "weight_decay", "precision", "inplace")
+_HISTORY_LENGTHS = (*range(128), *(2**power for power in range(7, 15)))
+
+
+def differences(stored: Mapping[str, Any], now: Checks) -> list[str]:
+    """The names of the checks that fail. One that only one side has is of something that the key covers."""
+    return [name for name, check in now.items() if name in stored and not behaviour.same(stored[name], check)]
+
+
+def is_plain(value: Any) -> bool:
+    return isinstance(value, str | numbers.Number | None)
+
+
+def is_the_kits(function: Any) -> bool:
+    return (getattr(unwrapped(function), "__module__", None) or "").startswith("kit.")
+
+
+def label(function: Any) -> Any:
+    """A function's name and plain hyperparameters, which an edit leaves as they are."""
+    if not callable(function):
+        return function
+    return [name_of(function), {name: x for name, x in getattr(function, "keywords", {}).items() if is_plain(x)}]
+
+
+def set_up_of(
+    plan: Plan, settings: Mapping[str, Any], others: Mapping[str, Any], first_release: bool = False
+) -> dict[str, str]:
+    """A key for each setting that decides what a run learns. In the first release's, a function counts by its code."""
+    short = (lambda function: function) if first_release else label
+    parts = {name: settings[name] for name in _DECIDING} | {name: short(value) for name, value in others.items()}
+    parts["model"] = settings["model_fingerprint"]
+    for name, term in plan.terms.items():
+        parts[f"the rows of {name!r}"] = [settings["terms"][name][key] for key in ("fingerprint", "batch_size")]
+        parts[f"the objective or weight of {name!r}"] = list(map(short, [term.objective, term.prepare, term.weight]))
+    parts["the order of the terms"] = list(plan.terms)
+    return {name: key_of(part, first_release=first_release) for name, part in parts.items()}
+
+
+def of_term(lm: LM, name: str, term: Term, examples: Sequence[Example], names: Iterable[str]) -> Checks:
+    """examples: the term's rows, encoded. names: of all the run's terms."""
+    checks: Checks = {f"the code of the {name!r} term": key_of([term.objective, term.prepare, term.weight])}
+    if is_the_kits(term.objective) and term.prepare is None:  # these look no row up
+        examples = examples[:2]
+    prepare = prepare_of(term.objective, term.prepare)
+    checks[f"what the {name!r} objective computes"] = behaviour.of_objective(lm, term.objective, prepare, examples)
+    if callable(term.weight) and not is_the_kits(term.weight):
+        checks[f"what the {name!r} weight computes"] = _of_weight(lm, term.weight, list(names))
+    return checks
+
+
+def _of_weight(lm: LM, weight: Callable[[Any], float], names: list[str]) -> Record:
+    import pandas as pd
+
+    losses = (3 * uniform("history", max(_HISTORY_LENGTHS), len(names))).exp().double().numpy()
+    history, summary = pd.DataFrame(losses, columns=names).rename_axis("step"), Summary()
+    with behaviour.repeatable(lm.device):
+        for length in _HISTORY_LENGTHS:
+            try:
+                summary.add(float(weight(history.iloc[:length].copy())))
+            except Exception:  # a schedule may end with the run's last step
+                break
+    return behaviour.record(lm, [summary])
+
+
+def of_optimizer(lm: LM, factory: Callable[..., Any] | None) -> Checks:
+    """Its code, and a few of its steps on a made-up matrix."""
+    checks: Checks = {"the optimiser's code": key_of(factory)}
+    if factory is None:
+        return checks
+    matrix, summary = torch.nn.Parameter(uniform("matrix", 8, 8).to(lm.device)), Summary()
+    try:
+        with behaviour.repeatable(lm.device):
+            optimizer = make_optimizer(factory, [matrix], 0.1, False, WEIGHT_DECAY)
+            for step in range(3):
+                before, matrix.grad = matrix.detach().clone(), uniform(step, 8, 8).to(lm.device)
+                optimizer.step()
+                summary.add(matrix - before)
+    except Exception:  # a factory may expect the model's own parameters
+        return checks
+    return checks | {"what the optimiser does": behaviour.record(lm, [summary])}

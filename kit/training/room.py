@@ -1,0 +1,22 @@
+"""Finds out before the work whether its result can be stored."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from kit import processes
+
+
+def cannot_store(folder: Path, size: int) -> str | None:
+    """Why `size` more bytes cannot go into `folder`, which need not exist yet; or None."""
+    if not processes.is_main():
+        return None
+    try:
+        nearest = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+        free = shutil.disk_usage(nearest).free
+    except OSError as error:
+        return f"{folder} takes no new files ({error.strerror})"
+    if free < size:
+        return f"it needs at least {size / 1e6:,.1f} MB, and the disk of {folder} has {free / 1e6:,.1f} MB free"
+    return None
