@@ -28,3 +28,16 @@ def unlearn(folder, **options):
     options |= {"steps": 6, "batch_size": 1, "lr": 0.01, "trainable": "model.norm", "record": None}
     method = kit.method("npo", retain="nll", beta=0.2)
     return kit.unlearn(model(), DATA, method, checkpoint_dir=folder, keep=kit.Best(), max_new_tokens=0, **options)
+
+
+def train(folder, **options):
+    """The fixture of version 2 is this run, broken off in step 4."""
+    terms = {"npo": kit.Term(kit.objectives.npo, iter(ROWS))}
+    options |= {"steps": 6, "batch_size": 1, "lr": 0.01, "trainable": "model.norm"}
+    return kit.train(model(), terms, checkpoint_dir=folder, evaluate=kit.track_perplexity(ROWS[4:]), **options)
+
+
+def seed_job(folder, seed):
+    """The fixture of version 2 has the seeds 0 and 1."""
+    options = {"steps": 1, "batch_size": 1, "max_new_tokens": 0, "seed": seed}
+    return kit.sweep(model(), DATA, {"method": ["npo"]}, out=folder, **options)

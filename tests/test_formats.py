@@ -1,4 +1,4 @@
-"""Files that version 1 wrote still open. Never write a fixture again: a new version gets a new one beside it."""
+"""Files of every version still open. Never write a fixture again: a new version gets a new one beside it."""
 
 import csv
 import json
@@ -59,26 +59,80 @@ def test_a_model_opens():
     assert kit.score(lm, ROWS[:1]).table["logp"].sum() == pytest.approx(-26.055, abs=1e-3)
 
 
+@pytest.fixture
+def notices(capsys, monkeypatch):
+    monkeypatch.setenv("KIT_QUIET", "0")
+    return lambda: capsys.readouterr().err
+
+
 def no_step(*args, **options):
     pytest.fail("what was stored was not found, so its fingerprint has changed")
 
 
-def test_the_same_sweep_repeats_no_stored_run(tmp_path, monkeypatch):
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_the_same_sweep_repeats_no_stored_run(tmp_path, monkeypatch, notices):
     monkeypatch.setattr("kit.sweeps.unlearn", no_step)
     again = stored_calls.sweep(shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep"))
     assert again.table.equals(kit.Sweep.load(FIXTURES / "sweep_v1").table)
+    assert contents(tmp_path / "sweep") == contents(FIXTURES / "sweep_v1")
+    assert "cannot be checked" in notices()
 
 
-def test_the_same_call_finds_a_taught_model(tmp_path):
+def test_a_sweep_of_version_1_is_finished_and_grown_with_its_runs_untouched(tmp_path, monkeypatch, notices):
+    folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
+    (folder / "runs" / "6775016103097664.json").unlink()
+    before = contents(folder / "runs")
+    stored_calls.sweep(folder)
+    stored_calls.seed_job(folder, 0)
+    assert contents(folder / "runs").items() > before.items()
+    table = kit.Sweep.load(folder).table
+    assert list(table["method"]) == ["npo_kl", "npo_kl", "npo"] and set(table["status"]) == {"finished"}
+    notices()
+    monkeypatch.setattr("kit.sweeps.unlearn", no_step)
+    assert list(stored_calls.sweep(folder).table["fingerprint"]) == list(table["fingerprint"][:2])
+    assert "1 matched by the old key" in notices()
+
+
+def test_runs_that_a_sweep_of_version_1_no_longer_listed_are_found(tmp_path, monkeypatch):
+    folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
+    index = json.loads((folder / "sweep.json").read_bytes())
+    (folder / "sweep.json").write_text(json.dumps(index | {"points": index["points"][:1]}), encoding="utf-8")
+    whole = kit.Sweep.load(FIXTURES / "sweep_v1")
+    assert kit.Sweep.load(folder).table.equals(whole.table)
+    monkeypatch.setattr("kit.sweeps.unlearn", no_step)
+    assert stored_calls.sweep(folder).table.equals(whole.table)
+
+
+def test_a_sweep_of_version_2_opens_and_is_not_repeated(tmp_path, monkeypatch):
+    monkeypatch.setattr("kit.sweeps.unlearn", no_step)
+    folder = shutil.copytree(FIXTURES / "sweep_v2", tmp_path / "sweep")
+    stored = kit.Sweep.load(folder)
+    assert (list(stored.table["seed"]), list(stored.summary()["n"])) == ([0, 1], [2])
+    assert list(stored_calls.seed_job(folder, 1).runs) == list(stored.runs)[1:]
+
+
+def test_a_checkpoint_of_version_2_resumes(tmp_path):
+    folder, made = shutil.copytree(FIXTURES / "checkpoint_v2", tmp_path / "old"), []
+    model, _ = stored_calls.train(folder, callbacks=[lambda _, run: made.append(run.step)])
+    assert made == [4, 5, 6]
+    torch.testing.assert_close(weights(model), weights(stored_calls.train(None)[0]))
+
+
+def test_the_same_call_finds_a_taught_model(tmp_path, notices):
     found = stored_calls.retrain(shutil.copytree(FIXTURES / "taught_v1", tmp_path / "old"), callbacks=[no_step])
+    assert contents(tmp_path / "old") == contents(FIXTURES / "taught_v1")
+    assert "cannot be checked" in notices()
     torch.testing.assert_close(weights(found), weights(stored_calls.retrain(tmp_path / "new")), atol=1e-4, rtol=0)
 
 
-def test_the_same_call_resumes_a_checkpoint(tmp_path):
+def test_the_same_call_resumes_a_checkpoint(tmp_path, notices):
     folder, made = shutil.copytree(FIXTURES / "checkpoint_v1", tmp_path / "old"), []
     model, run = stored_calls.unlearn(folder, callbacks=[lambda _, run: made.append(run.step)])
     whole, expected = stored_calls.unlearn(None)
-    assert made == [4, 5, 6]
+    assert made == [4, 5, 6] and "cannot be checked" in notices()
     assert list(run.history["forget"]) == pytest.approx(list(expected.history["forget"]), rel=1e-4)
     torch.testing.assert_close(weights(model), weights(whole))
 

@@ -79,7 +79,7 @@ def test_an_interrupted_sweep_does_only_what_is_missing_and_gives_the_same_table
         return real(*args, **options)
 
     monkeypatch.setattr("kit.sweeps.unlearn", unlearn)
-    options = {"out": tmp_path, "retrained": tiny_lm(seed=1), **QUICK}
+    options = {"out": tmp_path, "retrained": [tiny_lm(seed=1), tiny_lm(seed=2)], **QUICK}
     assert list(kit.sweep(lm, DATA, GRID, **options).table["status"]) == ["finished"] * 5 + ["not run"] * 3
     assert len(kit.Sweep.load(tmp_path).runs) == 5
     assert kit.sweep(lm, DATA, GRID, **options).table.equals(swept[0].table)
@@ -125,10 +125,9 @@ def test_runs_share_the_reference_and_the_baselines_and_one_model_is_alive(lm, m
         models.append(weakref.ref(next(model.model.parameters())))
         alive.append(sum(each() is not None for each in models))
 
-    kit.evaluate(lm, DATA, max_new_tokens=0)
     monkeypatch.setattr("kit.scoring.scorer.Scorer.run", run)
     kit.sweep(lm, DATA, {"method": ["npo_kl", "tnpo_kl"], "seed": [0, 1]}, callbacks=[count], **QUICK | {"steps": 1})
-    assert len(scored) == len(ROWS)
+    assert len(scored) == 2 * len(ROWS)  # once for the report, and once as the reference
     assert alive == [1, 1, 1, 1]
 
 

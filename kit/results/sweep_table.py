@@ -3,9 +3,9 @@
 import csv
 import io
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +13,16 @@ from kit.errors import unknown
 from kit.lazy import public
 from kit.results.plain import text_table
 from kit.results.run import Run
-from kit.storage import PathLike, as_path, opening, write_text, write_versioned
+from kit.results.sweep_folder import NOT_RUN, Folder, Index, differing, holds_for_all, recorded_settings
+from kit.storage import PathLike, as_path, restored, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FILE, VERSION = "sweep.json", 1
-GOOD, _NO_RUN = ("finished", "stopped"), ("not run", "out of memory")  # statuses
-_HEADLINE = ("forget_prob", "retain_prob", "model_utility", "forget_ks", "privacy_leak")
-
-
-def run_file(folder: PathLike, key: str) -> Path:
-    return as_path(folder) / "runs" / f"{key}.json"
+GOOD = ("finished", "stopped")  # statuses
+_MAPPED = ("forget_prob", "retain_prob")
+_HEADLINE = ("forget_known", *_MAPPED, "model_utility", "forget_ks", "privacy_leak")
+_SET_UP = "set_up"
 
 
 def _cell(value: Any) -> Any:
@@ -39,10 +37,12 @@ def _cell(value: Any) -> Any:
 class Sweep:
     """What `kit.sweep` returns.
 
-    points: for each run its grid `settings`, its `fingerprint` and its `status`.
+    points: for each run its grid `settings`, its call's `fixed` ones, its `fingerprint`, its `status`, and the `group`
+        of the runs that differ from it in their seed alone.
     runs: the runs by fingerprint. One that ran out of memory or was not reached has none.
     marks: the metrics of the "original" and the "retrained" model.
-    noise: for each metric, the gap between two retrained models. A smaller difference between runs means nothing.
+    noise: for each metric, the largest gap between two retrained models. A smaller difference between runs means
+        nothing.
     """
 
     options: Sequence[str]
@@ -51,10 +51,33 @@ class Sweep:
     marks: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     noise: Mapping[str, float] = field(default_factory=dict)
 
+    def _settings(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        run = self.runs.get(point["fingerprint"])
+        fixed = point.get("fixed") or (recorded_settings(run) if run else {})
+        return {option: (fixed | point["settings"]).get(option) for option in self.options}
+
+    def _group(self, point: Mapping[str, Any]) -> str:
+        if "group" in point or point.get("alone"):
+            return point.get("group", point["fingerprint"])
+        return repr({name: value for name, value in point["settings"].items() if name != "seed"})  # of version 1
+
+    def _labels(self) -> list[dict[str, Any]]:
+        """Each point's settings. If two groups look alike, as before and after an edit, `set_up` numbers them."""
+        labels, alike = [], defaultdict[str, list[str]](list)
+        for point in self.points:
+            settings, group = self._settings(point), self._group(point)
+            groups = alike[repr(settings | {"seed": None})]
+            if group not in groups:
+                groups.append(group)
+            labels.append((settings, groups.index(group) + 1))
+        if any(number > 1 for _, number in labels):
+            return [settings | {_SET_UP: number} for settings, number in labels]
+        return [settings for settings, _ in labels]
+
     def lines(self) -> list[dict[str, Any]]:
         lines = []
-        for point in self.points:
-            line = {option: point["settings"].get(option) for option in self.options} | {"status": point["status"]}
+        for point, label in zip(self.points, self._labels(), strict=True):
+            line = label | {"status": point["status"]}
             if run := self.runs.get(point["fingerprint"]):
                 line |= {"verdict": str(run.verdict), **run.metrics}
             lines.append(line | {"fingerprint": point["fingerprint"]})
@@ -69,8 +92,8 @@ class Sweep:
 
     @property
     def varied(self) -> list[str]:
-        """The options besides the seed."""
-        return [option for option in self.options if option != "seed"]
+        """What tells the groups apart."""
+        return [name for name in next(iter(self._labels()), self.options) if name != "seed"]
 
     def metric_names(self) -> list[str]:
         return list(dict.fromkeys(name for run in self.runs.values() for name in run.metrics))
@@ -83,17 +106,17 @@ class Sweep:
             if known and name not in known:
                 raise unknown("metric", name, known)
         groups: dict[str, list[dict[str, Any]]] = {}
-        for line in self.lines():
-            groups.setdefault(repr([line[option] for option in self.varied]), []).append(line)
-        means = []
+        for point, line in zip(self.points, self.lines(), strict=True):
+            groups.setdefault(self._group(point), []).append(line)
+        means, varied = [], self.varied
         for lines in groups.values():
             good = [line for line in lines if line["status"] in GOOD]
-            mean = {option: lines[0][option] for option in self.varied} | {
+            mean = {option: lines[0][option] for option in varied} | {
                 "n": len(good),
-                "failed": len(lines) - len(good),
+                "failed": sum(line["status"] not in (*GOOD, NOT_RUN) for line in lines),
             }
             for name in metrics or [name for name in _HEADLINE if name in known]:
-                values = [line[name] for line in good]
+                values = [line[name] for line in good if name in line]
                 several = len(values) > 1 and all(map(math.isfinite, values))
                 mean[name] = fmean(values) if values else math.nan
                 half = t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5 if several else math.nan
@@ -129,14 +152,14 @@ class Sweep:
         return sweeps.plane(self, forget, utility)
 
     def heat_map(self, x: str, y: str, *metrics: str) -> Any:
-        """Each metric over two of the grid's options, as the mean over all others."""
+        """Each metric's mean over seeds, by two of the grid's options. Any further option divides the rows."""
         from kit.views import sweeps
 
         for option in (x, y):
-            if option not in self.options:
+            if option not in (*self.options, *self.varied):
                 raise unknown("option of this sweep", option, self.options)
         self.means(metrics)
-        return sweeps.heat_map(self, x, y, metrics or [n for n in _HEADLINE[:2] if n in self.metric_names()])
+        return sweeps.heat_map(self, x, y, metrics or [n for n in _MAPPED if n in self.metric_names()])
 
     def to_csv(self, path: PathLike) -> None:
         """Write `table`, in a form that a spreadsheet opens with text as text."""
@@ -145,25 +168,27 @@ class Sweep:
         csv.writer(text).writerows([map(_cell, columns), *([_cell(line.get(c)) for c in columns] for line in lines)])
         write_text(path, "\ufeff" + text.getvalue())
 
-    def write(self, folder: PathLike) -> None:
-        fields = {name: getattr(self, name) for name in ("options", "points", "marks", "noise")}
-        write_versioned(as_path(folder) / FILE, "sweep", VERSION, fields)
-        self.to_csv(as_path(folder) / "table.csv")
+    @classmethod
+    def from_index(cls, index: Index, runs: Mapping[str, Run]) -> "Sweep":
+        """All of a folder's runs. What differed between its calls joins the options, as if the grid had had it."""
+        points = index["points"]
+        calls = [point["fixed"] for point in points if "fixed" in point]
+        options = list(dict.fromkeys([*index["options"], *differing(calls)]))
+        runs = {key: runs[key] for point in points if (key := point["fingerprint"]) in runs}
+        marks = {who: restored(mark) for who, mark in index["marks"].items() if holds_for_all(who, mark, runs)}
+        return cls(options, points, runs, marks, restored(index["noise"]) if "retrained" in marks else {})
 
     @classmethod
     def load(cls, path: PathLike) -> "Sweep":
-        """Open the `out` folder of a sweep, as far as it had come."""
-        with opening(path, FILE, "sweep", VERSION) as fields:
-            folder = as_path(path) if as_path(path).is_dir() else as_path(path).parent
-            stored = [point["fingerprint"] for point in fields["points"] if point["status"] not in _NO_RUN]
-            runs = {key: Run.load(run_file(folder, key)) for key in stored}
-            return cls(fields["options"], fields["points"], runs, fields["marks"], fields["noise"])
+        """Open the `out` folder of a sweep, with the runs of every call that wrote to it, as far as they have come."""
+        folder = Folder(as_path(path).parent if as_path(path).is_file() else path)
+        return cls.from_index(folder.read(), folder.runs)
 
     def __repr__(self) -> str:
         means = self.means()
         rows = [list(means[0]), *(["-" if value is None else value for value in mean.values()] for mean in means)]
         floor = ", ".join(f"{name} {self.noise[name]:.3g}" for name in _HEADLINE if name in self.noise)
-        return text_table(rows) + f"\nNoise floor: {floor}" * bool(floor)
+        return text_table(rows) + (f"\nNoise floor: {floor}" if floor else "")
 
     def _ipython_display_(self) -> None:
         from kit.views import sweeps

@@ -38,7 +38,8 @@ def plane(sweep: Sweep, forget: str, utility: str) -> Any:
         trace["marker"] |= {"size": 11}
         result.add_trace(trace | {"text": [_named(sweep, m) for m in own], "hovertemplate": f"%{{text}}<br>{values}"})
         seeds = [each for each in sweep.lines() if each.get("method", "runs") == method and each["status"] in GOOD]
-        dots = line(result, method, look, [s[forget] for s in seeds], [s[utility] for s in seeds], mode="markers")
+        x, y = ([each.get(name, math.nan) for each in seeds] for name in (forget, utility))
+        dots = line(result, method, look, x, y, mode="markers")
         result.add_trace(dots | {"marker": {"color": look.colour, "size": 4, "opacity": 0.6}, "hovertemplate": values})
 
     for who, symbol in (("original", "circle-open"), ("retrained", "star")):
@@ -62,12 +63,18 @@ def plane(sweep: Sweep, forget: str, utility: str) -> Any:
 def heat_map(sweep: Sweep, x: str, y: str, metrics: Sequence[str]) -> Any:
     result, places = panels([title(metric) for metric in metrics], columns=2)
     lines = sweep.lines()
-    columns, rows = (list(dict.fromkeys(_setting(each[option]) for each in lines)) for option in (x, y))
+    others = [name for name in sweep.varied if name not in (x, y) and len({repr(each[name]) for each in lines}) > 1]
+
+    def row_of(each: Mapping[str, Any]) -> str:
+        rest = [f"{name} = {_setting(each[name])}" for name in others if each[name] is not None]
+        return ", ".join([_setting(each[y]), *rest])
+
+    columns, rows = list(dict.fromkeys(_setting(each[x]) for each in lines)), list(dict.fromkeys(map(row_of, lines)))
     for metric, place in zip(metrics, places, strict=True):
         cells: dict[tuple[str, str], list[float]] = {}
         for each in lines:
-            if each["status"] in GOOD and math.isfinite(each[metric]):
-                cells.setdefault((_setting(each[y]), _setting(each[x])), []).append(each[metric])
+            if each["status"] in GOOD and math.isfinite(each.get(metric, math.nan)):
+                cells.setdefault((row_of(each), _setting(each[x])), []).append(each[metric])
         z = [[fmean(cells[row, column]) if (row, column) in cells else None for column in columns] for row in rows]
         result.add_heatmap(
             x=list(map(label, columns)),
@@ -83,12 +90,13 @@ def heat_map(sweep: Sweep, x: str, y: str, metrics: Sequence[str]) -> Any:
             hovertemplate=f"{label(x)} %{{x}}<br>{label(y)} %{{y}}<br>%{{text}}<extra></extra>",
             **place,
         )
-    if others := [option for option in sweep.options if option not in (x, y)]:
-        remark(result, f"Each cell is the mean over {' and '.join(others)}.")
+    if "seed" in sweep.options and "seed" not in (x, y):
+        remark(result, "Each cell is the mean over seeds.")
     result.update_xaxes(title_text=label(x), type="category", showgrid=False)
-    return result.update_yaxes(type="category", autorange="reversed", showgrid=False, matches="y").update_layout(
-        showlegend=False, margin_b=50, yaxis2_showticklabels=False
-    )
+    result.update_yaxes(type="category", autorange="reversed", showgrid=False, matches="y")
+    if len(metrics) > 1:
+        result.update_layout(yaxis2_showticklabels=False)
+    return result.update_layout(showlegend=False, margin_b=50)
 
 
 def show(sweep: Sweep) -> None:
@@ -104,7 +112,8 @@ def show(sweep: Sweep) -> None:
             floor = [number(sweep.noise.get(name, math.nan)) for name in metrics]
             rows.append([*["noise floor", *[""] * (len(sweep.varied) + 1)], *floor])
         about = "Means over seeds ± their 95% t interval."
-        about += " The noise floor is the gap between two retrained models." * bool(sweep.noise)
+        if sweep.noise:
+            about += " The noise floor is the largest gap between two retrained models."
         head = [*sweep.varied, "seeds", "failed", *map(title, metrics)]
         yield joined([heading(f"Sweep of {counted(len(sweep.points), 'run')}"), note(about), table(head, rows)])
         if {"forget_prob", "retain_prob"} <= set(metrics):

@@ -1,0 +1,123 @@
+"""A sweep's folder: the union of the runs of every call that wrote to it, from any number of processes at once.
+
+A run is in a file of its own. `sweep.json` lists each run as a point, and each group of runs that differ in their
+seed alone, with the checks that a later call must pass to join the group.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kit.errors import InputError, warn
+from kit.results import run as runs
+from kit.results.run import Run
+from kit.storage import PathLike, as_path, opening, write_versioned
+
+FILE, VERSION = "sweep.json", 2
+NOT_RUN, OUT_OF_MEMORY = "not run", "out of memory"  # the statuses of a point that has no run
+_MARKED, _MARK_SHARE = ("forget_prob", "retain_prob"), 0.01
+
+Index = dict[str, Any]  # the fields of sweep.json
+
+
+def empty_index() -> Index:
+    return {"options": [], "points": [], "groups": {}, "marks": {}, "noise": {}}
+
+
+def recorded_settings(run: Run) -> dict[str, Any]:
+    """The main settings as a run has them itself, for a point that does not say."""
+    own = {name: run.settings[name] for name in ("lr", "steps", "batch_size", "seed")}
+    return {"method": run.name, **run.settings["terms"]["forget"]["hyperparameters"], **own}
+
+
+class Folder:
+    """`runs` holds those whose files it has read or written."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = as_path(path)
+        self.runs: dict[str, Run] = {}
+        self._damaged: set[str] = set()
+
+    def _file(self, key: str) -> Path:
+        return self.path / "runs" / f"{key}.json"
+
+    def run(self, key: str) -> Run | None:
+        if key not in self.runs and key not in self._damaged and self._file(key).is_file():
+            try:
+                self.runs[key] = Run.load(self._file(key))
+            except InputError as error:
+                self._damaged.add(key)
+                warn(f"{error} It counts as not run.")
+        return self.runs.get(key)
+
+    def add(self, key: str, run: Run) -> None:
+        if key not in self.runs:
+            write_versioned(self._file(key), "run", runs.VERSION, run.to_dict())
+            self.runs[key] = run
+
+    def read(self, *, new: bool = False) -> Index:
+        """The index, brought in line with the runs' files. With `new`, a folder that is not in use has an empty one."""
+        if new and not self._in_use():
+            return empty_index()
+        with opening(self.path, FILE, "sweep", VERSION) as fields:
+            index = {name: fields[name] for name in ("options", "points", "marks", "noise")}
+            index["groups"] = fields.get("groups", {})
+            for point in index["points"]:
+                if run := self.run(point["fingerprint"]):
+                    point["status"] = run.status
+                elif point["status"] != OUT_OF_MEMORY:
+                    point["status"] = NOT_RUN
+            self._add_unlisted(index)
+        return index
+
+    def _in_use(self) -> bool:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Choose a new or empty folder.")
+        # In this order, since another process may be starting here, and it writes the index before all else.
+        in_use = any(not entry.name.startswith(".") for entry in self.path.glob("*"))
+        if in_use and not (self.path / FILE).exists():
+            raise InputError(f"{self.path} holds other files, and no sweep. Choose a new or empty folder.")
+        return in_use
+
+    def _add_unlisted(self, index: Index) -> None:
+        """Version 1 lists only the last call's runs. Nothing says what the others have in common, so each is alone."""
+        listed = {point["fingerprint"] for point in index["points"]}
+        names = sorted(file.stem for file in self.path.glob("runs/*.json"))
+        unlisted = [key for key in names if key not in listed and re.fullmatch("[0-9a-f]{16}", key) and self.run(key)]
+        if not unlisted:
+            return
+        for key in unlisted:
+            index["points"].append({"settings": {}, "fingerprint": key, "status": self.runs[key].status, "alone": True})
+        settings = [recorded_settings(run) for run in self.runs.values()]
+        index["options"] = list(dict.fromkeys([*index["options"], *differing(settings)]))
+
+    @contextmanager
+    def editing(self) -> Iterator[Index]:
+        """Yield the index, which no other process changes until the block ends."""
+        from filelock import FileLock
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path / ".sweep.lock"):
+            yield self.read(new=True)
+
+    def write(self, index: Index) -> None:
+        write_versioned(self.path / FILE, "sweep", VERSION, index)
+
+
+def differing(settings: list[dict[str, Any]]) -> list[str]:
+    """The names whose value is not the same in all."""
+    names = dict.fromkeys(name for each in settings for name in each)
+    return [name for name in names if len({repr(each.get(name)) for each in settings}) > 1]
+
+
+def holds_for_all(who: str, mark: Mapping[str, Any], runs: Mapping[str, Run]) -> bool:
+    """Whether `mark` is of the "original" or "retrained" model of every run that had one."""
+    reports = [report for run in runs.values() if (report := getattr(run.report, who, None))]
+    return all(
+        abs(report.metrics[name] - mark[name]) <= _MARK_SHARE * mark[name]
+        for report in reports
+        for name in _MARKED
+        if name in report.metrics and mark.get(name) is not None
+    )
