@@ -4,7 +4,9 @@ python data_recipes/mia.py --domain arxiv --source proof-pile-2 --out mia
 """
 
 import argparse
+import json
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,6 +55,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"error: {error}")
     for (lo, hi), data in buckets.items():
         print(f"{lo:>4} to {hi:<4} {len(data['member']):>6} rows a side")
+    if not all(data.saved_in for data in buckets.values()):
+        spare = Path(tempfile.mkdtemp(prefix="mia-rescued-"))
+        for (lo, hi), data in buckets.items():
+            data.save_to_disk(str(spare / f"{lo}_{hi}"), num_shards=dict.fromkeys(data, 1))
+            (spare / f"{lo}_{hi}" / "manifest.json").write_text(json.dumps(data.manifest), encoding="utf-8")
+        sys.exit(f"error: {out} could not take the datasets. They are in {spare}")
     print(f"Saved in {out}")
 
 

@@ -26,6 +26,7 @@ from kit.views.markup import RULE, note, tag
 
 ROOT = Path(__file__).parents[1]
 FIGURE, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
+SIGNS = {"index.html": "<h1>Notebooks</h1>", "plotly.min.js": "plotly.js v"}
 
 # JupyterLab's look, less the scripts that it would fetch. All pages share one copy of plotly.
 TEMPLATE = """
@@ -116,6 +117,14 @@ def render(path: Path, out: Path) -> tuple[str, str]:
     return title, summary
 
 
+def is_foreign(file: Path) -> bool:
+    """Whether something other than a file of the gallery's stands at `file`."""
+    if file.is_symlink() or file.is_dir():
+        return True
+    sign = SIGNS.get(file.name, "← All notebooks")
+    return file.exists() and sign not in file.read_text(encoding="utf-8", errors="replace")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all in notebooks/")
@@ -126,6 +135,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"no such notebook: {', '.join(missing)}")
     if not paths or len({path.stem for path in paths} - {"index"}) < len(paths):
         parser.error("give at least one notebook, each with a name of its own other than index")
+    for name in [*SIGNS, *(f"{path.stem}.html" for path in paths)]:
+        if is_foreign(options.out / name):
+            parser.error(f"{options.out / name} is not the gallery's; move it away, or choose another --out")
 
     write_text(options.out / "plotly.min.js", get_plotlyjs())
     entries = []

@@ -1,18 +1,21 @@
 """From the flags to the files."""
 
+import tempfile
 from argparse import Namespace
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import kit
 from kit import adapters, processes
+from kit.command import output
 from kit.command.arguments import DEFAULT_MODEL, FILE_SPLITS, SHARED, TRAINING, flag
 from kit.errors import InputError, check_count
 from kit.evaluation import splits
 from kit.evaluation.reports import as_comparison
 from kit.lm import LM
-from kit.results import run as runs
 from kit.rows import Data
-from kit.storage import as_path, check_replaceable, new_folder
+from kit.storage import as_path
 from kit.template import PLAIN, Template
 from kit.training.plan import check_options
 from kit.unlearning import checked
@@ -75,7 +78,7 @@ def _training(options: Namespace) -> dict[str, Any]:
     }
     for name, folder in folders.items():
         if folder and as_path(folder).resolve().is_relative_to(as_path(options.out).resolve()):
-            raise InputError(f"{flag(name)} must lie outside --out, which is replaced as a whole at the end.")
+            raise InputError(f"{flag(name)} must lie outside --out, which would be refused as in use after a kill.")
     if options.log_checkpoints:
         _refuse(options, ["checkpoint_dir"], "cannot go with --log-checkpoints: a kill would lose the logs so far")
     if options.save_adapter:
@@ -96,7 +99,7 @@ def _show(value: object) -> None:
 
 
 def run(options: Namespace) -> int:
-    check_replaceable(options.out, runs.FILE)
+    output.check_folder(options)
     training, teaching = _training(options), {"epochs": options.teach_epochs, "lr": options.teach_lr}
     check_count("max_new_tokens", options.max_new_tokens, least=0)
     method, data = kit.method(options.method, **dict(options.set)), _data(options)
@@ -112,6 +115,7 @@ def run(options: Namespace) -> int:
     lm = kit.load(options.model or DEFAULT_MODEL, lora=options.lora, max_length=options.max_length, **loading)
     if options.save_adapter and not adapters.is_adapted(lm.model):
         raise InputError("--save-adapter needs --lora.")
+    output.check_model(options, lm)
     _check_files(options, lm, data)
     checked(lm, data, method, training)
     retrained = None
@@ -126,13 +130,11 @@ def run(options: Namespace) -> int:
         retrained = kit.evaluate(other, data, max_new_tokens=options.max_new_tokens)
         del other
 
-    with new_folder(options.out, marker=runs.FILE) as folder:
-        evaluation = {"max_new_tokens": options.max_new_tokens, "log_dir": folder if options.log_checkpoints else None}
+    with ExitStack() as stack:
+        logs = Path(stack.enter_context(tempfile.TemporaryDirectory())) if options.log_checkpoints else None
+        evaluation = {"max_new_tokens": options.max_new_tokens, "log_dir": logs}
         model, result = kit.unlearn(lm, data, method, retrained=retrained, **evaluation, **training)
         _show(result)
-        model.save(folder / "model", merge=not options.save_adapter)
-        result.write(folder)
-        if result.report is not None and not options.log_checkpoints:
-            result.report.save(folder / f"checkpoint-{result.kept['step'] if result.kept else result.step}")
+        output.save(options, model, result, logs)
     _show(f"\nThe report is {as_path(options.out) / 'report.html'}, and the model is beside it.")
     return {"diverged": 1, "interrupted": 130}.get(result.status, 0)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kit.errors import InputError, check_count, unknown
+from kit.errors import InputError, check_count, unknown, warn
 from kit.identities import vocabulary_key
 from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units
 from kit.progress import bar, say
 from kit.reading import Record, as_tokenizer, sources
-from kit.storage import PathLike, as_path, new_folder, write_json, write_versioned
+from kit.storage import Diverted, PathLike, as_path, new_folder, write_json, write_versioned
 
 _KINDS, _BLOCK = ("block", "sentence"), 254
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+|[。！？]|\n\s*\n""")
@@ -145,9 +145,13 @@ def units(
     tokenizer, out = as_tokenizer(tokenizer), as_path(out)
     layout = layout_of(tokenizer)
     read: Any = sources.stream if sources.streams(split) else sources.load
-    with new_folder(out, marker=FILE) as folder:
-        records = read(source, split=split, columns=columns, config=config, cache_dir=cache_dir)
-        counts = _write(folder, records, tokenizer, block)
-        about = {"unit": unit, "block": block, "counts": counts, "layout": layout._asdict()}
-        write_versioned(folder / FILE, "units", VERSION, about)
+    try:
+        with new_folder(out, marker=FILE, divert=True) as folder:
+            records = read(source, split=split, columns=columns, config=config, cache_dir=cache_dir)
+            counts = _write(folder, records, tokenizer, block)
+            about = {"unit": unit, "block": block, "counts": counts, "layout": layout._asdict()}
+            write_versioned(folder / FILE, "units", VERSION, about)
+    except Diverted as error:
+        warn(str(error))
+        return Units(error.folder)
     return Units(out)

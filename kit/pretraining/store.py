@@ -48,7 +48,7 @@ class Units:
         (dtype, per), file = ARRAYS[name], self.path / f"{name}.bin"
         size = counts[per] * np.dtype(dtype).itemsize
         if not file.is_file() or file.stat().st_size != size:
-            raise InputError(f"{file} is missing or is not {size:,} bytes long. Build the units again.")
+            raise InputError(f"{file} is missing or is not {size:,} bytes long. Delete it, and build the units again.")
         return np.asarray(np.memmap(file, dtype, "r"))
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:

@@ -12,7 +12,7 @@ from kit.data.membership.selection import Bucket, Row, Settings, Span, percentil
 from kit.data.membership.sources import as_side
 from kit.errors import InputError, check_count, check_share, unknown, warn
 from kit.progress import say
-from kit.storage import PathLike, as_path, fingerprint, new_folder, write_versioned
+from kit.storage import PathLike, as_path, check_replaceable, fingerprint, new_folder, write_versioned
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -109,21 +109,28 @@ def _build(
 ) -> dict[Lengths, "DatasetDict"]:
     members, nonmembers = map(as_side, sides, ("member", "nonmember"))
     check_count("batch_size", batch_size)
-    with ExitStack() as stack:
-        # Claimed before the long read: a folder that cannot be written fails now, and none appears until all are ready.
-        drafts = {key: stack.enter_context(new_folder(path, marker=MANIFEST)) for key, path in targets.items() if path}
-        with loading.load(members, nonmembers, settings, **reading) as loaded:
-            if settings.method == "relative":
-                spans = percentile_spans(loaded.nonmembers, list(targets))
-            else:
-                spans = [Span(lo, hi, hi == BUCKETS[-1][1]) for lo, hi in targets]
-            buckets = select(spans, loaded.members, loaded.nonmembers, settings, batch_size)
-        built = {}
-        for lengths, bucket in zip(targets, buckets, strict=True):
-            _report(bucket, lengths, settings, loaded.description["unit"])
-            built[lengths] = _dataset(bucket, lengths, settings, loaded.description)
-            if lengths in drafts:
-                _save(built[lengths], drafts[lengths])
+    paths = {lengths: path for lengths, path in targets.items() if path}
+    for path in paths.values():
+        check_replaceable(path, MANIFEST)
+    with loading.load(members, nonmembers, settings, **reading) as loaded:
+        if settings.method == "relative":
+            spans = percentile_spans(loaded.nonmembers, list(targets))
+        else:
+            spans = [Span(lo, hi, hi == BUCKETS[-1][1]) for lo, hi in targets]
+        buckets = select(spans, loaded.members, loaded.nonmembers, settings, batch_size)
+    built = {}
+    for lengths, bucket in zip(targets, buckets, strict=True):
+        _report(bucket, lengths, settings, loaded.description["unit"])
+        built[lengths] = _dataset(bucket, lengths, settings, loaded.description)
+    try:
+        with ExitStack() as stack:  # none is put in place until all are written
+            for lengths, path in paths.items():
+                _save(built[lengths], stack.enter_context(new_folder(path, marker=MANIFEST, checked=True)))
+    except InputError as error:
+        warn(f"{error} The rows are returned, but not all are saved. Their save_to_disk writes them elsewhere.")
+        paths = {}
+    for lengths, data in built.items():
+        data.saved_in = paths.get(lengths)
     return built
 
 
@@ -162,7 +169,8 @@ def mia(
         column: The text column, if it has none of the usual names.
         dtype: Of token files that have no header: "uint32" (the default) or "uint16".
         batch_size: How many members the overlap filter holds at once. It affects memory and speed, never rows.
-        out: A folder to save into, for `datasets.load_from_disk`.
+        out: A folder to save into, for `datasets.load_from_disk`. The result's `.saved_in` is that folder, or None
+            after the warning that it could not be written.
 
     >>> data = mia(["a b\\nc d"], ["e  f g"], lengths=(2, 3), sample_size=1)
     >>> data["member"][0]
