@@ -11,7 +11,7 @@ from kit.lm import FORMAT_VERSION, LM, SETTINGS_FILE
 from kit.out_of_memory import frees_memory
 from kit.progress import hub_bars_off
 from kit.reading.hub import out_of_reach
-from kit.storage import PathLike, as_path, local_name, opening, read_json
+from kit.storage import PathLike, as_path, local_name, opening, read_json, recover
 from kit.template import Template
 
 _DTYPES = {
@@ -48,6 +48,7 @@ def load(
     if isinstance(name_or_path, torch.nn.Module):
         raise InputError("kit.load takes a name or a folder. Wrap a loaded model as kit.LM(model, tokenizer).")
     name_or_path = local_name(name_or_path)
+    recover(name_or_path)
     _refuse_classifier(name_or_path)
     saved = saved_settings(name_or_path)
     if template == "auto" and saved:
@@ -103,6 +104,7 @@ def pretrained(
     from transformers import AutoConfig, AutoTokenizer
 
     name, place = local_name(name_or_path), chosen_device(device)
+    recover(name)
     if isinstance(dtype, str) and dtype not in _DTYPES:
         raise unknown("dtype", dtype, _DTYPES)
     options["dtype"] = _DTYPES[dtype] if isinstance(dtype, str) else dtype or torch.float32

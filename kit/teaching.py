@@ -16,7 +16,7 @@ from kit.lm import LM, check_lm
 from kit.objectives import kl, nll
 from kit.progress import say
 from kit.rows import Data, Row, identity, split
-from kit.storage import PathLike, as_path, fingerprint, new_folder, read_versioned, write_versioned
+from kit.storage import PathLike, as_path, fingerprint, new_folder, read_versioned, recover, write_versioned
 from kit.training import defaults, matching
 from kit.training.loop import train
 from kit.training.plan import check_options
@@ -173,6 +173,7 @@ def _checks(lm: LM, rows: Sequence[Row], options: dict[str, Any]) -> matching.Ch
 def _find(cache: Path, key: str, role: str, checks: matching.Checks) -> tuple[Path, dict[str, Any] | None]:
     """The model's folder, and what it holds if it is there. Those that fail the checks stay, for their own calls."""
     folder, number, differing = cache / key, 1, []
+    recover(folder)
     while processes.all_see(folder / FILE):
         stored = read_versioned(folder / FILE, "taught", VERSION)
         differing = processes.gathered(matching.differences(stored.get("checks", {}), checks))[0]
@@ -180,6 +181,7 @@ def _find(cache: Path, key: str, role: str, checks: matching.Checks) -> tuple[Pa
             return folder, stored
         number += 1
         folder = cache / f"{key}-{number}"
+        recover(folder)
     if differing:
         say(f"The cached {role} model is not used. These differ: {'; '.join(differing)}.")
     return folder, None

@@ -15,7 +15,7 @@ from kit.evaluation import splits
 from kit.evaluation.reports import as_comparison
 from kit.lm import LM
 from kit.rows import Data
-from kit.storage import as_path
+from kit.storage import as_path, recover
 from kit.template import PLAIN, Template
 from kit.training.plan import check_options
 from kit.unlearning import checked
@@ -60,6 +60,7 @@ def _template(options: Namespace) -> str | Template:
 
 def _is_log(name: str) -> bool:
     path = as_path(name)
+    recover(path)
     is_model = any((path / file).exists() for file in ("config.json", adapters.CONFIG_FILE))
     return path.is_file() or path.suffix == ".json" or (path.is_dir() and not is_model)
 

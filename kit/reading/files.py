@@ -15,7 +15,7 @@ from kit.errors import InputError
 from kit.progress import bar, say
 from kit.reading import binary, jsons, limits, streams, tables
 from kit.reading.fields import Names, Record
-from kit.storage import PathLike, as_path
+from kit.storage import PathLike, as_path, recover
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -164,6 +164,7 @@ def read(path: PathLike, *, columns: Mapping[str, str] | None = None) -> "Datase
 
     Column names become lower case, with underscores for spaces. `columns` renames them, as in `{"Q": "question"}`.
     """
+    recover(path)
     rows = list(bar(records(path, columns=columns), "Reading", unit=" rows"))
     if not rows:
         raise InputError(f"{path} holds no rows.")

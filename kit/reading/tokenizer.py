@@ -5,7 +5,7 @@ from typing import Any
 
 from kit.errors import InputError, first_line
 from kit.reading.hub import out_of_reach
-from kit.storage import local_name
+from kit.storage import local_name, recover
 
 
 def as_tokenizer(value: Any) -> Any:
@@ -14,6 +14,7 @@ def as_tokenizer(value: Any) -> Any:
         from transformers import AutoTokenizer
 
         name = local_name(value)
+        recover(name)
         try:
             return AutoTokenizer.from_pretrained(name, trust_remote_code=False, local_files_only=out_of_reach(name))
         except (OSError, ValueError) as error:

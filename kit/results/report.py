@@ -18,7 +18,17 @@ from kit.results.plain import text_table
 from kit.results.states import Models
 from kit.results.thresholds import Thresholds
 from kit.results.verdict import Verdict, judge
-from kit.storage import PathLike, as_path, new_folder, opening, restored, write_json, write_text, write_versioned
+from kit.storage import (
+    PathLike,
+    as_path,
+    new_folder,
+    opening,
+    recover,
+    restored,
+    write_json,
+    write_text,
+    write_versioned,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -306,4 +316,5 @@ def opened(source: "PathLike | Report") -> Report:
     if isinstance(source, Report):
         return source
     path = as_path(source)
+    recover(path)
     return Report.load(path) if path.name == FILE or (path / FILE).is_file() else Report.from_tofu(path)

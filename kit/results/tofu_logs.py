@@ -14,7 +14,7 @@ from kit.reading import config
 from kit.results import open_unlearning_logs
 from kit.results.aggregates import Splits
 from kit.results.matching import Record
-from kit.storage import PathLike, as_path, write_json, write_text
+from kit.storage import PathLike, as_path, recover, write_json, write_text
 
 AGGREGATED = "eval_log_aggregated.json"
 TASKS = {
@@ -39,6 +39,7 @@ _FIELDS = {
 def read(path: PathLike) -> dict[str, list[dict[str, Any]]]:
     """Records by split, from an aggregated log, one task's file, a folder of them, or TOFU_EVAL.json."""
     path = as_path(path)
+    recover(path)
     if not path.is_dir():
         log = config(path)
     elif whole := [path / name for name in (AGGREGATED, "TOFU_EVAL.json") if (path / name).is_file()]:
