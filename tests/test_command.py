@@ -1,11 +1,16 @@
 import csv
+import errno
 import json
+import re
+import shutil
+from pathlib import Path
 
 import pytest
 from transformers import AutoModelForCausalLM
 
 import kit
 from kit.__main__ import main
+from tests.saving import contents, needs_links, put
 from tests.spying import weights
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
@@ -143,3 +148,110 @@ def test_bad_input_gets_one_line_before_any_training(command, tmp_path, monkeypa
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()
+
+
+def while_training(monkeypatch, action):
+    real = kit.training.loop.accumulate
+
+    def accumulate(*args):
+        monkeypatch.setattr("kit.training.loop.accumulate", real)
+        action()
+        return real(*args)
+
+    monkeypatch.setattr("kit.training.loop.accumulate", accumulate)
+
+
+@needs_links
+def test_a_second_run_replaces_its_own_files_and_none_that_came_before_or_during_training(command, monkeypatch):
+    first = {"notes.txt": b"a", "model/notes.txt": b"b", "checkpoint-1/notes.txt": b"c", "latest": Path("nowhere")}
+    while_training(monkeypatch, lambda: put("out", first))
+    assert command(f"{FILES} --log-checkpoints --eval-every 1") == 0
+    second = {".git/HEAD": b"d", "model/deep/notes.txt": b"e", "checkpoint-500/metrics.json": b"f"}
+    while_training(monkeypatch, lambda: put("out", second))
+    flags = f"{FILES} --steps 3 --lora 2 --save-adapter"
+    assert command(flags) == command(f"{flags} --out fresh") == 0
+    assert contents("out").items() >= (first | second).items()
+    assert contents("out").keys() - first.keys() - second.keys() == contents("fresh").keys()
+    assert not Path("out/checkpoint-0").exists()
+
+
+@pytest.mark.parametrize(
+    ("mine", "flags"),
+    [
+        ("run.json", ""),
+        ("metrics.json", ""),
+        ("model/config.json", ""),
+        ("model/README.md", "--lora 2 --save-adapter"),
+        ("checkpoint-3/report.json", "--steps 3"),
+    ],
+)
+def test_a_users_file_in_the_way_is_found_before_training(command, monkeypatch, capsys, mine, flags):
+    kit.Run.load(Path(__file__).parent / "fixtures" / "run_v1").save("out")
+    put("out", {mine: b"{}", ".git/HEAD": b"main"})
+    before = contents("out")
+    while_training(monkeypatch, lambda: pytest.fail("trained"))
+    assert command(f"{FILES} {flags}") == 2
+    assert f"{Path(mine)} is in the way" in capsys.readouterr().err
+    assert contents("out") == before
+
+
+def test_an_adapter_never_takes_the_place_of_its_base(command, monkeypatch, capsys):
+    assert command(FILES) == 0
+    before = contents("out")
+    kit.load("out/model", lora=2).save("adapter", merge=False)
+    while_training(monkeypatch, lambda: pytest.fail("trained"))
+    for start in ("out/model --lora 2", "adapter"):
+        assert command(f"{FILES} --model {start} --save-adapter") == 2
+        assert "is the adapter's base" in capsys.readouterr().err
+    assert contents("out") == before
+
+
+def test_a_disk_with_no_room_for_the_model_is_found_before_training(command, monkeypatch, capsys):
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    while_training(monkeypatch, lambda: pytest.fail("trained"))
+    assert command(FILES) == 2
+    assert "no room for the model" in capsys.readouterr().err
+
+
+def rescued(capsys):
+    message = capsys.readouterr().err.splitlines()[-1]
+    return message, Path(re.search(r".* in (.*)\.$", message)[1])
+
+
+def test_results_go_beside_a_folder_that_was_taken_during_training(command, tmp_path, monkeypatch, capsys):
+    while_training(monkeypatch, lambda: put("out", {"run.json": b"mine"}))
+    assert command(f"{FILES} --lr 0.1 --log-checkpoints") == 2
+    _, spare = rescued(capsys)
+    assert contents("out") == {"run.json": b"mine"} and spare.parent == tmp_path
+    again = kit.evaluate(kit.load(spare / "model"), {"forget": ROWS[:4]}, max_new_tokens=0)
+    assert again.metrics["forget_prob"] == pytest.approx(kit.Run.load(spare).metrics["forget_prob"])
+    assert kit.Report.load(spare / "checkpoint-0").metrics
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_results_go_to_another_disk_when_one_fills_up(command, tmp_path, monkeypatch, capsys, everywhere):
+    (other := tmp_path / "other disk").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(other))
+    kind = type(tiny_lm().model)
+    real = kind.save_pretrained
+
+    def save_pretrained(model, folder, **options):
+        if everywhere or not Path(folder).is_relative_to(other):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(model, folder, **options)
+
+    monkeypatch.setattr(kind, "save_pretrained", save_pretrained)
+    assert command(FILES) == 2
+    message, spare = rescued(capsys)
+    assert f"{tmp_path / 'out' / 'model'}: cannot write here (No space left on device)" in message
+    assert kit.Run.load(spare).step == 2 and not Path("out").exists()
+    assert (spare / "model").exists() == (spare.parent == other) == (not everywhere)
+
+
+def test_an_adapter_whose_base_changed_during_training_is_kept_merged(command, monkeypatch, capsys):
+    while_training(monkeypatch, lambda: tiny_lm(seed=1).save("tiny"))
+    assert command(f"{FILES} --lora 2 --save-adapter --lr 0.1") == 2
+    _, spare = rescued(capsys)
+    again = kit.evaluate(kit.load(spare / "model"), {"forget": ROWS[:4]}, max_new_tokens=0)
+    assert again.metrics["forget_prob"] == pytest.approx(kit.Run.load(spare).metrics["forget_prob"], rel=1e-3)

@@ -14,7 +14,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kit import processes
@@ -67,24 +67,19 @@ def draft(folder: Path) -> Iterator[Path]:
 
     made = [each for each in (folder, *folder.parents) if not each.exists()]
     work = folder / DRAFTS / uuid.uuid4().hex
-    alive = FileLock(work / "lock")
     try:
-        with locked(folder):
-            (work / "files").mkdir(parents=True)
-            alive.acquire()
-        yield work / "files"
-    except BaseException:
-        if not (work / _PLAN).exists():
-            shutil.rmtree(work / "files", ignore_errors=True)  # a full disk may have no room for the lock until then
-        with suppress(InputError, OSError):
-            alive.release()
+        with ExitStack() as alive:
+            with locked(folder):
+                (work / "files").mkdir(parents=True)
+                alive.enter_context(FileLock(work / "lock"))
+            yield work / "files"
+    finally:
+        with suppress(InputError, OSError):  # the next save clears what this one cannot
+            if not (work / _PLAN).exists():
+                shutil.rmtree(work / "files", ignore_errors=True)  # a full disk may have no room for the lock
             _tidy(folder)
             for each in made:
-                each.rmdir()
-        raise
-    with suppress(InputError, OSError):  # the files are in place, and the next save clears what this one cannot
-        alive.release()
-        _tidy(folder)
+                each.rmdir()  # if nothing was saved there
 
 
 def commit(folder: Path, files: Path, remove: Mapping[str, str], add: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from kit import processes
 from kit.errors import InputError
 from kit.storage import drafts
-from kit.storage.paths import PathLike, as_path, real, storing
+from kit.storage.paths import DRAFTS, PathLike, as_path, real, storing
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -19,6 +19,10 @@ def write_text(path: PathLike, text: str) -> None:
         return
     path = as_path(path)
     with storing(path):
+        if DRAFTS in path.parts:  # nobody reads a draft before it is whole
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts.write_durably(path, text)
+            return
         drafts.recover(path)
         with drafts.draft(real(path.parent)) as scratch:
             drafts.write_durably(scratch / "text", text)
@@ -78,7 +82,7 @@ def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:
 def opening(path: PathLike, file: str, kind: str, version: int) -> Iterator[dict[str, Any]]:
     """Yield the fields of a versioned `file`, given it or its folder. A missing field means a damaged file."""
     path = as_path(path)
-    drafts.recover(path.parent if path.name == file else path)
+    drafts.recover(path.parent if path.name == file or path.is_file() else path)
     path = path / file if path.is_dir() else path
     fields = read_versioned(path, kind, version)
     try:

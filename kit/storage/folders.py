@@ -13,7 +13,7 @@ from kit import processes
 from kit.errors import InputError
 from kit.storage import drafts, listings
 from kit.storage.listings import LISTING, RESERVED
-from kit.storage.paths import PathLike, StorageError, check_writable, is_inside, obstacle, real, storing
+from kit.storage.paths import DRAFTS, PathLike, StorageError, check_writable, is_inside, obstacle, real, storing
 
 
 class Diverted(StorageError):
@@ -38,10 +38,16 @@ def check_replaceable(
         check_writable(folder / marker)
         if folder.is_dir() and processes.is_main():
             stack.enter_context(drafts.locked(folder))  # another save may be halfway in
-        in_use = folder.is_dir() and any(not entry.name.startswith(".") for entry in folder.iterdir())
-        if in_use and listings.read(folder, marker) is None:
+        if folder.exists() and _in_use(folder) and listings.read(folder, marker) is None:
             raise InputError(f"{path} holds other files, and no {marker} of the kit's. Choose a new or empty folder.")
         _replaced(folder, marker, names, children or {})
+
+
+def _in_use(path: Path) -> bool:
+    """Hidden files and empty folders do not count."""
+    if path.is_symlink() or not path.is_dir():
+        return True
+    return any(_in_use(entry) for entry in path.iterdir() if not entry.name.startswith("."))
 
 
 def _replaced(folder: Path, marker: str, names: Iterable[str], children: Mapping[str, str]) -> dict[str, str]:
@@ -110,6 +116,7 @@ def _together(path: PathLike) -> Iterator[None]:
 def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
     children = listings.children_of(files)
     names = sorted(file.relative_to(files).as_posix() for file in files.rglob("*") if file.is_file())
+    names = [name for name in names if DRAFTS not in name]  # what a save into this draft failed to clear
     own = [name for name in names if Path(name).parts[0] not in children]
     with ExitStack() as stack:
         try:
