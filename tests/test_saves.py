@@ -83,6 +83,21 @@ def test_a_damaged_cache_is_replaced(out):
     assert contents(out) == fresh(out, "taught", 1)
 
 
+def test_cached_weights_that_only_another_user_can_read_are_replaced(out, monkeypatch):
+    KINDS["taught"].save(out, 0)
+    real = Path.open
+
+    def private(path, *args, **options):
+        if path == out / "weights.safetensors":
+            raise PermissionError
+        return real(path, *args, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", private)
+        KINDS["taught"].save(out, 1)
+    assert contents(out) == fresh(out, "taught", 1)
+
+
 def test_a_large_files_checksum_follows_its_size_and_any_long_stretch(tmp_path):
     size = 20 << 20
     versions = [bytes(size), bytes(size + 1), bytes(size // 3) + b"x" * 100_000 + bytes(size - size // 3 - 100_000)]

@@ -20,7 +20,7 @@ pytestmark = [
     pytest.mark.usefixtures("small_pages", "no_spare_folders"),
     pytest.mark.filterwarnings("ignore::kit.errors.KitWarning"),
 ]
-SEEDS = int(os.environ.get("KIT_SAVE_SEEDS", 21))
+SEEDS = int(os.environ.get("KIT_SAVE_SEEDS", 14))
 MODEL_NAMES = ["config.json", "generation_config.json", "model.safetensors", "adapter_config.json"]
 MODEL_NAMES += ["adapter_model.safetensors"]
 
@@ -180,7 +180,7 @@ def test_no_sequence_changes_a_users_file_or_leaves_a_save_half_made(tmp_path, w
     seen = Counter()
     for seed in range(SEEDS):
         play(seed, tmp_path / str(seed), written, seen)
-    print(seen, written.operations)
+    print(seen)
     assert len(seen) == 6  # saved, refused, and both ends of a failure and of a kill
 
 

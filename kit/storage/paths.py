@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kit import processes
@@ -75,7 +75,7 @@ def checksum(folder: Path, name: str) -> str | None:
         return None
     size = path.stat().st_size
     hasher = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
+    with suppress(PermissionError), path.open("rb") as file:  # of another user's private file, only the size counts
         for start in range(0, size, max(_BLOCK, size // _BLOCKS)):
             file.seek(start)
             hasher.update(file.read(_BLOCK))
