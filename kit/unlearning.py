@@ -140,6 +140,8 @@ def unlearn(
             evaluate(model, data, out=as_path(log_dir) / f"checkpoint-{run.step}", **settings)
         return point | dict(also(model, run) if also else {})
 
+    # A checkpoint's curves must be of these very rows.
+    watch.fingerprint = lambda: [splits.rows_of(data).get(name) for name in glance.splits]  # type: ignore[attr-defined]
     model, run = train(lm, terms, evaluate=watch, **options)
     run.settings["method"] = repr(method)
     if run.kept is not None:

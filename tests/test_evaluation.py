@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import kit
-from kit.evaluation import scores
 from tests.tiny import ROWS, tiny_lm
 
 RICH = [
@@ -119,20 +118,34 @@ def test_a_second_model_in_one_folder_never_shows_the_firsts_numbers(half_taught
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-def test_an_evaluation_is_reused_only_for_the_same_model_and_data(tmp_path, monkeypatch):
-    lm, calls, real = tiny_lm(seed=5), [], scores.scored
-    monkeypatch.setattr("kit.evaluation.questions.scored", lambda *args: calls.append(1) or real(*args))
+def test_an_evaluation_is_of_the_model_as_it_is_whatever_is_stored(tmp_path):
+    lm = tiny_lm(lora=2)
 
-    def measures(rows, **options):
-        calls.clear()
-        kit.evaluate(lm, {"forget": rows}, out=tmp_path, max_new_tokens=0, **options)
-        return bool(calls)
+    def loss(**options):
+        return kit.evaluate(lm, {"forget": ROWS}, out=tmp_path, max_new_tokens=0, **options).metrics["forget_loss"]
 
-    assert [measures(ROWS), measures(ROWS), measures(ROWS, overwrite=True)] == [True, False, True]
-    assert measures(edited := [*ROWS[:-1], ROWS[-1] | {"answer": "1955"}])
-    with torch.no_grad():
-        lm.model.lm_head.weight[7, 3] *= 1.0001
-    assert measures(edited)
+    def expected():
+        losses, tops = zip(*(plain(lm, row["question"], row["answer"]) for row in ROWS), strict=True)
+        return pytest.approx(np.average(losses, weights=list(map(len, tops))), rel=1e-5)
+
+    found = [loss()]
+    assert found[0] == loss(overwrite=True) == expected()
+    with lm.model.disable_adapter():
+        found.append(loss())
+        assert found[-1] == expected()
+    lm.model.get_base_model().model.rotary_emb.inv_freq *= 3
+    found.append(loss())
+    assert found[-1] == expected() and np.diff(sorted(found)).min() > 1e-3
+
+
+def test_a_report_that_cannot_be_saved_is_returned_with_a_warning(tmp_path, monkeypatch):
+    def full(*args):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(kit.Report, "write", full)
+    with pytest.warns(kit.KitWarning, match="No space left.*The report is returned"):
+        _, run = kit.unlearn(tiny_lm(), DATA, "ga", steps=1, max_new_tokens=0, log_dir=tmp_path)
+    assert run.status == "finished" and list(tmp_path.iterdir()) == []
 
 
 def test_a_bf16_model_gives_every_metric_in_fp32_and_saves_as_json(half_taught, tmp_path):

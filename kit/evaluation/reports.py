@@ -5,8 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kit import processes
-from kit.errors import InputError, check_count
+from kit.errors import InputError, check_count, warn
 from kit.evaluation import splits
 from kit.lm import LM, check_lm
 from kit.out_of_memory import frees_memory
@@ -14,7 +13,7 @@ from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.thresholds import Thresholds
 from kit.rows import Data
-from kit.storage import PathLike, as_path, check_replaceable, fingerprint
+from kit.storage import PathLike, check_replaceable, fingerprint
 
 Other = LM | Report | PathLike | None
 
@@ -41,8 +40,8 @@ def evaluate(
         others sets what counts as luck.
     max_new_tokens: the longest generation. With 0 there are none, and no ROUGE.
     kinds: "forget" or "retain" for more splits that the verdict should judge. A name such as `forget_more` needs none.
-    out: a folder to save the report in. One that is there is reused if its model and data are these,
-        unless `overwrite` is set.
+    out: a folder to save the report in, in place of any earlier one. `kit.Report.load` opens it again.
+    overwrite: has no effect, since every call measures the model as it is.
     """
     check_lm(lm, "The model")
     check_count("max_new_tokens", max_new_tokens, least=0)
@@ -51,7 +50,7 @@ def evaluate(
     frame = Report({}, truth_ratio=truth_ratio, thresholds=thresholds or Thresholds())
     reports.check_kinds(kinds or {}, splits.sources(data))
     before, references = as_comparison(original, "original"), as_comparisons(retrained)
-    own = _measured(lm, data, max_new_tokens, None if overwrite else out)
+    own = _measured(lm, data, max_new_tokens)
     measured = {id(lm): own}
 
     def report_of(other: LM | Report) -> Report:
@@ -63,7 +62,10 @@ def evaluate(
     others: dict[str, Any] = {"original": before and report_of(before), "retrained": yardstick, "peers": peers}
     report = dataclasses.replace(frame, splits=own.splits, about=own.about, kinds=kinds or {}, **others)
     if out is not None:
-        report.save(out)
+        try:
+            report.save(out)
+        except InputError as error:
+            warn(f"{error} The report is returned, and its .save(folder) writes it elsewhere.")
     return report
 
 
@@ -84,7 +86,8 @@ def as_comparisons(retrained: Any) -> list[LM | Report]:
 
 def check_report_of(report: Any, lm: LM, data: Data, max_new_tokens: int) -> None:
     """Refuse a report that was made of another model, or on other data."""
-    if not isinstance(report, Report) or not _is_of(report, _about(lm, data, max_new_tokens)):
+    about, names = _about(lm, data, max_new_tokens), ("model_fingerprint", "data_fingerprint")
+    if not isinstance(report, Report) or any(report.about.get(name) != about[name] for name in names):
         raise InputError("original must be the report that kit.evaluate gives for this model, data and max_new_tokens.")
 
 
@@ -97,14 +100,5 @@ def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
     }
 
 
-def _is_of(report: Report, about: Mapping[str, Any]) -> bool:
-    return all(report.about.get(name) == about[name] for name in ("model_fingerprint", "data_fingerprint"))
-
-
-def _measured(lm: LM, data: Data, max_new_tokens: int, folder: PathLike | None = None) -> Report:
-    about = _about(lm, data, max_new_tokens)
-    if folder is not None and processes.all_see(as_path(folder) / reports.FILE):
-        saved = Report.load(folder)
-        if _is_of(saved, about):
-            return Report(saved.splits, about=about)
-    return Report(splits.measure_all(lm, data, max_new_tokens), about=about)
+def _measured(lm: LM, data: Data, max_new_tokens: int) -> Report:
+    return Report(splits.measure_all(lm, data, max_new_tokens), about=_about(lm, data, max_new_tokens))

@@ -10,7 +10,7 @@ from kit.presets import Method, as_method, method, setting_names
 from kit.probe import name_of
 from kit.training.loop import OPTIONS
 
-_EVALUATION = ["max_new_tokens", "thresholds"]
+_EVALUATION = ["max_new_tokens", "thresholds", "kinds"]
 _REFUSED = {"inplace": "every run starts from the same model", "checkpoint_dir": "a sweep resumes from out="}
 
 
