@@ -13,7 +13,7 @@ from kit.lm import FORMAT_VERSION, GENERATION_FILE, LM, SETTINGS_FILE
 from kit.out_of_memory import frees_memory
 from kit.reading import as_tokenizer
 from kit.reading.hub import out_of_reach
-from kit.storage import PathLike, as_path, local_name, opening, read_json
+from kit.storage import PathLike, as_path, local_name, opening, read_json, recover
 from kit.template import Template
 
 _DTYPES = {
@@ -59,8 +59,10 @@ def load(
 
     if isinstance(name_or_path, torch.nn.Module):
         raise InputError("kit.load takes a name or a folder. Wrap a loaded model as kit.LM(model, tokenizer).")
-    offline = out_of_reach(local_name(name_or_path))
-    name = adapters.located(local_name(name_or_path), offline, allow_pickle)
+    name_or_path = local_name(name_or_path)
+    recover(name_or_path)
+    offline = out_of_reach(name_or_path)
+    name = adapters.located(name_or_path, offline, allow_pickle)
     _refuse_classifier(name)
     saved, base = saved_settings(name), adapters.base_of(name)
     if template == "auto" and saved:
@@ -133,6 +135,7 @@ def pretrained(
     from transformers import AutoConfig, AutoTokenizer
 
     name, place, options = local_name(name_or_path), chosen_device(device), {"dtype": _dtype(dtype)}
+    recover(name)
     offline = out_of_reach(name) if offline is None else offline
     source = {"trust_remote_code": False, "local_files_only": offline}
     with _explained(name, offline, _FILES):
