@@ -221,3 +221,10 @@ def test_names_stay_text_and_odd_values_are_drawn(lm):
     figures = [result.plot(), result.plot_scores(), result.plot_against({"<img>": result}, score="<img src=x>")]
     assert "<img" not in audits.summary(result) + "".join(repr(figure.to_dict()) for figure in figures)
     assert [sum(trace.y) for trace in figures[1].data] == pytest.approx([1] * 6)
+
+
+def test_every_window_of_a_long_text_opens_with_the_bos_that_the_tokenizer_adds():
+    lm, text = tiny_lm(tokenizer=tiny_tokenizer(adds="<s> $A"), max_length=8), ROWS[3]["answer"] * 2
+    audit = kit.audit(lm, [text, "Paris"], ["Seven", "Lagos"], scores={"total": lambda t: t.logp.sum()})
+    expected = kit.score(lm, [text]).table["logp"][:-1]  # an audit scores no EOS
+    assert len(expected) > 16 and audit.examples["total"][0] == pytest.approx(expected.sum(), rel=1e-5)

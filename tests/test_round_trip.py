@@ -112,7 +112,7 @@ def test_a_reloaded_model_scores_and_stops_as_the_saved_one(trained, weights, ar
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "whole")
     assert gap(scores(again), plain_scores(model, tokenizer)) < 1e-4
     if rounds:
-        assert said[0] / 20 < gap(scores(again), expected) < 3 * said[0] < 1
+        assert gap(scores(again), expected) == pytest.approx(said[0], rel=0.06) and said[0] < 0.5
     else:
         assert gap(scores(again), expected) < 1e-4
         assert again.generate(["Who?"], 4) == lm.generate(["Who?"], 4)

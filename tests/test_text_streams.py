@@ -156,3 +156,12 @@ def test_a_stream_of_unknown_length_trains_for_whole_epochs(folder):
     _, run = kit.train(lm, terms, epochs=2, lr=2e-2, batch_size=16, evaluate=watch)
     assert run.step == 2 * math.ceil(len(list(data["train"])) / 16)
     assert run.curves["perplexity"].iloc[-1] < run.curves["perplexity"].iloc[0] / 4
+
+
+@pytest.mark.parametrize("length", [3, 8])
+def test_every_packed_window_opens_with_the_bos_that_the_tokenizer_adds(length):
+    tokenizer = tiny_tokenizer(adds="<s> $A")
+    packed = kit.data.text(ROWS[:9], tokenizer, length=length, pack=True, validation=0)["train"]
+    whole = [token for row in ROWS[:9] for token in (*tokenizer(row["text"])["input_ids"], 1)]
+    assert [token for row in packed for token in row["completion_ids"]] == whole[1:]
+    assert all(row["prompt_ids"][0] == 0 and len(row["prompt_ids"] + row["completion_ids"]) <= length for row in packed)

@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kit.encoding import Encoder
@@ -10,7 +10,7 @@ from kit.errors import InputError, check_count, check_share
 from kit.lazy import public
 from kit.progress import bar, say
 from kit.reading import Record, as_tokenizer, sources, to_dataset
-from kit.rows import Row
+from kit.rows import Row, windows
 from kit.storage import PathLike
 
 _VALIDATION, _BUFFER = 0.02, 10_000
@@ -52,18 +52,19 @@ def _cut(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
 
 
 def _packed(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
-    """Texts end to end. As in one long text, a window starts with the last token of the one before."""
-    ids: list[int] = []
-    size = encoder.max_length - 1
+    """Texts end to end. As in one long text, a window reads any added BOS and the last token of the one before."""
+    read: Sequence[int] = [encoder.start]
+    waiting: list[int] = []
     for each in found:
         # Without a BOS of its own, a text starts from the EOS of the one before.
-        ids += [encoder.start] * (ids[-1:] != [encoder.start])
-        ids += [token for span in encoder.windows(each) for token in span.targets]
-        full = (len(ids) - 1) // size * size
-        yield from (_window(ids[at : at + size + 1]) for at in range(0, full, size))
-        del ids[:full]
-    if len(ids) > 1:
-        yield _window(ids)
+        if waiting and waiting[-1] != encoder.start:
+            waiting.append(encoder.start)
+        waiting += [token for span in encoder.windows(each) for token in span.targets]
+        *full, last = windows([*read, *waiting], len(read), encoder.max_length, encoder.added_bos)
+        yield from ({"prompt_ids": list(span.prompt), "completion_ids": list(span.targets)} for span in full)
+        read, waiting = last.prompt, list(last.targets)
+    if waiting:
+        yield {"prompt_ids": list(read), "completion_ids": waiting}
 
 
 def _shuffled(items: Iterable[str], size: int, rng: random.Random) -> Iterator[str]:

@@ -31,13 +31,14 @@ class Text(NamedTuple):
 
 
 class Ids(NamedTuple):
-    """A row's token ids, of which those from `first` on are scored."""
+    """A row's token ids, of which those from `first` on are scored. Every window begins with `opening`."""
 
     ids: Sequence[int]
     first: int
+    opening: Sequence[int] = ()
 
     def windows(self, size: int) -> list[Span]:
-        return windows(self.ids, self.first, size)
+        return windows(self.ids, self.first, size, self.opening)
 
 
 def _text(row: Any, where: str) -> Text:
@@ -84,7 +85,7 @@ class Reader:
     def ids(self, text: Text) -> Ids:
         """A row that the user gave, which is refused if it cannot be scored as it stands."""
         if text.prompt is None:
-            found = Ids([*self.opening, *self.unopened(self.encoder.ids(text.text))], 1)
+            found = Ids([*self.opening, *self.unopened(self.encoder.ids(text.text))], 1, self.opening)
             if len(found.ids) < 2:
                 raise InputError(f"{text.where}: {text.text!r:.60} is one token, and scoring starts at the second.")
             return found
@@ -102,4 +103,4 @@ class Reader:
             (span,) = self.encoder.spans(text.prompt, [changed])
             return Ids([*span.prompt, *span.targets], len(span.prompt))
         ids = [*self.opening, *self.unopened(self.encoder.ids(changed))]
-        return Ids(ids if len(ids) > 1 else [self.encoder.start, *ids], 1)
+        return Ids(ids if len(ids) > 1 else [self.encoder.start, *ids], 1, self.opening)

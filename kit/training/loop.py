@@ -134,6 +134,7 @@ def train(
     learner, models = paired(lm, reference, trained, inplace, precision, activation_checkpointing)
     run.settings["computed_in"] = format_name(models.scorer.dtype or narrow_dtype(learner.model))
     learner.lineage = (*lm.lineage, run.name)
+    learner.trained_on = [example for feed in plan.feeds.values() for example in feed.sample[:4]]
     losses = {key: Loss(term.objective, plan.feeds[key].sample, models, term.prepare) for key, term in terms.items()}
     watch = Watch(learner, models, plan, losses[plan.first], run, eval_every, evaluate, record, g_effect)
 
