@@ -98,7 +98,11 @@ class LM:
             return examine(self.model)
 
     def scorer(self, dtype: torch.dtype | None = None) -> Scorer:
-        return Scorer(self.model.eval(), self.anatomy, dtype)
+        anatomy, ends = self.anatomy, (self.model, weights.base_model(self.model), self.model.get_output_embeddings())
+        if any(end is not None and (end._forward_hooks or end._forward_pre_hooks) for end in ends):
+            # The fast path reads the head's weight and ends the pass early, so it would skip such a hook.
+            anatomy = dataclasses.replace(anatomy, head=None, linear_head=False)
+        return Scorer(self.model.eval(), anatomy, dtype)
 
     @torch.no_grad()
     def rounding(self, dtype: torch.dtype) -> float:

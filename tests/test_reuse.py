@@ -15,6 +15,7 @@ import kit
 from kit import objectives as o
 from kit.diagnostics import behaviour
 from kit.training import checkpoints, loop, sharing
+from tests import plain
 from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm, tiny_model
 
@@ -251,14 +252,16 @@ def test_a_hooked_model_is_taught_swept_and_trained_afresh(tmp_path, steps, noti
         kit.train(lm, TERMS, checkpoint_dir=tmp_path / "run", **QUICK)
         return weights(taught), steps()
 
-    plain, _ = everything(tiny_lm())
+    unhooked, _ = everything(tiny_lm())
     with pytest.warns(kit.KitWarning, match="what the model computes"):
         changed, count = everything(hooked(tiny_lm()))
-    assert count == 6 and not same_weights(plain, changed)
+    assert count == 6 and not same_weights(unhooked, changed)
     assert "not used. These differ: what the model computes" in notices()
     again, count = everything(hooked(tiny_lm()))
     assert count == 0 and same_weights(again, changed)
-    assert same_weights(weights(kit.retrain(tiny_lm(), DATA, cache_dir=tmp_path / "cache", replay=0, **QUICK)), plain)
+    assert same_weights(
+        weights(kit.retrain(tiny_lm(), DATA, cache_dir=tmp_path / "cache", replay=0, **QUICK)), unhooked
+    )
     assert steps() == 0
 
 
@@ -409,3 +412,22 @@ def test_the_umask_decides_who_reads_a_checkpoint(tmp_path):
     finally:
         os.umask(before)
     assert (tmp_path / checkpoints.FILE).stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize("where", ["", "lm_head", "model.norm", "model.layers.0.mlp"])
+def test_a_hook_added_after_an_evaluation_counts_in_the_next(where):
+    def reverse(module, args, output):
+        if where:
+            return -output
+        output.logits = -output.logits
+        return output
+
+    lm, data = tiny_lm(), {"forget": ROWS[:1]}
+    kit.evaluate(lm, data, max_new_tokens=2)
+    lm.model.get_submodule(where).register_forward_hook(reverse)
+    m = plain.forward(lm.model, lm.tokenizer, ROWS[:1])
+    expected = -m.logp[m.mask].mean().item()
+    assert kit.evaluate(lm, data, max_new_tokens=2).metrics["forget_loss"] == pytest.approx(expected, rel=1e-4)
+    assert kit.train(lm, {"loss": kit.Term(o.nll, ROWS[:1])}, steps=1)[1].history.loss[0] == pytest.approx(
+        expected, 1e-4
+    )
