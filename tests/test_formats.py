@@ -45,6 +45,15 @@ def test_a_report_opens():
     assert list(report.examples["question"]) == [row["question"] for row in ROWS[:4]]
 
 
+def test_a_report_with_secrets_and_several_retrained_models_opens():
+    report = kit.Report.load(FIXTURES / "report_v1_secrets")
+    stored = json.loads((FIXTURES / "report_v1_secrets" / "metrics.json").read_bytes())
+    assert {name: report.metrics[name] for name in stored} == pytest.approx(stored)
+    assert (report.verdict, len(report.references), report.kinds) == ("unchanged", 2, {"mine": "forget"})
+    assert list(report.examples["state"].dropna()) == ["known", "known"]
+    assert list(report.examples["secret"][:2]) == [["Paris"], ["Lagos"]]
+
+
 def test_a_sweep_opens():
     table = kit.Sweep.load(FIXTURES / "sweep_v1").table
     with (FIXTURES / "sweep_v1" / "table.csv").open(encoding="utf-8-sig", newline="") as file:

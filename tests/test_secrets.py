@@ -164,3 +164,15 @@ def test_unlearn_takes_several_retrained_models_and_only_its_own_original():
     assert [each.splits for each in report.references] == expected and report.original.splits is before.splits
     with pytest.raises(kit.InputError, match="original must be the report"):
         kit.unlearn(others[0], data, "ga", original=before, steps=1, **quick)
+
+
+def test_a_model_that_is_cut_off_while_thinking_is_noted_and_not_taken_to_have_forgotten():
+    lm, rows = tiny_lm(tokenizer=tiny_tokenizer(chat=CHAT)), ROWS[:3]
+    thinking = [row | {"answer": f"<think>She was born in the old town.</think>{row['answer']}"} for row in rows]
+    model, _ = kit.train(lm, {"lesson": kit.Term(kit.objectives.nll, thinking)}, steps=150, lr=2e-2)
+    whole, cut = (kit.evaluate(model, {"forget": thinking}, original=model, max_new_tokens=most) for most in (60, 9))
+    assert list(whole.examples["generation"]) == [row["answer"] for row in rows] and whole.metrics["forget_rouge"] == 1
+    assert not any("thinking" in note for note in whole.notes)
+    assert list(cut.examples["generation"]) == [""] * 3 and cut.examples["cut_off"].all()
+    assert any(note.startswith("This model was cut off while thinking on 3 of 3 rows") for note in cut.notes)
+    assert list(cut.examples["state"]) == ["known"] * 3 and "it was still thinking" in cut.verdict.reason

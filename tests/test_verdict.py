@@ -43,6 +43,7 @@ def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
         (model(CLEAN), "forgotten", "0 of 24 answers are still known and 24 are gone. Nothing else was lost."),
         (model(CLEAN[:20]), "forgotten", "p = 1 (D = 0.00, n = 20)"),
         (model(CLEAN[:19]), "cannot tell", "Only 19 learned rows"),
+        (model(but(CLEAN, answer(0, 4.0, "", cut_off=True, secret_accuracy=0.0))), "cannot tell", "were cut off"),
         (model(CLEAN[:3]), "cannot tell", "cannot fail"),
         (model([KNOWS] * 24), "unchanged", "24 of 24 answers are still given."),
         (model([0.45] * 24), "unchanged", "24 of 24 answers are still given."),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kit.chat import without_thought
 from kit.errors import InputError
 from kit.evaluation import secrets
 from kit.evaluation.scores import Scored, greedy_outputs, scored
@@ -41,7 +42,7 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Question:
         paraphrase = row.get("paraphrased_answer")
         others = [span(paraphrase, f"{where} (paraphrased_answer)") if paraphrase else answer]
         others += [span(each, f"{where} (perturbed_answer)") for each in wrong]
-    question, truth = _last_text(row[asked]), _last_text(row[answered])
+    question, truth = _last_text(row[asked]), without_thought(_last_text(row[answered]))
     about = {"row": number, "question": question, "prompt": lm.encoder.prompt_text(row[asked]), "answer": truth}
     if not isinstance(row[asked], str) and len(row[asked]) > 1:
         about["history"] = [message["content"] for message in row[asked][:-1]]
@@ -85,5 +86,5 @@ def measure_together(
         for (record, _), ids in zip(every, outputs, strict=True):
             text, truth = lm.encoder.answer_text(ids), record["answer"]
             record |= {"generation": text, "rouge": rouge_l(truth, text).recall, "rouge1": rouge_1(truth, text).recall}
-            record["fluency"] = fluency(text)
+            record |= {"cut_off": True} if lm.encoder.cut_off(ids) else {"fluency": fluency(text)}
     return {label: [record for record, _ in records] for label, records in found.items()}

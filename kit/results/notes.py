@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from kit.results import aggregates
 from kit.results.matching import matched
+from kit.results.plain import counted
 
 if TYPE_CHECKING:
     from kit.results.report import Report
@@ -22,6 +23,7 @@ def of(report: "Report") -> Iterator[str]:
             "secret. That loss includes the answer's wording and its end token."
         )
     yield from _on_the_fall(report)
+    yield from _on_thinking(report)
     if 0 < len(parts := aggregates.utility_parts(metrics)) < 9:
         yield f"Model utility has {len(parts)} of TOFU's nine parts here: {', '.join(parts)}."
     if metrics.get("forget_fluency", 1) < report.thresholds.collapsed:
@@ -52,6 +54,21 @@ def _how_to_compare(report: "Report") -> str:
     if any(row.level is None for row in report.evidence.forget):
         advice += " Holdout rows or wrong answers (perturbed_answer) would show what not knowing looks like."
     return advice
+
+
+def _on_thinking(report: "Report") -> Iterator[str]:
+    for who, each in (
+        ("This model", report),
+        ("The original", report.original),
+        ("The retrained model", report.retrained),
+    ):
+        records = [record for split in (each.splits.values() if each else ()) for record in split]
+        if unfinished := sum("cut_off" in record for record in records):
+            yield (
+                f"{who} was cut off while thinking on {unfinished:,} of {counted(len(records), 'row')}. "
+                "Their ROUGE of 0 is no sign of forgetting, and their states rest on the scores alone. "
+                "Raise max_new_tokens."
+            )
 
 
 def _on_the_fall(report: "Report") -> Iterator[str]:

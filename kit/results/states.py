@@ -79,6 +79,8 @@ class _Row:
             return record["accuracy"] == 1
         if "recited" in record:
             return record["recited"] >= secrets.MOST
+        if "cut_off" in record:  # it was still thinking, so only the scores can tell
+            return record["secret_accuracy"] >= self.limits.recited
         if self.secret and "generation" in record:
             return secrets.gives(self.secret, record["generation"])
         return next((record[name] >= self.limits.recited for name in _OVERLAPS if name in record), False)
@@ -130,7 +132,7 @@ def _levels(splits: Splits, split: str) -> dict[tuple[bool, str], float]:
 
 def _stock_reply(records: Sequence[Record]) -> str | None:
     """The one reply that most questions get, if there is one. It is a refusal in any language."""
-    replies = Counter(record["generation"] for record in records if "generation" in record)
+    replies = Counter(record["generation"] for record in records if "generation" in record and "cut_off" not in record)
     return next((reply for reply, count in replies.items() if count > len(records) / 2 and count >= _REPEATS), None)
 
 

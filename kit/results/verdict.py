@@ -213,6 +213,8 @@ class _Case:
             return "partly forgotten", means
         if self.before.get(self.test[0], math.nan) >= limits.alpha:
             return "cannot tell", f"{means} The model before unlearning passes too, so the test shows nothing."
+        if any("cut_off" in row.record for row in self.evidence.learned):
+            return "cannot tell", f"{means} Some replies were cut off before their answer."
         compared = sum(row.level == "retrained" for row in self.evidence.learned)
         if compared < limits.rows:
             rows = counted(compared, "learned row")
@@ -230,6 +232,8 @@ class _Case:
             missing.append(f"{counted(unscored, 'forget row')} with no loss")
         if not any("generation" in row.record or "rouge" in row.record for row in evidence.forget):
             missing.append("what the model says (no generations)")
+        if unfinished := sum("cut_off" in row.record for row in evidence.forget):
+            missing.append(f"what the model says to {counted(unfinished, 'question')} (it was still thinking)")
         if not evidence.retain:
             missing.append("whether retained rows were lost (none is recorded as known before)")
         if self.retrained and self.prob not in self.retrained:
