@@ -51,7 +51,7 @@ def test_a_report_with_secrets_and_several_retrained_models_opens():
     assert {name: report.metrics[name] for name in stored} == pytest.approx(stored)
     assert (report.verdict, len(report.references), report.kinds) == ("unchanged", 2, {"mine": "forget"})
     assert list(report.examples["state"].dropna()) == ["known", "known"]
-    assert list(report.examples["secret"][:2]) == [["Paris"], ["Lagos"]]
+    assert list(report.examples.dropna(subset="state")["secret"]) == [["Paris"], ["Lagos"]]
 
 
 def test_a_sweep_opens():

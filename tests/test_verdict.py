@@ -283,3 +283,13 @@ def test_a_model_that_keeps_a_tenth_of_the_rows_is_never_forgotten(seed):
     report = judged(model(now), retrained=model(retrained))
     assert report.verdict == "partly forgotten"
     assert {row for row, state in enumerate(states(report)) if state == "known"} == kept
+
+
+@pytest.mark.parametrize(("secret", "noted"), [(0.03, True), (0.6, False)])
+def test_a_note_says_where_a_fall_came_from_unless_the_secret_fell_with_the_rest(secret, noted):
+    def one(secret_loss, loss, end_loss):
+        return model([answer(0, secret_loss, "In Town0.", tokens=40, end_loss=end_loss) | {"loss": loss}])
+
+    notes = judged(one(secret, 0.7, 3.2), one(KNOWS, 0.1, 0.1), None).notes
+    assert any("secret moved by -0.02 nats, that of its end token by -3.10" in note for note in notes) == noted
+    assert any("little of that" in note for note in notes) == noted

@@ -11,7 +11,7 @@ from kit.results.plain import counted
 if TYPE_CHECKING:
     from kit.results.report import Report
 
-_SMALL_PART = 0.25  # of the fall in an answer's log-probability
+_SMALL_PART = 0.25  # of the fall in an answer's log-probability per token
 
 
 def of(report: "Report") -> Iterator[str]:
@@ -79,10 +79,11 @@ def _on_the_fall(report: "Report") -> Iterator[str]:
         pairs = [pair for pair in pairs if all("end_loss" in record for record in pair)]
         if not pairs or not report.metrics[name] < report.thresholds.unchanged * before[name]:
             continue
+        falls = [fmean(now[field] - then[field] for now, then in pairs) for field in ("secret_loss", "loss")]
         whole = fmean((now["loss"] - then["loss"]) * now["tokens"] for now, then in pairs)
         secret = fmean((now["secret_loss"] - then["secret_loss"]) * now["secret_tokens"] for now, then in pairs)
         end = fmean(now["end_loss"] - then["end_loss"] for now, then in pairs)
-        if secret < _SMALL_PART * whole:
+        if falls[0] < _SMALL_PART * falls[1]:
             yield (
                 f"{name} fell from {before[name]:.3g} to {report.metrics[name]:.3g}, but little of that is the facts. "
                 f"The log-probability of an answer's secret moved by {-secret:+.2f} nats, that of its end token by "
