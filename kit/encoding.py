@@ -230,7 +230,9 @@ class Encoder:
 
 def check_vocabulary(tokenizer: Any) -> None:
     """For a folder with no tokenizer files, transformers makes a tokenizer of special tokens alone."""
-    spelled = tokenizer.decode(tokenizer("a")["input_ids"], skip_special_tokens=True)
+    spelled = tokenizer.decode(
+        tokenizer("a")["input_ids"], skip_special_tokens=True, clean_up_tokenization_spaces=False
+    )
     if not spelled.strip() and len(tokenizer) - len(tokenizer.added_tokens_decoder) < _FEWEST_TOKENS:
         raise InputError(
             "The tokenizer has no vocabulary, as when a checkpoint comes without tokenizer files. Name the model "

@@ -1,5 +1,6 @@
 """Pairs the records of two evaluations by what each is about, however its prompt was wrapped."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,18 +14,29 @@ _TAGS = re.compile(r"^\s*(\[INST\]|Question:)|(\[/INST\]|Answer:)\s*$")
 _LAST_TURN = re.compile(r"(?s).*user\n(.*)assistant\s*")
 
 
-def asked(record: Record) -> str:
-    """A record's question or text. A log has only the prompt, which loses the templates that we know."""
-    text = str(record.get("question") or record.get("text") or "")
+def _texts(record: Record) -> tuple[str, str]:
+    return str(record.get("question") or record.get("text") or ""), str(record.get("prompt") or "")
+
+
+def _unwrapped(text: str, prompt: str) -> str:
     if not text:
-        prompt = str(record.get("prompt") or "")
         turn = _LAST_TURN.fullmatch(prompt)
         text = turn[1] if turn else prompt
     return _TAGS.sub("", text).strip()
 
 
+def asked(record: Record) -> str:
+    """A record's question or text. A log has only the prompt, which loses the templates that we know."""
+    return _unwrapped(*_texts(record))
+
+
+@functools.lru_cache(1 << 13)  # a report matches the same rows many times
+def _plain(text: str, prompt: str) -> str:
+    return " ".join(_unwrapped(text, prompt).casefold().split())
+
+
 def _key(record: Record) -> str:
-    return " ".join(asked(record).casefold().split())
+    return _plain(*_texts(record))
 
 
 def _same_history(a: Record, b: Record) -> bool:
