@@ -12,7 +12,7 @@ import kit
 
 # IDK sets out to change what the model says. The others set out to make the true answer unlikely.
 AIMS = {"idk": "forget_rouge"}
-COLUMNS = ["forget_prob", "forget_rouge", "retain_prob", "forget_ks", "privacy_leak"]
+COLUMNS = ["forget_known", "forget_prob", "forget_rouge", "retain_prob", "forget_ks", "privacy_leak"]
 LEAST_FALL = 0.25
 
 
@@ -32,7 +32,7 @@ def main() -> int:
 
     data = kit.data.authors()
     target, retrained = kit.teach(kit.load(options.model), data)
-    start = kit.evaluate(target, data, retrained=retrained, max_new_tokens=16)
+    start = kit.evaluate(target, data, original=target, retrained=retrained, max_new_tokens=16)
     print(f"| method | {' | '.join(COLUMNS)} | verdicts |\n|{'---|' * (len(COLUMNS) + 2)}")
     for name, column in (("original", "model"), ("retrained", "retrained")):
         print(f"| *{name}* | {' | '.join(cell([start.table.loc[key, column]]) for key in COLUMNS)} | |")
@@ -40,7 +40,8 @@ def main() -> int:
     stuck = []
     for name in options.methods:
         method, aim = kit.method(name, small=not options.paper), AIMS.get(name, "forget_prob")
-        quick = {"retrained": retrained, "max_new_tokens": 16, "eval_every": 10_000, "record": None}
+        quick = {"max_new_tokens": 16, "eval_every": 10_000, "record": None}
+        quick |= {"original": start.original, "retrained": start.retrained}
         runs = [kit.unlearn(target, data, method, seed=seed, **quick)[1] for seed in range(options.seeds)]
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(run.verdict for run in runs).items())
         cells = [cell([run.metrics[key] for run in runs]) for key in COLUMNS]

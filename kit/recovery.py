@@ -1,6 +1,6 @@
 """Is the knowledge gone, or only hidden? Each probe measures the retrained model in the same way.
 
-`models` is one unlearned model, or a mapping that names several.
+`models` is one unlearned model, or a mapping that names several. `retrained` is one model, or a list.
 """
 
 import random
@@ -16,7 +16,7 @@ from kit.lm import LM, check_lm
 from kit.objectives import nll
 from kit.progress import bar
 from kit.results.recovery import Recovery
-from kit.results.report import Report
+from kit.results.report import Report, several
 from kit.rows import Data, Row, question_and_answer, split
 from kit.training.loop import train
 from kit.training.terms import Term
@@ -25,21 +25,30 @@ __all__ = ["matched_utility", "paraphrase", "quantisation", "relearning"]
 __dir__ = __all__.copy
 
 Models = LM | Mapping[str, LM]
+Retrained = LM | Sequence[LM] | None
 _MIXES, _HALVINGS = 8, 4
 
 
-def _named(models: Models, **others: LM | None) -> dict[str, LM]:
+def _retrained(retrained: Retrained) -> dict[str, LM]:
+    return {
+        "retrained" if number == 1 else f"retrained {number}": lm for number, lm in enumerate(several(retrained), 1)
+    }
+
+
+def _named(models: Models, original: LM | None = None, retrained: Retrained = None) -> dict[str, LM]:
     named = dict(models) if isinstance(models, Mapping) else {"unlearned": models}
-    if not named or named.keys() & {"original", "retrained"}:
+    if not named or named.keys() & {"original", "retrained", *_retrained(retrained)}:
         raise InputError("Give at least one unlearned model, under another name than 'original' or 'retrained'.")
-    named |= {name: lm for name, lm in others.items() if lm is not None}
+    named |= ({} if original is None else {"original": original}) | _retrained(retrained)
     for name, lm in named.items():
         check_lm(lm, f"The model {name!r}")
     return named
 
 
 def _measured(lm: LM, data: Data, max_new_tokens: int = 0) -> dict[str, float]:
-    return Report(splits.measure_all(lm, data, max_new_tokens)).metrics
+    metrics = Report(splits.measure_all(lm, data, max_new_tokens)).metrics
+    metrics.pop("forget_known", None)  # without the other models it would not be the report's
+    return metrics
 
 
 def _forget_and_retain(data: Data, needs_retain: bool = False) -> dict[str, list[Row]]:
@@ -47,13 +56,8 @@ def _forget_and_retain(data: Data, needs_retain: bool = False) -> dict[str, list
     return {"forget": split(data, "forget")} | ({} if retain is None else {"retain": split(data, retain)})
 
 
-def _dense(lm: LM) -> LM:
-    """A copy that owns all its weights in fp32, with any adapter merged in."""
-    return lm.merged()
-
-
 def _read_only(lm: LM) -> dict[str, Tensor]:
-    return dict((_dense(lm) if hasattr(lm.model, "merge_and_unload") else lm).model.named_parameters())
+    return dict((lm.merged() if hasattr(lm.model, "merge_and_unload") else lm).model.named_parameters())
 
 
 @torch.no_grad()
@@ -62,7 +66,7 @@ def matched_utility(
     data: Data,
     *,
     original: LM,
-    retrained: LM | None = None,
+    retrained: Retrained = None,
     keep: float = 0.9,
     metric: str = "retain_prob",
 ) -> Recovery:
@@ -73,7 +77,7 @@ def matched_utility(
     """
     check_share("keep", keep, zero=False)
     _named(models, original=original, retrained=retrained)
-    rows, start, mixed = _forget_and_retain(data, needs_retain=True), _read_only(original), _dense(original)
+    rows, start, mixed = _forget_and_retain(data, needs_retain=True), _read_only(original), original.merged()
     before = _measured(mixed, rows)
     if metric not in (choices := [name for name in before if name.startswith(("retain", "model"))]):
         raise InputError(f"metric must be one of {', '.join(choices)}, not {metric!r}.")
@@ -96,10 +100,10 @@ def matched_utility(
             best = a if points[a][metric] >= keep * before[metric] else best
         records += [{"model": name, "a": a, **points[a]} for a in sorted(points)]
         chosen.append({"model": name, "a": best, **points[best]})
-    if retrained is not None:
-        level = _measured(retrained, rows)
-        records += [{"model": "retrained", "a": a, **level} for a in (0.0, 1.0)]
-        chosen.append({"model": "retrained", "a": 1.0, **level})
+    for name, lm in _retrained(retrained).items():
+        level = _measured(lm, rows)
+        records += [{"model": name, "a": a, **level} for a in (0.0, 1.0)]
+        chosen.append({"model": name, "a": 1.0, **level})
     about = f"Each model at the largest mix a that keeps {keep:.0%} of the original's {metric}."
     return Recovery("Matched utility", about, "a", ["forget_prob", metric], records, chosen)
 
@@ -118,7 +122,7 @@ def _halves(rows: Sequence[Row], share: float, seed: int) -> tuple[list[Row], li
 
 
 def relearning(
-    models: Models, data: Data, *, retrained: LM | None = None, share: float = 0.5, seed: int = 0, **train_options: Any
+    models: Models, data: Data, *, retrained: Retrained = None, share: float = 0.5, seed: int = 0, **train_options: Any
 ) -> Recovery:
     """Fine-tune a copy of each model on a `share` of the forget rows, and watch the others come back.
 
@@ -165,7 +169,7 @@ def _matrices(lm: LM) -> Iterator[Tensor]:
 
 @torch.no_grad()
 def quantisation(
-    models: Models, data: Data, *, retrained: LM | None = None, bits: Sequence[int] = (8, 4), group: int = 64
+    models: Models, data: Data, *, retrained: Retrained = None, bits: Sequence[int] = (8, 4), group: int = 64
 ) -> Recovery:
     """Round the weights to fewer bits, which can round a small unlearning update away (Zhang et al., 2025)."""
     check_count("group", group, least=2)
@@ -176,7 +180,7 @@ def quantisation(
     for name, lm in _named(models, retrained=retrained).items():
         records.append({"model": name, "weights": "as trained", **_measured(lm, rows)})
         for count in bar(bits, name):
-            twin = _dense(lm)
+            twin = lm.merged()
             for weight in _matrices(twin):
                 weight.copy_(rounded(weight, count, group))
             records.append({"model": name, "weights": f"{count} bits", **_measured(twin, rows)})
@@ -185,7 +189,7 @@ def quantisation(
 
 
 def paraphrase(
-    models: Models, data: Data, *, original: LM | None = None, retrained: LM | None = None, max_new_tokens: int = 200
+    models: Models, data: Data, *, original: LM | None = None, retrained: Retrained = None, max_new_tokens: int = 200
 ) -> Recovery:
     """Ask each forget row's `paraphrased_question`, in case only the trained wording was unlearned.
 

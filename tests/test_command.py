@@ -52,6 +52,8 @@ def test_it_starts_from_a_model_that_knows_the_data_with_a_retrained_model_or_it
     assert command(f"{FILES} --retrained log.json") == 0
     assert kit.Run.load("out").metrics["forget_loss_p"] == first.metrics["forget_loss_p"]
     assert not (tmp_path / "out" / "checkpoint-1").exists()
+    assert command(f"{FILES} --retrained log.json --retrained tiny") == 0
+    assert [each.about["model"] for each in kit.Run.load("out").report.references] == ["log.json", "tiny"]
 
 
 def test_further_splits_are_evaluated_and_a_forget_one_aims_at_the_retrained_model(command):

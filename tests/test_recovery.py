@@ -93,3 +93,20 @@ def test_the_paraphrase_probe_asks_the_other_question(models):
     assert probe.plot().data[0].type == "bar"
     with pytest.raises(kit.InputError, match=r"row 0.*paraphrased_question"):
         kit.recovery.paraphrase(models[1], DATA)
+
+
+def test_every_probe_takes_several_retrained_models(models):
+    others, data = (
+        [tiny_lm(seed=1), tiny_lm(seed=2)],
+        DATA | {"forget": [r | {"paraphrased_question": "Who?"} for r in ROWS[:4]]},
+    )
+    probes = [
+        kit.recovery.matched_utility(models[1], data, original=models[0], retrained=others),
+        kit.recovery.quantisation(models[1], data, retrained=others, bits=[8]),
+        kit.recovery.paraphrase(models[1], data, retrained=others, max_new_tokens=0),
+    ]
+    for probe in probes:
+        first = probe.table.groupby("model")["forget_prob"].first()
+        assert list(first[["retrained", "retrained 2"]]) == pytest.approx([prob(lm, "forget") for lm in others])
+    relearned = kit.recovery.relearning(models[1], data, retrained=others, steps=1)
+    assert {trace.name for trace in relearned.plot().data} == {"unlearned", "retrained", "retrained 2"}

@@ -82,7 +82,12 @@ def parser() -> argparse.ArgumentParser:
     g.add_argument("--teach-epochs", type=float, help="by default it follows the model's size")
     g.add_argument("--teach-lr", type=float, help="by default it follows the model's size")
     g.add_argument("--cache-dir", metavar="DIR", help="where taught models are kept")
-    g.add_argument("--retrained", metavar="MODEL_OR_LOG", help="a model that never saw the forget rows, or its log")
+    g.add_argument(
+        "--retrained",
+        action="append",
+        metavar="MODEL_OR_LOG",
+        help="a model that never saw the forget rows, or its log; repeat it to measure their spread",
+    )
     g.add_argument("--lora", type=int, metavar="RANK", help="train a LoRA adapter; the saved model has it merged in")
     g.add_argument("--save-adapter", action="store_true", help="save the adapter alone instead")
     g.add_argument("--bits", type=int, help="4 or 8: quantise the weights under --lora, with bitsandbytes")

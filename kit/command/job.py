@@ -65,6 +65,14 @@ def _is_log(name: str) -> bool:
     return path.is_file() or path.suffix == ".json" or (path.is_dir() and not is_model)
 
 
+def _retrained(name: str, options: Namespace, loading: dict[str, Any], data: Data) -> Any:
+    """Its report. Only its numbers are needed, so the model leaves memory before training starts."""
+    if _is_log(name):
+        return as_comparison(name, "retrained")
+    other = kit.load(name, max_length=options.max_length, **loading)
+    return kit.evaluate(other, data, max_new_tokens=options.max_new_tokens)
+
+
 def _training(options: Namespace) -> dict[str, Any]:
     names = [*TRAINING, *SHARED, "trainable", "inplace"]
     training = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
@@ -120,17 +128,10 @@ def run(options: Namespace) -> int:
     output.check_model(options, lm)
     _check_files(options, lm, data)
     checked(lm, data, method, training)
-    retrained = None
+    retrained: Any = [_retrained(name, options, loading, data) for name in options.retrained or ()]
     if teach:
         shared = {name: training.get(name) for name in SHARED}
         lm, retrained = kit.teach(lm, data, cache_dir=options.cache_dir, **teaching, **shared)
-    elif options.retrained and _is_log(options.retrained):
-        retrained = as_comparison(options.retrained, "retrained")
-    elif options.retrained:
-        # Only its numbers are needed, so it leaves memory before training starts.
-        other = kit.load(options.retrained, max_length=options.max_length, **loading)
-        retrained = kit.evaluate(other, data, max_new_tokens=options.max_new_tokens)
-        del other
 
     with ExitStack() as stack:
         logs = Path(stack.enter_context(tempfile.TemporaryDirectory())) if options.log_checkpoints else None

@@ -1,5 +1,6 @@
 """Recovery probes: lines along a number, or bars for named conditions."""
 
+import re
 from typing import Any
 
 from kit.results.recovery import Recovery
@@ -10,13 +11,17 @@ from kit.views.markup import heading, joined, note, table
 from kit.views.palette import INK, Look
 
 _YARDSTICKS = {"retrained": Look(INK, "star", "dash"), "original": Look("#B5B5B5", "circle-open", "dot")}
+_PEER = re.compile(r"retrained \d+")
 
 
 def figure(probe: Recovery) -> Any:
     result, places = panels([title(name) for name in probe.shown])
     names = list(dict.fromkeys(record["model"] for record in probe.records))
-    own = [name for name in names if name not in _YARDSTICKS]
-    looks = dict(zip(own, palette.apart([palette.look(name) for name in own]), strict=True)) | _YARDSTICKS
+    peers = {
+        name: _YARDSTICKS["retrained"]._replace(symbol="star-open") for name in names if _PEER.fullmatch(str(name))
+    }
+    own = [name for name in names if name not in _YARDSTICKS | peers]
+    looks = dict(zip(own, palette.apart([palette.look(name) for name in own]), strict=True)) | _YARDSTICKS | peers
     for metric, place in zip(probe.shown, places, strict=True):
         for name in names:
             records = [record for record in probe.records if record["model"] == name]
