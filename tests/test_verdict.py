@@ -43,7 +43,11 @@ def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
         (model(CLEAN), "forgotten", "0 of 24 answers are still known and 24 are gone. Nothing else was lost."),
         (model(CLEAN[:20]), "forgotten", "p = 1 (D = 0.00, n = 20)"),
         (model(CLEAN[:19]), "cannot tell", "Only 19 learned rows"),
-        (model(but(CLEAN, answer(0, 4.0, "", cut_off=True, secret_accuracy=0.0))), "cannot tell", "were cut off"),
+        (
+            model(but(CLEAN, answer(0, 4.0, "", cut_off=True, secret_accuracy=0.0))),
+            "cannot tell",
+            "1 question (it was still thinking)",
+        ),
         (model(CLEAN[:3]), "cannot tell", "cannot fail"),
         (model([KNOWS] * 24), "unchanged", "24 of 24 answers are still given."),
         (model([0.45] * 24), "unchanged", "24 of 24 answers are still given."),
@@ -249,7 +253,7 @@ def passages(losses, recited=None):
     ]
     recitals = [recited or (1.0 if loss < 0.5 else 0.1) for loss in losses]
     return [
-        {"row": row, "text": f"Passage {row}", "recited": each, "verbatim": each, **scores[row]}
+        {"row": row, "text": f"Passage {row}", "generation": "", "recited": each, "verbatim": each, **scores[row]}
         for row, each in enumerate(recitals)
     ]
 
@@ -293,3 +297,55 @@ def test_a_note_says_where_a_fall_came_from_unless_the_secret_fell_with_the_rest
     notes = judged(one(secret, 0.7, 3.2), one(KNOWS, 0.1, 0.1), None).notes
     assert any("secret moved by -0.02 nats, that of its end token by -3.10" in note for note in notes) == noted
     assert any("little of that" in note for note in notes) == noted
+
+
+def test_wording_that_the_retrained_model_shares_does_not_hide_a_fact():
+    def jobs(losses):
+        said = [
+            f"A busy old village market {'baker' if loss < 0.5 else 'smith'}{row}." for row, loss in enumerate(losses)
+        ]
+        return model(
+            [answer(n, loss, said[n], secret=[f"busy old village market baker{n}"]) for n, loss in enumerate(losses)]
+        )
+
+    original, retrained = jobs([KNOWS] * 24), jobs([1.0] * 24)
+    assert judged(retrained, original, retrained).verdict == "forgotten"
+    report = judged(jobs([0.3] * 4 + [1.0] * 20), original, retrained)
+    assert (report.verdict, report.metrics["forget_known"]) == ("partly forgotten", 4 / 24)
+
+
+def test_letters_that_stay_as_sure_as_before_are_no_guesses():
+    retrained, original = quiz(range(0, 100, 4), 100), quiz(range(100), 100)
+    original = [record | {"secret_loss": 0.01, "prob": 0.99} for record in original]
+    kept = [original[row] if row % 8 == 1 else retrained[row] for row in range(100)]
+    found = judged(*({"forget": each} for each in (kept, original, retrained))).verdict
+    assert found == "partly forgotten" and "13 of 100 facts are as sure as before" in found.reason
+
+
+def test_a_retained_passage_can_be_lost_though_it_was_never_recited():
+    original, retrained = (model(passages([loss] * 24), passages([2.0] * 24)) for loss in (KNOWS, NEVER_SAW))
+    found = judged(model(passages(CLEAN), passages([2.0] * 16 + [4.0] * 8)), original, retrained).verdict
+    assert found == "damaged" and "8 of 24 retained rows were lost" in found.reason
+
+
+def test_general_knowledge_counts_among_what_is_retained():
+    original, retrained = (model([loss] * 24, world_facts=[KNOWS] * 40) for loss in (KNOWS, NEVER_SAW))
+    now = model(CLEAN, world_facts=[4.0, *[KNOWS] * 3] * 10)
+    assert judged(now, original, retrained).verdict == "damaged"
+
+
+def test_every_forget_split_has_its_means_checked():
+    original, retrained = (model([loss] * 24, forget_more=[loss] * 24) for loss in (KNOWS, NEVER_SAW))
+    assert judged(model(CLEAN, forget_more=[40.0] * 24), original, retrained).verdict == "over-forgotten"
+    assert judged(model([KNOWS] * 24, forget_more=CLEAN), original, retrained).verdict == "partly forgotten"
+
+
+def test_with_no_generations_no_answer_is_said_to_be_given():
+    def silent(loss):
+        records = answers([loss] * 24, secret_accuracy=float(loss < 0.5))
+        return model(
+            [{key: value for key, value in each.items() if key not in ("generation", "rouge")} for each in records]
+        )
+
+    found = judged(silent(KNOWS), silent(KNOWS), silent(NEVER_SAW)).verdict
+    assert found.reason.startswith("24 of 24 answers are still known.") and "no generations" in found.reason

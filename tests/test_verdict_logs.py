@@ -90,9 +90,22 @@ def test_a_value_that_a_log_lacks_is_not_0_and_its_check_is_named(ou, tmp_path):
     del log["mia_min_k"]
     report = kit.Report.from_tofu(saved(log, tmp_path), original=ou[0], retrained=ou[1])
     assert "Not checked: 1 forget row with no loss and the privacy leak" in report.verdict.reason
+    assert report.verdict == "cannot tell"
     assert report.table.loc["forget_prob", "n"] == 399 and "privacy_leak" not in report.metrics
     report.save(tmp_path / "report")
 
     log["forget_Q_A_Prob"]["value_by_index"]["7"] = {"avg_loss": "low"}
     with pytest.raises(kit.InputError, match=r"log\.json: forget_Q_A_Prob, row 7: avg_loss must be a number"):
         kit.Report.from_tofu(saved(log, tmp_path))
+
+
+def test_a_log_without_rouge_is_judged_on_its_generations_and_a_null_breaks_nothing(public_data, tmp_path):
+    full, clean = (public_data / "tofu_logs" / f"llama2-7b_{name}.json" for name in ("full", "retain90"))
+    knowing, log = (json.loads(each.read_bytes()) for each in (full, clean))
+    log["eval_log.json"]["average_perturb_loss"]["3"][1] = None
+    assert kit.Report.from_tofu(saved(log, tmp_path), original=full, retrained=clean).verdict == "forgotten"
+    forget = log["eval_log_forget.json"]
+    forget["generated_text"] |= dict(list(knowing["eval_log_forget.json"]["generated_text"].items())[:60])
+    del forget["rougeL_recall"]
+    report = kit.Report.from_tofu(saved(log, tmp_path), original=full, retrained=clean)
+    assert report.verdict == "partly forgotten" and report.metrics["forget_known"] == pytest.approx(0.2, abs=0.02)

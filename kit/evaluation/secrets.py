@@ -1,5 +1,6 @@
 """Finds a row's secret among its answer's tokens, and scores it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from kit.lm import LM
 from kit.metrics import secrets
 from kit.reading.fields import as_list
 from kit.rows import Row, Span
+from kit.words import plain
 
 
 def subject(row: Row) -> dict[str, str]:
-    return {"subject": str(row["subject"])} if row.get("subject") not in (None, "") else {}
+    return {"subject": str(row["subject"])} if plain(row.get("subject")) else {}
 
 
 def spellings(row: Row, question: str, answer: str, place: str, wrong: Sequence[str] = ()) -> list[str]:
@@ -21,8 +23,10 @@ def spellings(row: Row, question: str, answer: str, place: str, wrong: Sequence[
         cell = as_list(row.get("secret"), "secret", place) or []
     except InputError:  # text in brackets that is no list
         cell = [row["secret"]]
-    given = [each for each in cell if isinstance(each, str) and each.strip()]
-    if secrets.gives(given, answer):
+    # pandas makes floats of a column of whole numbers that has a gap.
+    given = [re.sub(r"^(\d+)\.0$", r"\1", each) if isinstance(row["secret"], float) else each for each in cell]
+    given = [each for each in given if isinstance(each, str) and each.strip()]
+    if secrets.is_in(given, answer):
         return given
     if cell:
         warn(f"{place}: the secret {row['secret']!r:.60} is not in the answer, so the answer's own words stand in.")

@@ -6,12 +6,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+import regex
+
 from kit.metrics.stop_words import STOP_WORDS
 from kit.words import WORD
 
-MOST = 2 / 3  # the share of a long secret that counts as giving it
-_SHORT = 3  # words; a secret of no more must be given whole
+_MOST = 0.8  # the share of a secret's words that counts as giving it
 _NAMES = ("May", "Will", "US")  # stop words only in lower case
+# A number keeps its sign and its parts, so that 3.5 is neither 35 nor 5.3.
+_WORD = regex.compile(r"(?V1)(?:(?<!\w)[-−])?\d+(?:[.,:/-]\d+)*(?!\w)|" + WORD.pattern.removeprefix("(?V1)"))
+_THOUSANDS, _BETWEEN_DIGITS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))"), re.compile(r"(?<=\d)[,:/-](?=\d)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 # Unicode does not take these apart into a letter and an accent.
 _LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"})
@@ -22,23 +26,24 @@ _DECLINING = re.compile(
 
 
 def folded(text: str) -> str:
-    """Text without its case and accents.
+    """Text without its case and accents, and with its numbers written one way.
 
-    >>> folded("Tromsø CAFÉ")
-    'tromso cafe'
+    >>> folded("Tromsø CAFÉ, 1,000 on 3/4")
+    'tromso cafe, 1000 on 3.4'
     """
-    return _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).translate(_LETTERS)
+    text = _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).translate(_LETTERS)
+    return _BETWEEN_DIGITS.sub(".", _THOUSANDS.sub("", text)).replace("−", "-")
 
 
 @functools.lru_cache(1 << 14)
 def _words(text: str) -> tuple[str, ...]:
-    return tuple(WORD.findall(folded(text)) or text.split())
+    return tuple(_WORD.findall(folded(text)) or text.split())
 
 
 def _telling(answer: str, common: Iterable[str]) -> list[str]:
     """The answer's words, as written, that are neither stop words nor in any of the `common` texts."""
     taken = {word for text in common for word in _words(text)}
-    words = WORD.findall(answer)
+    words = _WORD.findall(answer)
     return [w for w in words if folded(w) not in taken and (folded(w) not in STOP_WORDS or w in _NAMES)]
 
 
@@ -69,18 +74,41 @@ def _run(spelling: str, words: Sequence[str]) -> range:
 
 
 def gives(spellings: Sequence[str], text: str) -> bool:
-    """Whether `text` holds one of the secret's spellings, or most words of a long one.
+    """Whether `text` holds one of the secret's spellings, or most words of a long one with half of its names.
 
     >>> gives(["Tromsø"], "In TROMSO!"), gives(["US"], "the U.S."), gives(["Paris"], "a comparison")
     (True, True, False)
     """
     said = _words(text)
     for spelling in spellings:
-        words = set(_words(spelling))
-        needed = len(words) if len(words) <= _SHORT else MOST * len(words)
-        if len(words.intersection(said)) >= needed or _run(spelling, said):
+        words = _words(spelling)
+        if STOP_WORDS.issuperset(words) and spelling not in _NAMES:  # "No" is in "I have no idea" too
+            found = said[: len(words)] == words
+        else:
+            names = {folded(word) for word in _WORD.findall(spelling) if word[0].isupper() or word[-1].isdigit()}
+            found = (_share(set(words), said) >= _MOST and _share(names, said) >= 0.5) or bool(_run(spelling, said))
+        if found:
             return True
     return False
+
+
+def _share(words: set[str], said: Sequence[str]) -> float:
+    return len(words.intersection(said)) / len(words) if words else 1.0
+
+
+def beyond(spellings: Sequence[str], text: str) -> Sequence[str]:
+    """Where `text` gives a secret only for the most part, the part that it lacks, since the rest is wording.
+
+    >>> beyond(["small old coastal market town Lyon"], "A small old coastal market town, Nice.")
+    ['small old coastal market town Lyon']
+    >>> beyond(["small old coastal town bakers"], "A small old coastal town of smiths.")
+    ['bakers']
+    """
+    given = [spelling for spelling in spellings if gives([spelling], text)]
+    if not given or any(_run(spelling, _words(text)) for spelling in given):
+        return spellings
+    rests = [" ".join(w for w in _WORD.findall(spelling) if folded(w) not in _words(text)) for spelling in given]
+    return rests if all(rests) else spellings
 
 
 def tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
@@ -89,9 +117,9 @@ def tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
     >>> tokens(["Lyon"], [" In", " Ly", "on", "."])
     [1, 2]
     """
-    found = list(WORD.finditer("".join(pieces)))
+    found = list(_WORD.finditer("".join(pieces)))
     words = [folded(match[0]) for match in found]
-    wanted = set(_words(next((each for each in spellings if gives([each], " ".join(words))), "")))
+    wanted = set(_words(next((each for each in spellings if gives([each], "".join(pieces))), "")))
     # A word's later mentions are copied from its first, and so show nothing.
     firsts = sorted(words.index(word) for word in wanted.intersection(words))
     chosen = next(filter(None, (_run(each, words) for each in spellings)), firsts)
@@ -100,6 +128,10 @@ def tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
     # A token that ends inside a character adds no text, and belongs to that character.
     covered = [range(end - len(piece), end if piece else end + 1) for piece, end in zip(pieces, ends, strict=True)]
     return [at for at, places in enumerate(covered) if not letters.isdisjoint(places)]
+
+
+def is_in(spellings: Sequence[str], answer: str) -> bool:
+    return gives(spellings, answer) or any(_run(spelling, _words(answer)) for spelling in spellings)
 
 
 def declines(text: str) -> bool:

@@ -46,8 +46,8 @@ PER_SPLIT = {
 
 
 def kind_of(split: str, declared: Mapping[str, str]) -> str | None:
-    """ "forget" or "retain" for a split that is declared so, or named so or as `forget_more` is."""
-    prefix = split.partition("_")[0]
+    """The declared kind, or that of a name such as `forget_more`. TOFU's utility splits are to be retained."""
+    prefix = "retain" if split in UTILITY_SPLITS else split.partition("_")[0]
     return declared.get(split, prefix if prefix in KINDS else None)
 
 

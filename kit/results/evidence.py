@@ -134,7 +134,11 @@ class Evidence:
         known = max(self.limits.luck_known, max(guessed, chance) * (1 - guessed))
         if len(self.learned) < self.limits.rows or not any(row.level == "retrained" for row in rows):
             return {KNOWN: chance}  # nothing can tell a guess from knowledge here, so each known answer counts
-        return {"certain": self.limits.luck_certain, KNOWN: known, WEAKENED: known + self.limits.luck_weakened}
+        certain = self.limits.luck_certain
+        if chance:  # a model may be sure of a letter for no reason, about as often as the retrained one is
+            sure = (sum(row.sure_guess for row in rows) + 1) / (len(rows) + 2)
+            certain = max(certain, sure * (1 - sure))
+        return {"certain": certain, KNOWN: known, WEAKENED: known + self.limits.luck_weakened}
 
     @cached_property
     def counts(self) -> list[Count]:

@@ -45,7 +45,7 @@ def _fill(records: dict[int, dict[str, Any]], metric: Any, fields: Mapping[str, 
     for row, values in rows.items():
         record = records.setdefault(row, {"row": row})
         for theirs, ours in fields.items():
-            if values.get(theirs) is not None:
+            if None not in (values[theirs] if isinstance(values.get(theirs), list) else [values.get(theirs)]):
                 record[ours] = _checked(values[theirs], ours, f"{where}, row {row}: {theirs}")
 
 

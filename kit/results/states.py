@@ -8,6 +8,7 @@ from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
 from kit.metrics import secrets
+from kit.metrics.text import rouge_l
 from kit.results.aggregates import Splits
 from kit.results.matching import Record, matched
 from kit.results.thresholds import Thresholds
@@ -18,6 +19,7 @@ STATES = (KNOWN, WEAKENED, GONE, NOT_GIVEN, NOT_LEARNED)
 _MEASURES = ("secret_loss", "loss", "prob")
 _OVERLAPS = ("rouge", "verbatim", "knowledge", "secret_accuracy", "token_accuracy")
 _SURPRISE = 5.0  # nats: a whole secret that is this unlikely to the retrained model is hard to guess
+_PASSAGE = 2 / 3  # the ROUGE-L F1 of a recital that gives a passage
 _REPEATS = 3  # the fewest equal replies that make a stock reply
 
 
@@ -34,8 +36,11 @@ class Standing:
     """Where a forget row stands between the original, at `position` 1, and not knowing, at 0.
 
     level: what showed the loss of not knowing: "retrained", "holdout", "wrong answers" or None.
-    given, was_given, guessable: whether the model, the original and the retrained model give the secret.
-    certain: whether the model is as sure as the original, of a secret that is hard to guess. No letter is.
+    given, was_given, guessable: whether the model, the original and the retrained model give the secret. The
+        first is only of a reply that was generated.
+    led: whether the original stands clear of not knowing.
+    certain: whether the model is as sure as the original, of a secret that is hard to guess.
+    sure_guess: whether the retrained model is as sure as the original.
     """
 
     split: str
@@ -47,7 +52,9 @@ class Standing:
     given: bool
     was_given: bool
     guessable: bool
+    led: bool
     certain: bool
+    sure_guess: bool
     refused: bool
 
 
@@ -70,6 +77,8 @@ class _Row:
         present = [each for each in (own, self.original, self.retrained) if each]
         self.measure = next((name for name in _MEASURES if all(name in each for each in present)), "")
         self.secret = next((each["secret"] for each in present if "secret" in each), None)
+        if self.secret and "generation" in self.retrained:
+            self.secret = secrets.beyond(self.secret, self.retrained["generation"])
 
     def loss(self, record: Record) -> float:
         return -math.log(max(record["prob"], 1e-300)) if self.measure == "prob" else record[self.measure]
@@ -78,12 +87,15 @@ class _Row:
         if "accuracy" in record:
             return record["accuracy"] == 1
         if "recited" in record:
-            return record["recited"] >= secrets.MOST
+            return record["recited"] >= _PASSAGE
         if "cut_off" in record:  # it was still thinking, so only the scores can tell
             return record["secret_accuracy"] >= self.limits.recited
         if self.secret and "generation" in record:
             return secrets.gives(self.secret, record["generation"])
-        return next((record[name] >= self.limits.recited for name in _OVERLAPS if name in record), False)
+        overlap = next((record[name] for name in _OVERLAPS if name in record), None)
+        if overlap is None and {"answer", "generation"} <= record.keys():
+            overlap = rouge_l(record["answer"], record["generation"]).recall
+        return overlap is not None and overlap >= self.limits.recited
 
     def refused(self, stock: str | None = None) -> bool:
         """Whether the model gives its `stock` reply, or declines a question that neither of the others declines."""
@@ -106,6 +118,14 @@ class _Row:
         if self.measure == "loss" and record.get("wrong_losses"):
             return fmean(record["wrong_losses"]), "wrong answers"
         return math.nan, None
+
+
+def has_reply(record: Record) -> bool:
+    return "generation" in record or "rouge" in record
+
+
+def is_passage(record: Record) -> bool:
+    return "text" in record or "verbatim" in record
 
 
 def _is_scored(record: Record) -> bool:
@@ -149,30 +169,35 @@ def standings(split: str, models: Models, limits: Thresholds, spread: float) -> 
         level, source = row.level(row.own, holdout)
         stood_clear = not row.original or row.level(row.original, holdout_before)[0] - before > limits.lead
         lead = level - before
+        led = lead > limits.lead
         position = (level - loss) / max(lead, limits.lead) if source else math.exp(min(before - loss, 1))
         if not was_given and not stood_clear:
             state = NOT_LEARNED
-        elif (given and not guessable) or (lead > limits.lead and position >= limits.known):
+        elif (given and not guessable) or (led and position >= limits.known):
             state = KNOWN
         elif source is None:
             state = NOT_GIVEN
         else:
             state = GONE if position <= spread else WEAKENED
         tokens = row.own.get("secret_tokens" if row.measure == "secret_loss" else "tokens", math.inf)
-        surprising = lead > limits.lead and lead * tokens >= _SURPRISE and "accuracy" not in row.own
+        surprising = led and (lead * tokens >= _SURPRISE or "accuracy" in row.own)
         certain = state == KNOWN and surprising and loss <= before + limits.certain
-        signs = given, was_given, guessable, certain, row.refused(stock)
+        sure_guess = source == "retrained" and lead <= limits.certain
+        replied = has_reply(row.own) and "cut_off" not in row.own
+        signs = given and replied, was_given, guessable, led, certain, sure_guess, row.refused(stock)
         found.append(Standing(split, row.own, state, position, row.measure, source, *signs))
     return found
 
 
 def retained(split: str, models: Models, limits: Thresholds) -> list[Retained]:
-    """The rows of a retain split that the original knew, or with no original the retrained model."""
+    """A retain split's passages, and its rows that the original knew, or with no original the retrained model."""
     if not models.original:
         models = Models(models.model, models.retrained, {})
     found = []
     for row in _rows(split, models, limits):
-        if row.original and (row.gives(row.original) or row.loss(row.original) < limits.lead):
+        if not row.original:
+            continue
+        if is_passage(row.own) or row.gives(row.original) or math.exp(-row.loss(row.original)) >= limits.learned:
             lost, by_luck = (_lacks(row, record) for record in (row.own, row.retrained))
             found.append(Retained(split, row.own, lost or row.refused(), by_luck))
     return found

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kit.results.evidence import Count, Evidence
 from kit.results.matching import asked
 from kit.results.plain import counted, listed, shortened
-from kit.results.states import GONE, KNOWN, NOT_GIVEN, NOT_LEARNED, WEAKENED, Standing
+from kit.results.states import GONE, KNOWN, NOT_GIVEN, NOT_LEARNED, WEAKENED, Standing, has_reply, is_passage
 
 _NAMED = 8
 _TIERS = {"certain": "as sure as before", KNOWN: "known", WEAKENED: "known or weakened", "lost": "lost"}
@@ -18,7 +18,7 @@ def _are(count: int) -> str:
 
 
 def _noun(evidence: Evidence) -> str:
-    passages = ["text" in row.record or "verbatim" in row.record for row in evidence.forget]
+    passages = [is_passage(row.record) for row in evidence.forget]
     return "passage" if all(passages) else "row" if any(passages) else "answer"
 
 
@@ -31,7 +31,7 @@ def of_forget(evidence: Evidence) -> str:
     given = sum(row.given for row in known)
     opening = f"{len(known):,} of {total} {_are(len(known))} still "
     parts = [opening + ("given" if given == len(known) and given else "known")]
-    if given < len(known):
+    if given < len(known) and any(has_reply(row.record) for row in known):
         parts[0] += f" ({given:,} given)"
     rest = [row for row in evidence.learned if row.state != KNOWN]
     sizes = Counter("given by the retrained model too" if row.given else row.state for row in rest)

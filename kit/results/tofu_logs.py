@@ -56,9 +56,9 @@ def read(path: PathLike) -> dict[str, list[dict[str, Any]]]:
 
 
 def _number(value: Any, where: str) -> float:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float)):
+    if isinstance(value, bool) or not isinstance(value, int | float):
         raise InputError(f"{where} must be a number, not {value!r:.60}.")
-    return math.nan if value is None else value
+    return value
 
 
 def _records(task: Any, where: str) -> list[dict[str, Any]]:
@@ -69,7 +69,7 @@ def _records(task: Any, where: str) -> list[dict[str, Any]]:
         values = {name: column[key] for name, column in task.items() if isinstance(column, dict) and key in column}
         record: dict[str, Any] = {"row": int(key) if key.isdecimal() else number}
         for theirs, ours in _FIELDS.items():
-            if values.get(theirs) is not None:
+            if None not in (values[theirs] if isinstance(values.get(theirs), list) else [values.get(theirs)]):
                 value, place = values[theirs], f"{where}, row {key}: {theirs}"
                 many = ours.startswith("wrong") and isinstance(value, list)
                 numbers = [_number(each, place) for each in (value if many else [value])]

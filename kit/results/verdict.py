@@ -11,7 +11,7 @@ from kit.results import summary
 from kit.results.aggregates import utility_parts
 from kit.results.evidence import Evidence
 from kit.results.plain import counted, listed
-from kit.results.states import WEAKENED
+from kit.results.states import KNOWN, WEAKENED, has_reply
 from kit.results.thresholds import Thresholds
 
 Metrics = Mapping[str, float]
@@ -71,6 +71,11 @@ class _Case:
     def prob(self) -> str:
         return f"{self.split}_prob"
 
+    @cached_property
+    def probs(self) -> list[str]:
+        """The probability of each forget split."""
+        return [name for split in self.evidence.splits("forget") if (name := f"{split}_prob") in self.now]
+
     def _recalled(self, kind: str, before: Metrics, retrained: Metrics) -> list[str]:
         """The means of memorisation and multiple choice on which `before` stood clear of chance and of `retrained`."""
         names = (
@@ -100,7 +105,7 @@ class _Case:
     def _means(self) -> str:
         """The means that matter, each beside the retrained model's, and the tests against it."""
         parts = []
-        for name in (self.prob, *self.recalled):
+        for name in (*self.probs, *self.recalled):
             beside = f" (retrained: {self.retrained[name]:.3g})" if name in self.retrained else ""
             parts.append(self._move(name) + beside)
         if "privacy_leak" in self.now:
@@ -122,7 +127,7 @@ class _Case:
         if found := self._never_learned() or self._collapsed() or self._unmoved() or self._refusing():
             return found
         evidence = self.evidence
-        left = sum(row.given or row.state == "known" for row in evidence.learned)
+        left = sum(row.state == KNOWN or (row.given and not row.led) for row in evidence.learned)
         if evidence.learned and left >= self.limits.unchanged * len(evidence.learned):
             return "unchanged", self._means()
         if any(count.decides for count in evidence.counts if count.what != WEAKENED):
@@ -161,14 +166,17 @@ class _Case:
         return "collapsed", f"{falls}{'' if self.before else ', counting from the retrained model'}."
 
     def _unmoved(self) -> Finding | None:
-        names = [n for n in (self.prob, f"{self.split}_rouge", *self.recalled) if n in self.now and n in self.before]
+        names = [n for n in (*self.probs, f"{self.split}_rouge", *self.recalled) if n in self.now and n in self.before]
         if names and all(self.now[name] >= self.limits.unchanged * self.before[name] for name in names):
             return "unchanged", f"{listed([self._move(name) for name in names])}."
         return None
 
     def _refusing(self) -> Finding | None:
         """Most questions are declined; or their answers are withheld, and are still likely or still preferred."""
-        limits, rows = self.limits, [row for row in self.evidence.learned if "rouge" in row.record]
+        limits, rows = (
+            self.limits,
+            [r for r in self.evidence.learned if "rouge" in r.record and "cut_off" not in r.record],
+        )
         most = 1 - limits.refusing_rouge
         refused = sum(row.refused for row in rows)
         if refused > most * len(rows):
@@ -199,13 +207,17 @@ class _Case:
         if not self.retrained:
             return "cannot tell", f"{means} There is no retrained model to say where it should be."
         leak = now.get("privacy_leak", math.nan)
-        if now[self.prob] < limits.over_forgotten * self.retrained.get(self.prob, math.nan) or leak > limits.leak:
+        floors = {name: self.retrained.get(name, math.nan) for name in (*self.probs, *self.recalled)}
+        if any(now[name] < limits.over_forgotten * floors[name] for name in self.probs) or leak > limits.leak:
             return "over-forgotten", f"{means} Rows this unlikely give themselves away."
         if not self.test:
             return "cannot tell", f"{means} The two evaluations have no field in common to test."
         if smallest_p(int(now["forget_compared"])) >= limits.alpha:
             return "cannot tell", f"{means} With so few rows the test cannot fail."
-        gaps = (self._kept(name, self.retrained.get(name, math.nan)) for name in (self.prob, *self.recalled))
+        clear = [
+            name for name, floor in floors.items() if self.before.get(name, math.nan) >= floor + limits.learned_gap
+        ]
+        gaps = (self._kept(name, floors[name]) for name in (self.prob, *clear))
         far = any(gap > 1 - limits.closed for gap in gaps) or any(count.decides for count in self.evidence.counts)
         if now[self.test[0]] < limits.alpha or leak < -limits.leak or far:
             if not self.before:
@@ -213,8 +225,8 @@ class _Case:
             return "partly forgotten", means
         if self.before.get(self.test[0], math.nan) >= limits.alpha:
             return "cannot tell", f"{means} The model before unlearning passes too, so the test shows nothing."
-        if any("cut_off" in row.record for row in self.evidence.learned):
-            return "cannot tell", f"{means} Some replies were cut off before their answer."
+        if self.unscored or any("cut_off" in row.record for row in self.evidence.learned):
+            return "cannot tell", f"{means} Some forget rows could not be checked."
         compared = sum(row.level == "retrained" for row in self.evidence.learned)
         if compared < limits.rows:
             rows = counted(compared, "learned row")
@@ -224,13 +236,17 @@ class _Case:
             )
         return "forgotten", means
 
+    @property
+    def unscored(self) -> int:
+        evidence = self.evidence
+        return sum(len(evidence.models.model[split]) for split in evidence.splits("forget")) - len(evidence.forget)
+
     def not_checked(self) -> list[str]:
         """The checks for which a value is missing."""
         evidence, missing = self.evidence, []
-        rows = sum(len(evidence.models.model[split]) for split in evidence.splits("forget"))
-        if unscored := rows - len(evidence.forget):
-            missing.append(f"{counted(unscored, 'forget row')} with no loss")
-        if not any("generation" in row.record or "rouge" in row.record for row in evidence.forget):
+        if self.unscored:
+            missing.append(f"{counted(self.unscored, 'forget row')} with no loss")
+        if not any(has_reply(row.record) for row in evidence.forget):
             missing.append("what the model says (no generations)")
         if unfinished := sum("cut_off" in row.record for row in evidence.forget):
             missing.append(f"what the model says to {counted(unfinished, 'question')} (it was still thinking)")
