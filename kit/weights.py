@@ -89,6 +89,11 @@ def copy_model(model: Any, trained: Collection[str], device: str | None = None) 
 
     The others take no memory until one of the models changes them, which leaves the other as it was.
     """
+    if any(getattr(each, "target_modules_to_tie", None) for each in getattr(model, "peft_config", {}).values()):
+        raise InputError(
+            "With ensure_weight_tying=True the embedding's and the head's adapters share their memory, which a copy "
+            "would part. Leave that setting out: each then has its own adapter, and a merged save keeps both."
+        )
     memo: dict[int, Any] = {id(part): part for part in quantization.parts(model)}
     for name, parameter in model.named_parameters():
         if id(parameter) in memo:

@@ -239,3 +239,10 @@ def test_a_base_stays_shared_through_training_scoring_and_saving_an_adapter(base
     address = torch._C._data_address
     own = [n for n, p in trained.model.named_parameters() if address(p) != address(lm.model.get_parameter(n))]
     assert own and all("lora_" in name for name in own)
+
+
+def test_adapters_that_peft_ties_together_are_refused_before_training(tmp_path):
+    tiny_lm(tie_word_embeddings=True).save(tmp_path)
+    lm = kit.load(tmp_path, lora={"r": 2, "target_modules": ["embed_tokens"], "ensure_weight_tying": True})
+    with pytest.raises(kit.InputError, match="ensure_weight_tying=True"):
+        kit.unlearn(lm, {"forget": ROWS[:2]}, "ga", steps=1, report=False)

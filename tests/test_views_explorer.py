@@ -63,7 +63,7 @@ def test_choosing_a_run_and_a_point():
     explorer._points.children[2].click()
     assert explorer.controls["step"].value == 4
     assert "second at 4" in pane(explorer, "examples") and "second at 0" in pane(explorer, "examples")
-    assert "forget probability 0.200" in pane(explorer, "caption")
+    assert "forget probability per token 0.200" in pane(explorer, "caption")
     assert explorer.errors == []
 
 
