@@ -15,9 +15,10 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 from nbformat.sign import NotebookNotary
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from playwright.sync_api import expect, sync_playwright
 
+from tests.verdict_samples import KNOWS, NEVER_SAW, judged, model
 from tests.view_samples import HOSTILE, make_run
 
 pytestmark = pytest.mark.slow
@@ -202,3 +203,14 @@ def test_gallery_draws_figures_and_formulas_offline(page, tmp_path):
     expect(page.locator("math mfrac")).to_have_text("2β")
     expect(page.get_by_role("link", name="Next")).to_have_attribute("href", "broken.html")
     assert_harmless(page, page.locator(".jp-OutputArea"))
+
+
+def test_the_dots_keep_their_places_in_a_notebook_that_is_not_trusted(lab, page):
+    report = judged(model([NEVER_SAW] * 22 + [2.01, KNOWS]))
+    output = new_output("display_data", {"text/html": report._repr_html_()})
+    lab.open(page, "dots", new_notebook(cells=[new_code_cell("report", outputs=[output])], metadata=KERNEL))
+    page.wait_for_function("window.jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+    dots = [page.locator(f"span[title^='forget row {row},']").bounding_box() for row in (0, 22, 23)]
+    assert dots[2]["x"] - dots[0]["x"] > 200 and all(dot["width"] == dot["height"] > 5 for dot in dots)
+    assert dots[1]["x"] == pytest.approx((dots[0]["x"] + dots[2]["x"]) / 2, abs=2)
+    assert dots[0]["y"] > dots[1]["y"] > dots[2]["y"]
