@@ -128,7 +128,10 @@ def head_flops(work: Work, model: Any, tokenizer: Any) -> int:
 
 
 def count_flops(model: Any) -> list[int]:
-    """A running total for the linear layers of `model` and its copies, with the backward passes that they need."""
+    """A running total for the linear layers of `model` and its copies, with the backward passes that they need.
+
+    The head is left to `head_flops`: a hook on it would turn the kit's tiled head off.
+    """
     total = [0]
 
     def count(layer: Any, inputs: Any, output: Any) -> None:
@@ -136,7 +139,7 @@ def count_flops(model: Any) -> list[int]:
         total[0] += 2 * output.numel() * layer.in_features * (1 + backward)
 
     for layer in model.modules():
-        if isinstance(layer, torch.nn.Linear):
+        if isinstance(layer, torch.nn.Linear) and layer is not model.get_output_embeddings():
             layer.register_forward_hook(count)
     return total
 

@@ -67,6 +67,7 @@ def test_flops_are_counted_as_by_hand(work):
     model, tokenizer = work._loaded(job)
     assert work.head_flops(job, model, tokenizer) == 2 * 16 * 256 * 4 * (4 + 3)
     total, layer = work.count_flops(model), model.model.layers[0].mlp.up_proj
+    assert not model.lm_head._forward_hooks
     layer(layer.weight.new_ones(9, 16))
     assert total == [2 * 9 * 16 * 32 * 2]  # the product and the weight's gradient, but not the input's
 
