@@ -99,8 +99,8 @@ class LM:
 
     def scorer(self, dtype: torch.dtype | None = None) -> Scorer:
         anatomy, ends = self.anatomy, (self.model, weights.base_model(self.model), self.model.get_output_embeddings())
-        if any(end is not None and (end._forward_hooks or end._forward_pre_hooks) for end in ends):
-            # The fast path reads the head's weight and ends the pass early, so it would skip such a hook.
+        if any(end._forward_hooks or end._forward_pre_hooks or "forward" in vars(end) for end in filter(None, ends)):
+            # The fast path reads the head's weight and ends the pass early, so it would skip a hook or a patch.
             anatomy = dataclasses.replace(anatomy, head=None, linear_head=False)
         return Scorer(self.model.eval(), anatomy, dtype)
 

@@ -431,3 +431,12 @@ def test_a_hook_added_after_an_evaluation_counts_in_the_next(where):
     assert kit.train(lm, {"loss": kit.Term(o.nll, ROWS[:1])}, steps=1)[1].history.loss[0] == pytest.approx(
         expected, 1e-4
     )
+
+
+def test_a_forward_that_is_replaced_after_an_evaluation_counts_in_the_next():
+    lm, data = tiny_lm(), {"forget": ROWS[:1]}
+    before, own = kit.evaluate(lm, data, max_new_tokens=0).metrics["forget_loss"], lm.model.lm_head.forward
+    lm.model.lm_head.forward = lambda hidden: -own(hidden)
+    m = plain.forward(lm.model, lm.tokenizer, ROWS[:1])
+    after = kit.evaluate(lm, data, max_new_tokens=0).metrics["forget_loss"]
+    assert after == pytest.approx(-m.logp[m.mask].mean().item(), rel=1e-4) != before
