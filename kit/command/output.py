@@ -9,6 +9,7 @@ from kit.lm import LM, SETTINGS_FILE
 from kit.results import report as reports
 from kit.results import run as runs
 from kit.storage import PathLike, StorageError, as_path, check_replaceable, new_folder, spare_folders
+from kit.training.room import cannot_store
 
 
 def check_folder(options: Namespace) -> None:
@@ -30,12 +31,8 @@ def check_model(options: Namespace, lm: LM) -> None:
             )
         return
     needed = sum(parameter.nbytes for parameter in lm.model.parameters())
-    disk = shutil.disk_usage(next(folder for folder in (out, *out.parents) if folder.exists()))
-    if disk.total and disk.free < needed:  # a network drive may report no size at all
-        raise StorageError(
-            f"{options.out}: the disk has no room for the model. "
-            f"It takes {needed / 1e6:,.1f} MB or more, and {disk.free / 1e6:,.1f} MB are free."
-        )
+    if trouble := cannot_store(out, needed):
+        raise StorageError(f"{options.out}: there is no room for the model, since {trouble}.")
 
 
 def _write(path: PathLike, run: runs.Run, logs: Path | None, model: LM | None, merge: bool) -> None:

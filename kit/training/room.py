@@ -14,9 +14,9 @@ def cannot_store(folder: Path, size: int) -> str | None:
     try:
         nearest = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.exists())
         tempfile.TemporaryFile(dir=nearest).close()
-        free = shutil.disk_usage(nearest).free
+        disk = shutil.disk_usage(nearest)
     except OSError as error:
         return f"{folder} takes no new files ({error.strerror})"
-    if free < size:
-        return f"it needs at least {size / 1e6:,.1f} MB, and the disk of {folder} has {free / 1e6:,.1f} MB free"
+    if disk.total and disk.free < size:  # a network drive may report no size at all
+        return f"it needs at least {size / 1e6:,.1f} MB, and the disk of {folder} has {disk.free / 1e6:,.1f} MB free"
     return None
