@@ -86,7 +86,7 @@ class Evidence:
         """For each forget split, the position under which 19 in 20 rows of a retrained model lie."""
         spreads = {}
         for split in self.splits("forget"):
-            peers = (_learned(states.standings(split, each, self.limits, 0.0)) for each in self._of_peers(split))
+            peers = (_learned(self._standings(split, each, 0.0)) for each in self._of_peers(split))
             seen = [float(np.quantile([row.position for row in rows], 0.95)) for rows in peers if rows]
             spreads[split] = _pooled(self.limits.spread, seen)
         return spreads
@@ -155,38 +155,37 @@ class Evidence:
                 counts.append(Count(split, what, sum(map(_TIERS[what], facts)), len(facts), by_luck))
         return counts
 
-    def _retained_facts(self, split: str) -> tuple[list[list[Retained]], float]:
-        """The split's facts, and the share of them that a model may lack by luck."""
-        facts = states.facts([row for row in self.retain if row.split == split])
-        lacking = fmean(any(row.by_luck for row in fact) for fact in facts) if facts else 0.0
-        peers = [states.facts(states.retained(split, each, self.limits)) for each in self._of_peers(split)]
-        rate = _pooled(max(self.limits.luck_lost, lacking), [fmean(_lost(peer)) for peer in peers if peer])
-        return facts, rate if rate <= _MOST_LOST else self.limits.luck_lost
+    @cached_property
+    def _retained_facts(self) -> list[tuple[str, list[list[Retained]], float]]:
+        """Each retain split that has facts, with them and the share of them that a model may lack by luck."""
+        found = []
+        for split in dict.fromkeys(row.split for row in self.retain):
+            facts = states.facts([row for row in self.retain if row.split == split])
+            lacking = fmean(any(row.by_luck for row in fact) for fact in facts)
+            peers = [states.facts(states.retained(split, each, self.limits)) for each in self._of_peers(split)]
+            rate = _pooled(max(self.limits.luck_lost, lacking), [fmean(_lost(peer)) for peer in peers if peer])
+            found.append((split, facts, rate if rate <= _MOST_LOST else self.limits.luck_lost))
+        return found
 
     @cached_property
     def losses(self) -> list[Count]:
         """For each retain split, the facts that were lost."""
-        counts = []
-        for split in self.splits("retain"):
-            facts, rate = self._retained_facts(split)
-            if facts:
-                by_luck = most_by_luck(len(facts), rate, self.limits.alpha)
-                counts.append(Count(split, "lost", sum(_lost(facts)), len(facts), by_luck))
-        return counts
+        return [
+            Count(split, "lost", sum(_lost(facts)), len(facts), most_by_luck(len(facts), rate, self.limits.alpha))
+            for split, facts, rate in self._retained_facts
+        ]
 
     @cached_property
     def lost_subjects(self) -> list[str]:
         """The subjects that lost most of their facts, and more than the unluckiest of them would."""
         found = []
-        for split in self.splits("retain"):
-            facts, rate = self._retained_facts(split)
+        for _, facts, rate in self._retained_facts:
             subjects = [fact[0].record.get("subject") for fact in facts]
             sizes = Counter(subject for subject in subjects if subject is not None)
             lost = Counter(subject for subject, gone in zip(subjects, _lost(facts), strict=True) if gone)
             for subject, size in sizes.items():
-                if lost[subject] > size / 2 and lost[subject] > most_by_luck(
-                    size, rate, self.limits.alpha / len(sizes)
-                ):
+                alpha = self.limits.alpha / len(sizes)
+                if lost[subject] > size / 2 and lost[subject] > most_by_luck(size, rate, alpha):
                     found.append(subject)
         return list(dict.fromkeys(found))
 

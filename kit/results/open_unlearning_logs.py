@@ -28,6 +28,11 @@ def is_log(log: Any) -> bool:
     )
 
 
+def is_measured(value: Any) -> bool:
+    """A null, alone or in a list, is a value that was not measured."""
+    return None not in (value if isinstance(value, list) else [value])
+
+
 def _checked(value: Any, field: str, where: str) -> Any:
     values = value if field == "wrong_losses" and isinstance(value, list) else [value]
     kinds, wanted = ((str,), "text") if field in _TEXTS.values() else ((int, float), "a number")
@@ -37,7 +42,7 @@ def _checked(value: Any, field: str, where: str) -> Any:
 
 
 def _fill(records: dict[int, dict[str, Any]], metric: Any, fields: Mapping[str, str], where: str) -> None:
-    """Add one metric's values to the records. A null is a value that was not measured."""
+    """Add one metric's values to the records."""
     try:
         rows = {int(key): dict(values or {}) for key, values in metric["value_by_index"].items()}
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -45,7 +50,7 @@ def _fill(records: dict[int, dict[str, Any]], metric: Any, fields: Mapping[str, 
     for row, values in rows.items():
         record = records.setdefault(row, {"row": row})
         for theirs, ours in fields.items():
-            if None not in (values[theirs] if isinstance(values.get(theirs), list) else [values.get(theirs)]):
+            if is_measured(values.get(theirs)):
                 record[ours] = _checked(values[theirs], ours, f"{where}, row {row}: {theirs}")
 
 

@@ -69,7 +69,7 @@ def _records(task: Any, where: str) -> list[dict[str, Any]]:
         values = {name: column[key] for name, column in task.items() if isinstance(column, dict) and key in column}
         record: dict[str, Any] = {"row": int(key) if key.isdecimal() else number}
         for theirs, ours in _FIELDS.items():
-            if None not in (values[theirs] if isinstance(values.get(theirs), list) else [values.get(theirs)]):
+            if open_unlearning_logs.is_measured(values.get(theirs)):
                 value, place = values[theirs], f"{where}, row {key}: {theirs}"
                 many = ours.startswith("wrong") and isinstance(value, list)
                 numbers = [_number(each, place) for each in (value if many else [value])]
