@@ -20,8 +20,8 @@ class Glance:
         for name, rows in splits.rows_of(data).items():
             if name in _SPLITS:
                 found = splits.encode(lm, [(number, rows[number]) for number in spaced(rows, _ROWS)], f"Split {name!r}")
-                if found.kind is questions:  # the wrong answers would take most of the time
-                    found = found._replace(items=[item._replace(others=[]) for item in found.items])
+                if found.kind is questions:
+                    found = found._replace(items=[item.thinned() for item in found.items])
                 elif found.kind is documents:  # a few long texts get as many windows as many short ones
                     found = found._replace(items=[item.thinned(_ROWS // len(found.items)) for item in found.items])
                 self.splits[name] = found

@@ -22,6 +22,10 @@ class Question(NamedTuple):
     answer: Span
     others: list[Span]
 
+    def thinned(self) -> "Question":
+        """Without its wrong answers and its secret, which take most of the time and which no curve reads."""
+        return Question({key: value for key, value in self.about.items() if key != "secret"}, self.answer, [])
+
 
 def _last_text(value: Any) -> str:
     return value if isinstance(value, str) else value[-1]["content"]
@@ -58,7 +62,8 @@ def _records(lm: LM, questions: Sequence[Question], label: str) -> list[tuple[di
         answer, *others = (next(scores) for _ in range(1 + len(question.others)))
         right = answer.top[:-1]  # without the terminator
         record = question.about | answer.record(lm, question.answer)
-        record |= secrets.record(lm, question.answer, answer, record["secret"])
+        if "secret" in record:
+            record |= secrets.record(lm, question.answer, answer, record["secret"])
         record["exact_memorisation"] = float(np.mean(right)) if right else 0.0
         record["extraction_strength"] = extraction_strength(right)
         if others:
