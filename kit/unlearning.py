@@ -92,7 +92,8 @@ def unlearn(
     method: a name, a function of `t`, or a preset from `kit.method`.
     retrained: a model that never saw the forget rows, or its report or log; or several, as for `kit.evaluate`.
         It enters the evaluation only.
-    original: `kit.evaluate(lm, data)`, if you have it, so that `lm` is not measured again.
+    original: `kit.evaluate(lm, data)`, if you have it, so that `lm` is not measured again. Its weights and
+        data must be these; a hook that was added since goes unnoticed.
     thresholds, kinds: for the verdict, as in `kit.evaluate`.
     max_new_tokens: the longest generation in the report. With 0 nothing is generated.
     report: with False there are curves, but no full evaluation and no verdict.

@@ -102,7 +102,10 @@ class Report:
         truth_ratio: str = "geometric",
         original: "PathLike | Report | None" = None,
     ) -> "Report":
-        """A report from TOFU's `eval_log_aggregated.json`, or from the folder that holds it or its tasks."""
+        """A report from TOFU's `eval_log_aggregated.json`, open-unlearning's `TOFU_EVAL.json`, or the folder of either.
+
+        original, retrained: the logs or reports to compare it with. `retrained` may be a list, as in `kit.evaluate`.
+        """
         before = None if original is None else opened(original)
         yardstick, peers = first_and_rest([opened(each) for each in several(retrained)])
         about = {"model": as_path(log).name}
