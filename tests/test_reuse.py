@@ -385,7 +385,7 @@ def test_a_cache_that_takes_no_files_is_found_before_teaching(tmp_path):
 
 
 def test_too_little_room_is_found_before_the_first_step(tmp_path, monkeypatch):
-    monkeypatch.setattr("shutil.disk_usage", lambda path: types.SimpleNamespace(free=1000))
+    monkeypatch.setattr("shutil.disk_usage", lambda path: types.SimpleNamespace(total=10**9, free=1000))
     with pytest.warns(kit.KitWarning, match="cannot save checkpoints, since it needs at least"):
         kit.train(tiny_lm(), TERMS, checkpoint_dir=tmp_path, **QUICK)
     with pytest.warns(kit.KitWarning, match="cannot be cached, since it needs at least"):
