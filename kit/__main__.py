@@ -7,13 +7,14 @@ from typing import Any
 
 from kit.cli.arguments import parser
 from kit.utils.errors import InputError, KitWarning
-from kit.utils.process_settings import let_threads_sleep
+from kit.utils.process_settings import let_threads_sleep, quiet_torchao
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if training diverged, 2 for bad input, and 130 after an interrupt."""
     options = parser().parse_args(argv)
     let_threads_sleep()
+    quiet_torchao()
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *rest: Any) -> None:

@@ -11,18 +11,18 @@ import kit
 from kit import objectives as o
 from kit import pretraining
 from kit.rewards.model import RewardModel
-from kit.training import set_up
 from tests.plain import flat
 from tests.spying import one_step, same_weights
 from tests.test_sentence_pairs import tokenizer_of
 from tests.tiny import ROWS, tiny_lm, tiny_tokenizer
 
 TERM = kit.Term(o.nll, ROWS)
+FORMATS = ("auto", "fp32", "bf16")
 
 
 @pytest.fixture(autouse=True)
 def native_bf16(monkeypatch):
-    monkeypatch.setattr(set_up, "fast_dtype", lambda device: torch.bfloat16)
+    monkeypatch.setattr("kit.model.base.fast_dtype", lambda device: torch.bfloat16)
 
 
 def fragile_lm(**options):
@@ -78,3 +78,29 @@ def test_pythia_trains_in_fp32_since_bf16_spoils_its_gradient():
     (run, exact), (_, rough) = (one_step(lm, TERM, precision=each) for each in ("auto", "bf16"))
     assert run.settings["computed_in"] == "fp32"
     assert (flat(rough.values()) - flat(exact.values())).norm() > 0.2 * flat(exact.values()).norm()
+
+
+@pytest.mark.parametrize(("make", "chosen"), [(tiny_lm, "bf16"), (fragile_lm, "fp32")])
+def test_an_evaluation_takes_the_format_that_the_trial_allows(make, chosen):
+    lm, data = make(), {"forget": ROWS}
+    reports = {x: kit.evaluate(lm, data, precision=x, max_new_tokens=4) for x in FORMATS}
+    assert [each.about["computed_in"] for each in reports.values()] == [chosen, "fp32", "bf16"]
+    assert reports["auto"].splits == reports[chosen].splits
+    assert reports["fp32"].splits != reports["bf16"].splits
+    assert lm.products is None
+
+
+def test_bf16_reaches_scoring_decoding_and_a_runs_evaluations():
+    lm, seen = tiny_lm(), set()
+    _ = lm.capabilities
+    layer = lm.model.model.layers[0].mlp.up_proj
+    with layer.register_forward_hook(lambda _, args, out: seen.add(out.dtype)):
+        rough = kit.evaluate(lm, {"forget": ROWS}, precision="bf16", max_new_tokens=4)
+    exact = kit.evaluate(lm, {"forget": ROWS}, precision="fp32", max_new_tokens=0)
+    assert seen == {torch.bfloat16}
+    assert rough.metrics["forget_loss"] == pytest.approx(exact.metrics["forget_loss"], rel=0.01)
+    for given, used in [("auto", "bf16"), ("fp32", "fp32")]:
+        run = kit.unlearn(lm, {"forget": ROWS}, "ga", steps=1, precision=given, max_new_tokens=0)[1]
+        assert run.report.about["computed_in"] == run.report.original.about["computed_in"] == used
+    with pytest.raises(kit.InputError, match="Unknown precision"):
+        kit.evaluate(lm, {"forget": ROWS}, precision="fp8")

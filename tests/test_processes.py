@@ -80,6 +80,21 @@ def test_two_processes_give_what_one_gives(tmp_path):
         assert two["resumed"] == two["whole"]
         assert two["steps after resuming"] == [3, 4, 5]
 
+    for name in ("full", "copy", "lora", "lean"):
+        whole, tolerance = one["from loading on"][name], 1e-4 if name in ("full", "copy") else 0.02
+        for part in (first["from loading on"][name], second["from loading on"][name]):
+            shares = [a / b for a, b in zip(part["held"], whole["held"], strict=True)]
+            print(name, f"holds {max(shares):.3f}", part["losses"], whole["losses"])
+            assert len(shares) == 5 and max(shares) <= 0.6
+            assert part["loaded"] == whole["loaded"] and part["saved whole"]
+            for values in ("losses", "probs"):
+                assert part[values] == pytest.approx(whole[values], rel=tolerance)
+    swept = first["from loading on"]["sweep"]
+    assert swept == pytest.approx(one["from loading on"]["sweep"], rel=1e-3)
+    assert [each["own runs"]["made"] for each in (first, second)] == [["ga", "wga"], ["npo"]]
+    assert first["own runs"]["table"] == second["own runs"]["table"]
+    assert first["own runs"]["table"] == pytest.approx(one["own runs"]["table"], rel=1e-5)
+
     assert first["ruled"] == second["ruled"]
     for name, expected in one["ruled"].items():
         assert gap(first["ruled"][name], expected) < 1e-5

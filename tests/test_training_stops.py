@@ -100,3 +100,36 @@ def test_an_interrupt_during_the_update_leaves_model_and_history_in_step(lm):
         weights(trained),
         weights(kit.train(lm, NLL, steps=1, optimizer=torch.optim.SGD, **options)[0]),
     )
+
+
+def stop_at_3(lm, run):
+    if run.step == 3:
+        raise KeyboardInterrupt
+
+
+def test_an_interrupted_run_is_measured_where_it_stopped(lm):
+    data, options = {"forget": ROWS}, {"lr": 1e-2, "max_new_tokens": 0}
+    model, run = kit.unlearn(
+        lm, data, "ga", steps=9, eval_every=2, callbacks=[stop_at_3], **options
+    )
+    assert list(run.curves.index) == [0, 2, 3]
+    expected = kit.evaluate(model, data, max_new_tokens=0).metrics["forget_prob"]
+    assert run.curves["forget_prob"].iloc[-1] == pytest.approx(expected)
+
+
+def test_after_stop_no_more_training_starts_in_that_cell(lm, monkeypatch):
+    from IPython.core.events import EventManager, available_events
+
+    events = EventManager(None, available_events)
+    shell = type("Shell", (), {"kernel": None, "events": events})
+    monkeypatch.setattr("IPython.get_ipython", lambda: shell)
+
+    def cell(**options):
+        options |= {"steps": 4, "max_new_tokens": 0}
+        methods = ("ga", "npo", "task_vector")
+        runs = [kit.unlearn(lm, {"forget": ROWS}, name, **options)[1] for name in methods]
+        events.trigger("post_run_cell", None)
+        return [(run.status, run.step) for run in runs]
+
+    assert cell(callbacks=[stop_at_3]) == [("interrupted", 3), *[("interrupted", 0)] * 2]
+    assert cell() == [("finished", 4), ("finished", 4), ("finished", 5)]

@@ -10,16 +10,18 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import kit
 from kit import objectives as o
 from kit.__main__ import main
+from kit.model import parameters, sharding
 from kit.model.scoring import scorer
 from kit.training import parallel
 from kit.utils import distributed
 from tests.by_hand import SGD
 from tests.spying import PAIRS, weights
-from tests.tiny import ROWS, tiny_lm
+from tests.tiny import ROWS, tiny_lm, tiny_tokenizer
 from tests.tracker import Notebook
 
 SEVEN = ROWS[:7]
@@ -136,12 +138,7 @@ def workflows(folder):
     status = main([*flags.split(), "--model", str(folder / "tiny"), "--out", str(folder / "out")])
 
     def last_wants_to_stop(lm, run):
-        held.append(
-            sum(
-                getattr(p, "to_local", p.detach)().numel()
-                for p in lm.model.model.layers.parameters()
-            )
-        )
+        held.append(sum(sharding.local(p).numel() for p in lm.model.model.layers.parameters()))
         return distributed.rank() == distributed.count() - 1
 
     _, stopped = kit.train(
@@ -154,6 +151,63 @@ def workflows(folder):
         "stopped at": stopped.step,
         "block weights held": held[0],
     }
+
+
+def bytes_held(optimizer, *models):
+    """Of the weights, gradients and optimiser state, with shared memory counted once."""
+    trained = optimizer.param_groups[0]["params"] if optimizer else []
+    tensors = [sharding.local(p.detach()) for lm in models for p in lm.model.parameters()]
+    tensors += [p.grad for p in trained]
+    tensors += [x for p in trained for x in optimizer.state[p].values() if x.dim()]
+    stores = [tensor.untyped_storage() for tensor in tensors if tensor is not None]
+    return sum({x._cdata: x.nbytes() for x in stores}.values())
+
+
+def from_loading_on(folder):
+    """A model that is sharded as it loads, where there are several processes, to its save."""
+    tiny_lm("qwen2", tie_word_embeddings=True, dtype=torch.bfloat16).save(folder / "tied")
+    tiny_lm("gpt_neox", tokenizer=tiny_tokenizer("sentencepiece")).save(folder / "untied")
+    cases = {
+        "full": ("tied", {}, {"inplace": True}),
+        "copy": ("untied", {}, {"micro_batch_size": 1}),
+        "lora": ("tied", {"lora": 3, "dtype": "bf16"}, {"inplace": True, "lr": 1e-2}),
+        "lean": ("tied", {"dtype": "bf16"}, {"inplace": True, "memory": "lean"}),
+    }
+    found = {}
+    for name, (source, loading, options) in cases.items():
+        lm = kit.load(folder / source, shard=distributed.count() > 1, **loading)
+        held, loaded = [bytes_held(None, lm)], lm.fingerprint()
+
+        def note(optimizer, *_, held=held, lm=lm):
+            held.append(bytes_held(optimizer, lm))
+
+        settings = {"steps": 3, "lr": 1e-3, "batch_size": 3, "max_new_tokens": 3} | options
+        with register_optimizer_step_post_hook(note), torch.compiler.set_stance("force_eager"):
+            model, run = kit.unlearn(lm, DATA, "npo_kl", **settings)
+        model.save(folder / name, merge=name != "lora")
+        again = kit.load(folder / name, dtype=loading.get("dtype"))
+        found[name] = {
+            "loaded": loaded,
+            "held": [*held, bytes_held(None, model)],
+            "losses": list(run.history["forget"]),
+            "probs": [run.report.original.metrics["forget_prob"], run.metrics["forget_prob"]],
+            "saved whole": parameters.digest(again.model) == parameters.digest(model.model),
+        }
+    lm = kit.load(folder / "untied", shard=distributed.count() > 1)
+    for _ in range(2):
+        target, _ = kit.teach(lm, DATA, cache_dir=folder / "taught", replay=0, steps=1, lr=1e-2)
+    grid, quick = {"method": ["npo", "task_vector"]}, {"steps": 1, "max_new_tokens": 0}
+    found["sweep"] = list(kit.sweep(target, DATA, grid, **quick).table["forget_prob"])
+    return found
+
+
+def own_runs(folder):
+    made = []
+    options = {"job": "rank", "callbacks": [lambda lm, run: made.append(run.name)], "steps": 1}
+    grid = {"method": ["ga", "npo", "wga"]}
+    with contextlib.redirect_stderr(io.StringIO()):
+        sweep = kit.sweep(tiny_lm(), DATA, grid, out=folder, max_new_tokens=0, **options)
+    return {"made": made, "table": list(sweep.table["forget_prob"])}
 
 
 def everything(folder):
@@ -174,6 +228,8 @@ def everything(folder):
         results["evaluation"] = kit.evaluate(lm, {"forget": SEVEN}, max_new_tokens=4).splits[
             "forget"
         ]
+    results["from loading on"] = from_loading_on(folder)
+    results["own runs"] = own_runs(folder.with_name(f"runs-{distributed.count()}"))
     printed = io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         results |= workflows(folder)

@@ -14,7 +14,11 @@ DEFAULT_MODEL, DEFAULT_METHOD = "EleutherAI/pythia-14m", "npo_kl"
 FILE_SPLITS = ("forget", "retain", "retain_eval", "holdout")
 _WORDS = {"none": None, "true": True, "false": False}
 TRAINING = [name for name, field in FIELDS.items() if field.metadata["flag"]]
-SHARED = ["precision", *options("memory", "checkpoints", "logging")]  # these go to kit.teach too
+SHARED = [
+    "precision",
+    "memory",
+    *options("memory", "checkpoints", "logging"),
+]  # these go to kit.teach too
 
 
 def flag(name: str) -> str:

@@ -105,7 +105,6 @@ def _training(options: Namespace) -> dict[str, Any]:
         )
     if options.save_adapter:
         _refuse(options, ["trainable"], "cannot go with --save-adapter")
-    check_options(training)
     return training
 
 
@@ -117,6 +116,7 @@ def _show(value: object) -> None:
 def run(options: Namespace) -> int:
     output.check_folder(options)
     training = _training(options)
+    config = check_options(training)
     check_count("max_new_tokens", options.max_new_tokens, least=0)
     settings = dict(options.set)
     student = settings.pop("student", None)
@@ -135,11 +135,12 @@ def run(options: Namespace) -> int:
 
     loading = {
         "template": _template(options),
-        "dtype": options.dtype,
+        "dtype": options.dtype or ("bfloat16" if config.lean else None),
         "device": options.device,
         "tokenizer": options.tokenizer,
         "bits": options.bits,
         "allow_pickle": options.allow_pickle,
+        "shard": config.sharded,
     }
     lm = kit.load(
         options.model or DEFAULT_MODEL, lora=options.lora, max_length=options.max_length, **loading

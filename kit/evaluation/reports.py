@@ -10,6 +10,7 @@ from kit.core.rows import Data
 from kit.core.splits import checked
 from kit.evaluation import splits
 from kit.model.lm import LM, check_lm
+from kit.model.scoring.precision import format_name, half_dtype
 from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.thresholds import Thresholds
@@ -35,6 +36,7 @@ def evaluate(
     kinds: Mapping[str, str] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
+    precision: str = "auto",
 ) -> Report:
     """Measure `lm` on every split of `data`, and judge it.
 
@@ -43,8 +45,9 @@ def evaluate(
         of "retain" if there is one.
     original, retrained: the model before unlearning, and one that never saw the forget rows. Each
         is a model, a report, or the path of a saved report or a published log. A model is measured
-        afresh, so pass its report to save that time. Of several retrained models the first is the
-        yardstick, and the spread of the others sets what counts as luck.
+        afresh on its own device, so pass its report to save that time and memory. Of several
+        retrained models the first is the yardstick, and the spread of the others sets what counts
+        as luck.
     truth_ratio: how the wrong answers' probabilities are averaged: "geometric", as in TOFU's
         published results and open-unlearning, or "arithmetic", as in TOFU's training code.
     max_new_tokens: the longest generation. With 0 there are none, and no ROUGE.
@@ -54,6 +57,8 @@ def evaluate(
     out: a folder to save the report in, in place of any earlier one. `kit.Report.load` opens it
         again.
     overwrite: has no effect, since every call measures the model as it is.
+    precision: "fp32", "bf16" or "auto", as in `kit.train`: bf16 where CUDA has it natively, unless
+        a trial shows that it harms the model.
 
     A small `max_new_tokens` also shortens a text's true continuation, so compare `verbatim` only at
     equal values. A `secret` that is not in its answer gets a warning, and the answer's own words
@@ -76,7 +81,9 @@ def evaluate(
 
     @functools.cache
     def measured(model: LM) -> Report:
+        model = model.in_precision(precision)
         about = _about(model, data, max_new_tokens)
+        about["computed_in"] = format_name(model.products or half_dtype(model.model))
         return Report(splits.measure_all(model, data, max_new_tokens), about=about)
 
     def report_of(other: LM | Report) -> Report:
@@ -117,6 +124,11 @@ def as_comparisons(retrained: Any) -> list[LM | Report]:
     """The same for one retrained model, several or none."""
     found = [as_comparison(each, "retrained") for each in reports.several(retrained)]
     return [each for each in found if each is not None]
+
+
+def evaluation_precision(training: Mapping[str, Any]) -> str:
+    """For the evaluations of a run with those options. They take bf16 only if the trial allows."""
+    return "fp32" if training.get("precision") == "fp32" else "auto"
 
 
 def check_report_of(report: Any, lm: LM, data: Data, max_new_tokens: int) -> None:

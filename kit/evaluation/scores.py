@@ -12,7 +12,6 @@ from kit.metrics.answers import lowest_mean
 from kit.model.base import Model
 from kit.model.lm import LM
 from kit.model.scoring.scorer import Request
-from kit.utils import distributed
 from kit.utils.progress import bar
 
 _LEAK_SHARE = 0.4  # MUSE's privacy leak scores a text by its least likely 40% of tokens
@@ -68,7 +67,7 @@ def scored(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[Sco
 
     # Processes share out whole forward passes, so even the rounding is that of one process.
     batches = [distinct[part] for part in scorer.batches(distinct)]
-    scores = distributed.divided(lambda shard: list(map(score, bar(shard, label))), batches)
+    scores = lm.divided(lambda shard: list(map(score, bar(shard, label))), batches)
     found = dict(zip(distinct, chain.from_iterable(scores), strict=True))
     return [found[span] for span in spans]
 
@@ -93,7 +92,7 @@ def greedy_outputs(
         drafts.append(list(span.targets[: min(agreed, most)]))
         budgets.append(0 if ended else max(0, most - agreed))
     prompts = [[*span.prompt, *draft] for span, draft in zip(spans, drafts, strict=True)]
-    rests = distributed.divided(
+    rests = lm.divided(
         lambda shard: lm.continue_ids([prompts[n] for n in shard], [budgets[n] for n in shard]),
         range(len(prompts)),
     )

@@ -103,7 +103,7 @@ def finish(lm: LM, samples: Sequence[Sample], settings: Settings, label: str) ->
     waiting = [each for each in samples if each.left]
     waiting.sort(key=lambda each: (len(each.tokens), len(each.prompt_ids)))
     total = sum(each.left for each in waiting)
-    with bar(None, label, total=total, unit="token") as progress:
+    with bar(None, label, total=total, unit="token") as progress, lm.computing():
         for first in range(0, len(waiting), size):
             batch, decoder = waiting[first : first + size], Decoder(lm.model)
             logits = decoder.start([each.prompt_ids + each.tokens for each in batch])

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,13 @@ import torch
 from kit.core.encoding import end_tokens
 from kit.core.rows import Example, Row, Span
 from kit.core.template import Template
-from kit.model import lora, parameters, quantization
+from kit.model import lora, parameters, quantization, sharding
 from kit.model.scoring.capabilities import ModelCapabilities
-from kit.model.scoring.precision import half_dtype, one_dtype
+from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector, check_fits
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, warn
+from kit.utils.errors import InputError, check_count, unknown, warn
 from kit.utils.fingerprint import configuration, vocabulary_key
 from kit.utils.process_settings import any_length_attention, hub_bars_off, replaced
 from kit.utils.storage import PathLike, fingerprint, new_folder, write_versioned
@@ -31,6 +31,9 @@ GENERATION_FILE = "generation_config.json"
 PUBLIC_MEMBERS = "model tokenizer template max_length device name length save"
 _NO_LIMIT = 1 << 20
 _TRIAL_TOKENS, _COMMON_IDS = 64, 5000
+# bf16 moves SmolLM2 and GPT-2 by about 0.02. It moves the small Pythias by 0.15 or more, and spoils
+# their gradients.
+MOST_ROUNDING = 0.08
 _NOTICEABLE = 1e-4  # a change in a score, beyond the noise of fp32
 
 
@@ -59,6 +62,7 @@ class Model(ABC):
     trained_on: Sequence[Example] = ()
     # Whether its base may be read from .bin files again, as saving an adapter needs.
     allow_pickle = False
+    products: torch.dtype | None = None  # the format of matrix products, if not the weights' own
     _no_generation: str  # what a model that cannot generate says when it is asked to
 
     def __init__(self, model: Any, tokenizer: Any, encoder: Any) -> None:
@@ -101,6 +105,14 @@ class Model(ABC):
         return self.model.device
 
     @property
+    def sharded(self) -> bool:
+        return sharding.is_shard(next(self.model.parameters()))
+
+    def divided(self, work: Callable[[Sequence[Any]], Sequence[Any]], items: Sequence[Any]) -> Any:
+        """`work(items)`, shared out among the processes unless each has only part of the model."""
+        return work(items) if self.sharded else distributed.divided(work, items)
+
+    @property
     def template(self) -> Template:
         """How a prompt and its answer are written out for this model."""
         return self.encoder.template
@@ -133,6 +145,28 @@ class Model(ABC):
         exact, rough = (self.scorer(each).field(spans, "final").float() for each in (None, dtype))
         return ((rough - exact).norm() / (exact - exact.mean(0)).norm()).item()
 
+    def compute_dtype(self, precision: str) -> torch.dtype | None:
+        """The format of the matrix products at that precision, or None for that of the weights."""
+        if precision not in ("auto", "fp32", "bf16"):
+            raise unknown("precision", precision, ["auto", "fp32", "bf16"])
+        if precision != "auto":
+            return torch.bfloat16 if precision == "bf16" else None
+        fast = fast_dtype(self.device)
+        # Beside 16-bit weights there is no fp32 to fall back on.
+        if fast is None or half_dtype(self.model):
+            return fast
+        return fast if self.rounding(fast) <= MOST_ROUNDING else None
+
+    def in_precision(self, precision: str) -> Self:
+        """The same weights, for scoring and decoding at that precision."""
+        dtype = self.compute_dtype(precision)
+        if dtype is None or half_dtype(self.model):
+            return self
+        _ = self.capabilities  # found in the weights' own format
+        twin = copy.copy(self)
+        twin.products = dtype
+        return twin
+
     def _trial_ids(self) -> tuple[int, ...]:
         common = range(min(_COMMON_IDS, len(self.model.get_input_embeddings().weight)))
         return tuple(random.Random(0).choices(common, k=min(_TRIAL_TOKENS, self.max_length)))
@@ -145,20 +179,29 @@ class Model(ABC):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Call `.model` inside this: it may hold fp32 weights beside frozen 16-bit ones."""
-        with one_dtype(self.model), any_length_attention():
+        """Call `.model` inside this: its weights may be sharded, or of mixed formats."""
+        weights = usable_weights(self.model, half_dtype(self.model))
+        with weights, any_length_attention(), autocast(self.device, self.products):
             yield
 
-    def copy(self, trained: Collection[str]) -> Self:
-        """A copy with its own fp32 version of the `trained` parameters. It shares the others."""
+    def copy(self, trained: Collection[str], dtype: torch.dtype = torch.float32) -> Self:
+        """A copy with its own version of the `trained` parameters. It shares the others."""
         twin = copy.copy(self)
-        twin.model = parameters.copy_model(self.model, trained)
+        twin.model = parameters.copy_model(self.model, trained, dtype=dtype)
+        return twin
+
+    def whole(self, device: str | None = None) -> Self:
+        """The model itself, or if it is sharded a copy that has all its weights, on `device`."""
+        if not sharding.units(self.model):
+            return self
+        twin = self.copy(())
+        sharding.gather(twin.model, device)
         return twin
 
     def merged(self, device: str | None = None) -> Self:
         """A copy that owns all its weights in fp32, with any adapter merged in."""
         twin = copy.copy(self)
-        twin.model = lora.merged(self.model, device).to(device).requires_grad_()
+        twin.model = lora.merged(self.whole().model, device).to(device).requires_grad_()
         for name in vars(self):  # what was found out about this model may not hold for the copy
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(twin, name)
@@ -167,7 +210,7 @@ class Model(ABC):
     def plain_weights(self) -> dict[str, torch.Tensor]:
         """The weights by name, with any adapter merged in. Only read them: they may be its own."""
         is_plain = not lora.is_adapted(self.model) and not quantization.layers(self.model)
-        return dict((self if is_plain else self.merged()).model.named_parameters())
+        return dict((self.whole() if is_plain else self.merged()).model.named_parameters())
 
     def __add__(self, vector: Vector) -> Self:
         if not isinstance(vector, Vector):
@@ -176,7 +219,7 @@ class Model(ABC):
             )
         own = dict(self.model.named_parameters())
         if own.keys() >= vector.keys() and not quantization.layers(self.model):
-            edited = self.copy(vector.keys())
+            edited = self.whole().copy(vector.keys())
         else:
             edited = self.merged()
         weights = Vector(dict(edited.model.named_parameters())).unscaled
@@ -222,7 +265,8 @@ class Model(ABC):
 
         The saved generation config lists every token at which the kit stops. To use an adapter in
         peft, pass that config to `generate`, and quantise the base as it was. Merging a quantised
-        model takes 4 bytes per parameter in the host's memory and on disk.
+        model takes 4 bytes per parameter in the host's memory and on disk. A sharded model is
+        gathered in the first process's host memory, one weight at a time.
         """
         from transformers import GenerationConfig
 
@@ -230,11 +274,7 @@ class Model(ABC):
             raise InputError(
                 "merge=False saves an adapter, and this model has none. Load it with lora=."
             )
-        if any(hasattr(parameter, "full_tensor") for parameter in self.model.parameters()):
-            raise InputError(
-                "The model is sharded while it trains. Save it afterwards, or use checkpoint_dir="
-                " or keep=."
-            )
+        gathered = self.whole("cpu" if distributed.is_main() else "meta")
         with new_folder(path, marker=SETTINGS_FILE) as folder, hub_bars_off():
             if not distributed.is_main():
                 return
@@ -243,12 +283,12 @@ class Model(ABC):
                 "max_length": self.max_length,
             }
             if merge:
-                model = self._to_save().model
+                model = gathered._to_save().model
                 # transformers refuses some published settings, such as Llama-2-chat's.
                 with replaced(model, "generation_config", GenerationConfig()):
                     model.save_pretrained(folder)
             else:
-                settings |= lora.save(self.model, folder, path, self.allow_pickle)
+                settings |= lora.save(gathered.model, folder, path, self.allow_pickle)
             self._save_generation_config(folder)
             self.tokenizer.save_pretrained(folder)
             write_versioned(folder / SETTINGS_FILE, "model", FORMAT_VERSION, settings)

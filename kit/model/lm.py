@@ -83,7 +83,7 @@ class LM(Model):
             # The fast path reads the head's weight and ends the forward pass early, so it would
             # skip a hook or a patch.
             capabilities = dataclasses.replace(capabilities, head=None, linear_head=False)
-        return Scorer(self.model.eval(), capabilities, dtype)
+        return Scorer(self.model.eval(), capabilities, dtype or self.products)
 
     def _within_context(
         self, prompts: Sequence[Sequence[int]], budgets: Sequence[int]

@@ -11,7 +11,7 @@ from kit.core.template import Template
 from kit.io import as_tokenizer
 from kit.io.hub import out_of_reach
 from kit.model import lora as adapters
-from kit.model import parameters, quantization
+from kit.model import parameters, quantization, sharding
 from kit.model.base import FORMAT_VERSION, GENERATION_FILE, SETTINGS_FILE
 from kit.model.lm import LM
 from kit.utils import distributed
@@ -47,6 +47,7 @@ def load(
     device: str | torch.device | None = None,
     max_length: int | None = None,
     allow_pickle: bool = False,
+    shard: bool = False,
 ) -> LM:
     """Load a causal language model, with dropout off.
 
@@ -67,11 +68,13 @@ def load(
         with `lora`. A quantised checkpoint needs none, and an adapter opens with those that it was
         saved with. In 8 bits, a row's score depends a little on the rows beside it.
     dtype: "float32" (the default), "bfloat16", "float16", their short forms such as "bf16", or a
-        torch dtype. Whatever trains is always fp32, since small updates vanish in 16 bits.
+        torch dtype. Whatever trains becomes fp32, unless the run has `memory="lean"`.
     device: by default CUDA if there is one (under a launcher, this process's own), else the CPU.
     max_length: the longest row in tokens, and the window into which texts are cut. It defaults to
         the one saved with the model, else to the model's context.
     allow_pickle: also open `.bin` weights, which are pickles. Without it only safetensors are read.
+    shard: under a launcher, keep only this process's share of each weight. The model stays sharded
+        through training, evaluation and saving, and every process must make the same calls on it.
 
     Returns a `kit.LM`.
 
@@ -85,6 +88,8 @@ def load(
         raise InputError(
             "kit.load takes a name or a folder. Wrap a loaded model as kit.LM(model, tokenizer)."
         )
+    if shard:
+        distributed.check_several()
     name_or_path = local_name(name_or_path)
     recover(name_or_path)
     offline = out_of_reach(name_or_path)
@@ -100,11 +105,15 @@ def load(
         )
     if base and tokenizer is None and (as_path(name) / "tokenizer_config.json").is_file():
         tokenizer = name
+    # In its file's own format a weight is only mapped, so a process reads no rows but its own. An
+    # adapter takes its format from its base, which must then have the final one.
+    mapped = shard and not base and not adapters.is_wanted(lora)
     model, tokenizer = pretrained(
         AutoModelForCausalLM,
         base or name,
         dtype,
-        device,
+        "cpu" if shard else device,
+        as_stored=mapped,
         allow_pickle=allow_pickle,
         tokenizer=tokenizer,
         quantization_config=quantization.config(bits, saved.get("quantization"), _dtype(dtype)),
@@ -116,6 +125,9 @@ def load(
         model = adapters.attached(model, name, saved, len(tokenizer), allow_pickle)
     elif adapters.is_wanted(lora):
         model = adapters.added(model, lora)
+    if shard:
+        sharding.shard(model, chosen_device(device), _dtype(dtype) if mapped else None)
+        model.config.dtype = _dtype(dtype)
     max_length = saved.get("max_length") if max_length is None else max_length
     lm = LM(model, tokenizer, template=template, max_length=max_length)
     lm.allow_pickle = allow_pickle
@@ -155,6 +167,7 @@ def pretrained(
     tokenizer: Any = None,
     quantization_config: Any = None,
     offline: bool | None = None,
+    as_stored: bool = False,
 ) -> tuple[Any, Any]:
     """A model of the transformers class `kind` and its tokenizer.
 
@@ -162,6 +175,7 @@ def pretrained(
 
     quantization_config: as for `from_pretrained`.
     offline: whether the hub is out of reach, if that is known.
+    as_stored: keep the format of the weights' files, in place of `dtype`.
     """
     from transformers import AutoConfig, AutoTokenizer
 
@@ -179,6 +193,9 @@ def pretrained(
     with at(name):
         _check_fit(tokenizer, config)
 
+    if as_stored:
+        config.dtype = None  # or "auto" would trust it, and it may not be that of the files
+        options = {"dtype": "auto", "config": config}
     stored = getattr(config, "quantization_config", None) or {}
     if stored and quantization_config is not None:
         raise InputError(f"{name} is quantised already. Leave out bits=.")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from kit.model import quantization
+from kit.model import quantization, sharding
 from kit.utils.errors import InputError
 from kit.utils.process_settings import hub_bars_off, loading_environment
 
@@ -74,6 +74,8 @@ def select(model: nn.Module, trainable: Trainable) -> set[str]:
 
 def copied_on_write(parameter: torch.Tensor) -> torch.Tensor:
     """The parameter's value in the same memory, until either of the two is written to."""
+    if sharding.is_shard(parameter):  # only training writes to one, and it takes a copy first
+        return parameter.detach()
     # Other devices' kernels do not report their writes.
     if parameter.device.type not in ("cpu", "cuda"):
         return parameter.detach().clone()
@@ -84,12 +86,22 @@ def copied_on_write(parameter: torch.Tensor) -> torch.Tensor:
         return torch._lazy_clone(parameter.detach())
 
 
-def copy_model(model: Any, trained: Collection[str], device: str | None = None) -> Any:
-    """A copy with its own fp32 version of the `trained` parameters, on `device` if given.
+def copy_model(
+    model: Any,
+    trained: Collection[str],
+    device: str | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> Any:
+    """A copy with its own version of the `trained` parameters, in `dtype` and on any `device`.
 
     The others take no memory until one of the models changes them, which leaves the other as it
     was.
     """
+    if any(hasattr(module, "reshard") for module in sharding.units(model)):
+        raise InputError(
+            "The model is sharded while it trains, so it cannot be copied or saved. Do that"
+            " afterwards, or use checkpoint_dir= or keep=."
+        )
     adapters = getattr(model, "peft_config", {}).values()
     if any(getattr(each, "target_modules_to_tie", None) for each in adapters):
         raise InputError(
@@ -102,20 +114,34 @@ def copy_model(model: Any, trained: Collection[str], device: str | None = None) 
         if id(parameter) in memo:
             continue
         if name in trained:
-            data = parameter.detach().to(device, torch.float32, copy=True)
+            data = parameter.detach().to(device, dtype, copy=True)
         else:
             data = copied_on_write(parameter)
         memo[id(parameter)] = nn.Parameter(data, parameter.requires_grad)
     return copy.deepcopy(model, memo)
 
 
-def take_over(model: nn.Module, trained: Collection[str]) -> None:
-    """Make the `trained` parameters fp32, in memory that no copy of the model shares."""
-    for name, parameter in model.named_parameters():
-        if name in trained:
-            parameter.data = parameter.data.float()
+def take_over(model: nn.Module, trained: Collection[str], dtype: torch.dtype) -> None:
+    """Put the `trained` parameters in `dtype`, in memory that no copy of the model shares."""
+    chosen = {id(parameter) for name, parameter in model.named_parameters() if name in trained}
+
+    def owned(parameter: nn.Parameter) -> torch.Tensor:
+        if id(parameter) in chosen:
+            if sharding.is_shard(parameter):
+                return parameter.detach().to(dtype, copy=True)
+            parameter.data = parameter.data.to(dtype)
             # Counts as a write, so the copy is made now and not in the middle of a step.
             parameter.data_ptr()
+        return parameter
+
+    sharding.replace_parameters(model, owned)
+
+
+def round_to_bf16(model: nn.Module) -> None:
+    """Hold all the weights in bf16, but for quantised ones. Buffers keep their digits."""
+    wider = (torch.float16, torch.float32, torch.float64)
+    names = {name for name, parameter in model.named_parameters() if parameter.dtype in wider}
+    take_over(model, names, torch.bfloat16)
 
 
 def digest(model: nn.Module, dtype: torch.dtype | None = None) -> str:
@@ -126,7 +152,7 @@ def digest(model: nn.Module, dtype: torch.dtype | None = None) -> str:
     """
     hasher = hashlib.sha256()
     for name, own in model.named_parameters():
-        parameter = (own.full_tensor() if hasattr(own, "full_tensor") else own).detach()
+        parameter = sharding.whole(own.detach())
         if dtype is not None and parameter.is_floating_point():
             parameter = parameter.to(dtype)
         hasher.update(f"{name} {parameter.dtype} {list(parameter.shape)}".encode())

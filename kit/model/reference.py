@@ -161,9 +161,9 @@ class Reference:
             return {}
         if self._sealed:
             raise InputError(
-                "With inplace=True the reference's values are computed before training, and these"
-                " were not among them. Read the same reference fields on every call of the"
-                " objective, or pass reference=."
+                "With inplace=True or a sharded model, the reference's values are computed before"
+                " training, and these were not among them. Read the same reference fields on every"
+                " call of the objective, or pass reference=."
             )
         fresh = {}
         for (spans, fields), outputs in zip(needed, self._scorer.run(needed), strict=True):

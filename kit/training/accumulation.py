@@ -27,6 +27,15 @@ class Totals(NamedTuple):
 
 def accumulate(state: State, batches: Mapping[str, Batch], weights: Mapping[str, float]) -> Totals:
     """Add the gradient of the weighted terms, over the whole step, to the parameters' own."""
+    with state.parallel.summing():
+        parts, noted = _own_share(state, batches, weights)
+    if state.parallel.size > 1:
+        zero = torch.zeros((), device=state.policy.device)
+        return Totals(_summed(parts, zero), _summed(noted, zero))
+    return Totals(parts, noted)
+
+
+def _own_share(state: State, batches: Mapping[str, Batch], weights: Mapping[str, float]) -> Totals:
     parallel = state.parallel
     zero = torch.zeros((), device=state.policy.device)
     parts = {(name, part): zero for name, batch in batches.items() for part in batch.counts}
@@ -52,9 +61,6 @@ def accumulate(state: State, batches: Mapping[str, Batch], weights: Mapping[str,
         if loss.requires_grad:
             parallel.backward(loss)
         del outputs, sides, t
-    parallel.reduce()
-    if parallel.size > 1:
-        return Totals(_summed(parts, zero), _summed(noted, zero))
     return Totals(parts, noted)
 
 

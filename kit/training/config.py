@@ -4,6 +4,7 @@ It imports no torch, so that the command's `--help` answers at once.
 """
 
 import dataclasses
+import importlib.util
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +19,8 @@ from kit.utils.errors import InputError, check_count, check_number, check_positi
 from kit.utils.storage import PathLike
 
 if TYPE_CHECKING:
+    import torch
+
     from kit.model.base import Model
     from kit.model.parameters import Trainable
 
@@ -159,6 +162,13 @@ class TrainConfig:
     )
     name: str | None = _option("recording")
     rule: Rule | str | None = _option("learning", check=lambda name, value: as_rule(value))
+    memory: str = _option(
+        "learning",
+        "standard",
+        _one_of(["standard", "lean"]),
+        (str, "lean trains in bf16 with stochastic rounding, in 8 bytes per parameter"),
+    )
+    compile: bool = _option("memory", False, flag=(bool, "run the blocks under torch.compile"))
 
     def __post_init__(self) -> None:
         for name, field in FIELDS.items():
@@ -170,6 +180,12 @@ class TrainConfig:
         for name, needed in (("checkpoint_every", "checkpoint_dir"), ("logging_dir", "log_with")):
             if getattr(self, name) is not None and getattr(self, needed) is None:
                 raise InputError(f"{name} has no effect without {needed}.")
+        if self.lean and self.optimizer is None and not importlib.util.find_spec("torchao"):
+            raise InputError("memory='lean' needs torchao. Install it with: pip install torchao")
+        if self.lean and self.precision == "fp32":
+            raise InputError(
+                "memory='lean' holds the weights in bf16, so precision cannot be fp32."
+            )
         self._check_launcher()
 
     def _check_launcher(self) -> None:
@@ -180,16 +196,23 @@ class TrainConfig:
                     " Launch without it. shard=True (or accelerate launch --use_fsdp) divides"
                     " weights, gradients and optimiser state as ZeRO stage 3 does."
                 )
-        if self.shard and distributed.count() == 1:
-            raise InputError(
-                "shard=True needs several processes. Start the script with torchrun or accelerate"
-                " launch."
-            )
+        if self.shard:
+            distributed.check_several()
         for name in ("g_effect", "rule"):
             if self.sharded and getattr(self, name):
                 raise InputError(
                     f"{name}= needs whole gradients, so it cannot be used in a sharded run."
                 )
+
+    @property
+    def lean(self) -> bool:
+        return self.memory == "lean"
+
+    @property
+    def trained_dtype(self) -> "torch.dtype":
+        import torch
+
+        return torch.bfloat16 if self.lean else torch.float32
 
     @property
     def sharded(self) -> bool:
@@ -204,11 +227,11 @@ def options(*roles: str) -> list[str]:
     return [name for name, field in FIELDS.items() if field.metadata["role"] in roles]
 
 
-def check_options(given: Mapping[str, Any]) -> None:
+def check_options(given: Mapping[str, Any]) -> TrainConfig:
     """Refuse what `kit.train` would, before any work is done."""
     for name in given.keys() - FIELDS.keys():
         raise unknown("training option", name, FIELDS)
-    TrainConfig(**given)
+    return TrainConfig(**given)
 
 
 def _launched_with(plugin: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from kit.core.rows import Data, Row
@@ -31,7 +32,7 @@ from kit.training.terms import Term
 from kit.training.trackers import Logging
 from kit.utils.errors import warn
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.progress import say
+from kit.utils.progress import cell_is_stopped, say, stop_cell
 from kit.utils.storage import PathLike, as_path
 
 M = TypeVar("M", bound=Model)
@@ -71,13 +72,18 @@ def train(
     logging_dir: PathLike | None = None,
     name: str | None = None,
     rule: Rule | str | None = None,
+    memory: str = "standard",
+    compile: bool = False,
 ) -> tuple[M, Run]:
     """Train a copy of `lm` to minimise the weighted sum of `terms`.
 
     Each term's loss is summed over the whole step and divided once, by its tokens or its rows. The
-    rows of a step depend only on the seed and the step. An interrupt returns the model and the run
-    so far. A loss or gradient that is not finite stops the run, as "diverged", before that step's
-    update.
+    rows of a step depend only on the seed and the step. A loss or gradient that is not finite stops
+    the run, as "diverged", before that step's update.
+
+    An interrupt returns the model and the run so far, measured at the stop. In a notebook, each
+    later run of that cell then returns at once, as "interrupted" after 0 steps, so that the cell
+    ends and keeps its results.
 
     lm: the model to start from: a language, reward or sentence-pair model.
     terms: a `kit.Term` for each name. `run.history` has a column for each.
@@ -102,7 +108,7 @@ def train(
     weight_decay: of AdamW. A factory keeps its own unless this differs from the default.
     precision: "fp32", "bf16" (autocast) or "auto": bf16 where CUDA has it natively, unless it moves
         the head's input by more than 8% of its spread on 64 random tokens. Trained weights are
-        always fp32, and frozen 16-bit weights always compute in 16 bits.
+        fp32 unless the run is lean, and 16-bit weights always compute in 16 bits.
     evaluate: `evaluate(lm, run)` returns a mapping of numbers for `run.curves`.
     eval_every: steps between evaluations, which also happen at the start and the end. By default
         there are about eight.
@@ -115,8 +121,9 @@ def train(
     keep: a `kit.Best`, to return the model of the best evaluation step.
     activation_checkpointing: compute each block again in the backward pass, instead of keeping its
         activations. That costs about one more forward pass.
-    shard: under a launcher, divide the blocks' weights, gradients and optimiser state among the
-        processes (FSDP).
+    shard: under a launcher, divide the weights, gradients and optimiser state among the processes
+        (FSDP2), for the length of the run. A model from `kit.load(..., shard=True)` needs no flag,
+        and stays sharded.
     checkpoint_dir: save the run there as it goes, so that the same call resumes it. A checkpoint of
         other settings is refused. After an edit to the model or to a function, the run starts again
         with a warning, and the old file becomes `earlier-<n>.safetensors`.
@@ -127,11 +134,16 @@ def train(
     name: of the run, and the last part of the model's; by default the terms' names.
     rule: a function from a `kit.Step` to the gradient that is applied, in place of the terms' sum;
         or "sam" or "gru", for terms named "forget" and "retain". It does not work with `shard`.
+    memory: "standard", or "lean", which rounds the model to bf16 and trains it with torchao's AdamW
+        (β₂ = 0.99) and stochastic rounding. In place that takes 8 bytes per parameter, not 16. The
+        optimiser compiles its update, which on a CPU needs a C++ compiler.
+    compile: run the blocks under `torch.compile`. It pays only in a long run.
 
     A stopped run is taken from its checkpoint only by a call that still has the callback that
     stopped it, and a new `kit.stop_when` starts any run again. Other callbacks may come and go. To
     resume a run in place, load the starting model again. A folder that cannot be written is refused
-    before the first step, and one with too little room gets a warning.
+    before the first step, and one with too little room gets a warning. A run whose weights,
+    gradients and optimiser state cannot fit raises `MemoryError` before it starts.
 
     Each frozen model's values are cached up to 2 GB per process. The rest are computed again, or in
     a run in place wait in a temporary file. Untrained weights share their memory with `lm` until
@@ -152,8 +164,8 @@ def train(
         config = observer.configured(config)
     plan = Plan(lm, terms, config)
     check_processes_agree(plan)
-    best = BestModel(keep)
-    all_callbacks = [*stages.observers(), *_callbacks(plan, best)]
+    evaluator, best = Evaluate(plan), BestModel(keep)
+    all_callbacks = [*stages.observers(), *_callbacks(plan, evaluator, best)]
     # A run that a callback makes is no stage of a procedure.
     with stages.observed_by(()), set_up(plan) as state:
         try:
@@ -163,6 +175,10 @@ def train(
             if state.parallel.size > 1:
                 raise
             state.run.status = "interrupted"
+            if not cell_is_stopped():
+                stop_cell()
+                with suppress(KeyboardInterrupt):  # a second one skips this
+                    evaluator.on_end(state)
             say(
                 f"Interrupted after {state.run.step} steps. The model and the run so far are"
                 " returned."
@@ -173,6 +189,8 @@ def train(
 
 def _fit(state: State, callbacks: Sequence[Callback]) -> None:
     run = state.run
+    if cell_is_stopped():
+        raise KeyboardInterrupt
     for callback in callbacks:
         callback.on_start(state)
     while run.status == "running":
@@ -190,9 +208,9 @@ def _fit(state: State, callbacks: Sequence[Callback]) -> None:
         callback.on_end(state)
 
 
-def _callbacks(plan: Plan, best: BestModel) -> list[Callback]:
+def _callbacks(plan: Plan, evaluate: Evaluate, best: BestModel) -> list[Callback]:
     """In order: a run is measured, and takes its reference, before a checkpoint replaces it."""
-    evaluate, user = Evaluate(plan), UserCallbacks()
+    user = UserCallbacks()
     callbacks = [Display(), SharedReference(), evaluate, best, PrefillReference(), user]
     if plan.config.checkpoint_dir is not None:
         folder = as_path(plan.config.checkpoint_dir)

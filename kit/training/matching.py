@@ -76,8 +76,11 @@ def settings_keys(plan: Plan, first_release: bool = False) -> dict[str, str]:
     values = vars(plan.config) | plan.settings | {"trainable": plan.trained, "rule": plan.rule}
     names = [name for name in (*options("learning"), "eval_every") if name != "batch_size"]
     parts = {name: short(values[name]) for name in names}
-    if plan.rule is None:  # a checkpoint of version 1 has no such key
+    # Checkpoints from before these options have no key for them.
+    if plan.rule is None:
         del parts["rule"]
+    if not plan.config.lean:
+        del parts["memory"]
     parts |= {f"the {role}": each for role, each in plan.frozen.items() if role != "reference"}
     parts["model"] = plan.settings["model_fingerprint"]
     for name, term in plan.terms.items():

@@ -1,9 +1,67 @@
-"""What to tell a user whose run is out of memory."""
+"""Whether a run can fit, and what to tell a user whose run is out of memory."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import torch
+
+from kit.model import sharding
+from kit.model.base import Model
+from kit.training.config import TrainConfig
 from kit.utils import distributed
+
+_LORA = "train fewer weights with trainable= or kit.load(..., lora=True, dtype='bfloat16')"
+
+
+def least_bytes(lm: Model, trained: Collection[str], config: TrainConfig) -> float:
+    """What each process needs for weights, gradients and optimiser state. Activations are more."""
+    processes = distributed.count() if config.sharded or lm.sharded else 1
+    width = config.trained_dtype.itemsize
+    # Nothing is known of another optimiser's state, which may even be paged out.
+    copies = 4 if config.optimizer is None else 2
+    total = 0.0
+    for name, parameter in lm.model.named_parameters():
+        if name in trained:
+            total += copies * width * parameter.numel() / processes
+        if not config.inplace:
+            total += sharding.local(parameter).nbytes
+        elif name not in trained:
+            total += min(width, parameter.element_size()) * parameter.numel() / processes
+    return total
+
+
+def capacity(lm: Model) -> float:
+    """The most bytes that a run could have on the model's device."""
+    if lm.device.type == "cuda":
+        free = torch.cuda.mem_get_info(lm.device)[0]
+        cached = torch.cuda.memory_reserved(lm.device) - torch.cuda.memory_allocated(lm.device)
+        return free + cached + sum(sharding.local(each).nbytes for each in lm.model.parameters())
+    import psutil
+
+    return psutil.virtual_memory().total + psutil.swap_memory().total
+
+
+def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None:
+    """Refuse a run that cannot fit even without activations, and name the settings that would."""
+    needed, room = least_bytes(lm, trained, config), min(distributed.gathered(capacity(lm)))
+    if needed <= room:
+        return
+    ways: list[dict[str, Any]] = [{"inplace": True}]
+    if distributed.count() > 1 and not (config.rule or config.g_effect):
+        ways.append({"inplace": True, "shard": True})
+    ways += [way | {"memory": "lean"} for way in ways]
+    advice = _LORA
+    for way in reversed(ways):
+        less = least_bytes(lm, trained, dataclasses.replace(config, precision="auto", **way))
+        if less <= 0.9 * room:  # with a tenth left for activations
+            settings = " and ".join(f"{name}={value!r}" for name, value in way.items())
+            advice = f"set {settings} ({less / 1e9:,.1f} GB)"
+    raise MemoryError(
+        f"Out of memory before the start: the weights, gradients and optimiser state need"
+        f" {needed / 1e9:,.1f} GB, and {lm.device} has room for {room / 1e9:,.1f} GB. To fit,"
+        f" {advice}."
+    )
 
 
 def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
@@ -26,7 +84,9 @@ def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
         where = "the weights and the optimiser's state"
     if not options.get("inplace"):
         ways.append("set inplace=True")
-    ways.append("train fewer weights with trainable= or kit.load(..., lora=True, dtype='bfloat16')")
+    if options.get("memory") != "lean":
+        ways.append("set memory='lean'")
+    ways.append(_LORA)
     if distributed.count() > 1 and not options.get("shard"):
         ways.append("set shard=True")
     changed = " The model may be partly trained." if options.get("inplace") else ""

@@ -10,14 +10,22 @@ from torch import Tensor, nn
 from kit.training.config import WEIGHT_DECAY, TrainConfig
 from kit.utils.errors import warn
 
+# A bf16 number loses any change below 0.2% of itself, so at 0.999 the second moment could not fall.
+_LEAN_BETAS = (0.9, 0.99)
+
 
 def make_optimizer(config: TrainConfig, parameters: Sequence[nn.Parameter], lr: float) -> Any:
-    """Fused AdamW, or what the run's factory makes.
+    """Fused AdamW, in a lean run torchao's, or what the run's factory makes.
 
     A factory that takes `lr` gets it, unless it was bound to one and the run gave none. It keeps
     its own weight decay unless the run set another than the default.
     """
     factory = config.optimizer
+    if factory is None and config.lean:
+        from torchao.optim import _AdamW  # public, despite its name
+
+        settings = {"betas": _LEAN_BETAS, "weight_decay": config.weight_decay}
+        return _AdamW(parameters, lr=lr, bf16_stochastic_round=True, **settings)
     if factory is None:
         fused = parameters[0].device.type in ("cpu", "cuda")
         return torch.optim.AdamW(parameters, lr=lr, weight_decay=config.weight_decay, fused=fused)
@@ -37,6 +45,11 @@ def make_optimizer(config: TrainConfig, parameters: Sequence[nn.Parameter], lr: 
                 f"{name}={given[name]:g} has no effect, since the optimizer factory takes no"
                 f" argument {name!r}."
             )
+    if config.lean and not getattr(optimizer, "bf16_stochastic_round", False):
+        warn(
+            "memory='lean' holds the weights in bf16, where small updates vanish unless the"
+            " optimiser rounds stochastically. Leave out optimizer= to get one that does."
+        )
     return optimizer
 
 

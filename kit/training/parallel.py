@@ -8,6 +8,7 @@ whatever has a gradient, allows all of that.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +52,7 @@ class DataParallel:
     def __init__(self, model: nn.Module) -> None:
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.accelerator = distributed.accelerator()
-        self.rank, self.size = self.accelerator.process_index, self.accelerator.num_processes
+        self.rank, self.size = distributed.rank(), distributed.count()
 
     def micro_batches(
         self, examples: MicroBatch, rows: int | None, tokens: int
@@ -70,15 +71,17 @@ class DataParallel:
         # The counts already make the sum a mean, so undo any division that Accelerate would do.
         self.accelerator.backward(loss * self.accelerator.gradient_accumulation_steps)
 
-    def reduce(self) -> None:
-        """Give `parameters` the whole step's gradient."""
+    @contextmanager
+    def summing(self) -> Iterator[None]:
+        """Around a step's passes. Afterwards `parameters` have the whole step's gradient."""
+        yield
         if self.size > 1:
             sum_gradients(list(self.parameters.values()))
 
     def grad_norm(self) -> Tensor:
         parameters = list(self.parameters.values())
         grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        return nn.utils.get_total_norm(grads, foreach=True).to(parameters[0].device)
+        return nn.utils.get_total_norm(grads, foreach=True).to(parameters[0].device).float()
 
     def gather(self, name: str, tensor: Tensor) -> Tensor:
         """All of a tensor that goes with the parameter `name`, such as its momentum."""

@@ -1,5 +1,6 @@
 """A run's model, terms and options, checked and completed before any long work."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import itertools
@@ -16,6 +17,7 @@ from kit.model.parameters import select
 from kit.training import defaults
 from kit.training.batches import BatchSampler
 from kit.training.config import FIELDS, SCHEDULES, TrainConfig, options
+from kit.training.memory import check_fits
 from kit.training.rules import as_rule
 from kit.training.terms import Term
 from kit.utils import distributed
@@ -35,6 +37,8 @@ class Plan:
 
     def __init__(self, lm: Model, terms: Mapping[str, Term], config: TrainConfig) -> None:
         check_lm(lm, "The model")
+        if lm.sharded:
+            config = dataclasses.replace(config, shard=True)
         check_reference(lm, config.reference)
         _check_terms(terms)
         for term in terms.values():
@@ -46,6 +50,7 @@ class Plan:
         self.rule = None if config.rule is None else as_rule(config.rule)
         self.first = next(iter(terms))
         self.trained = select(lm.model, config.trainable)
+        check_fits(lm, self.trained, config)
 
         usual = defaults.for_model(lm, defaults.UNLEARNING)
         self.lr = usual.lr if config.lr is None else config.lr

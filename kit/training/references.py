@@ -40,7 +40,7 @@ class SharedReference(Callback):
             return
         # A callback may hook the model between two runs. Within a process, records repeat exactly.
         model = functools.cache(lambda: behaviour.of_model(plan.lm))
-        settings = [plan.config.precision, sorted(plan.trained)]
+        settings = [plan.config.precision, plan.config.memory, sorted(plan.trained)]
         for name, loss in state.losses.items():
             sampler, models, reads = plan.samplers[name], loss.models, loss.trace.ref_reads
             if sampler.streamed or plan.terms[name].reference or not any(reads.values()):
@@ -58,7 +58,7 @@ class SharedReference(Callback):
 
 
 class PrefillReference(Callback):
-    """If training changes a frozen model's own weights, first computes all that it will read."""
+    """First computes all values of a frozen model that is sharded, or that training changes."""
 
     def on_start(self, state: State) -> None:
         plan, drifting = state.plan, {cache for cache in state.caches if cache.spill}
@@ -69,7 +69,7 @@ class PrefillReference(Callback):
             if sampler.streamed:
                 raise InputError(
                     f"Term {name!r} is a stream and reads the reference, so inplace=True needs"
-                    " reference=."
+                    " reference=, and that model cannot be sharded."
                 )
             batches = plan.batches_of(name) if plan.steps else [sampler.examples]
             for examples in bar(batches, f"reference for {name}", total=plan.steps):

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from kit.model import parameters
-from kit.model.base import Model
+from kit.model import parameters, sharding
+from kit.model.base import MOST_ROUNDING, Model
 from kit.model.losses import Loss, Models
 from kit.model.reference import Reference
-from kit.model.scoring.precision import fast_dtype, format_name, half_dtype
+from kit.model.scoring.precision import format_name, half_dtype
 from kit.model.scoring.scorer import Scorer
 from kit.results.run import Run
 from kit.training.optimizer import make_optimizer
@@ -23,10 +23,6 @@ from kit.training.parallel import DataParallel
 from kit.training.plan import Batches, Plan
 from kit.utils.errors import InputError, warn
 from kit.utils.process_settings import reused_memory
-
-# bf16 moves SmolLM2 and GPT-2 by about 0.02. It moves the small Pythias by 0.15 or more, and spoils
-# their gradients.
-_MOST_ROUNDING = 0.08
 
 
 @dataclass
@@ -65,7 +61,7 @@ class State:
 @contextmanager
 def set_up(plan: Plan) -> Iterator[State]:
     """Make the model ready to train, and leave it an ordinary model afterwards."""
-    config = plan.config
+    config, came_whole = plan.config, not plan.lm.sharded
     policy, models = _policy_and_models(plan)
     scorer = models[plan.first].scorer
     policy.lineage = (*plan.lm.lineage, plan.name)
@@ -77,17 +73,17 @@ def set_up(plan: Plan) -> Iterator[State]:
     with ExitStack() as stack:
         stack.enter_context(_training(policy.model, plan.trained))
         if config.sharded:
-            from kit.training.sharding import sharded  # FSDP is slow to import
+            from kit.training.sharding import fully_sharded  # FSDP is slow to import
 
-            parallel = stack.enter_context(sharded(policy.model, scorer))
+            parallel = stack.enter_context(fully_sharded(policy.model, scorer))
         else:
             parallel = DataParallel(policy.model)
         trained = list(parallel.parameters.values())
         optimizer = make_optimizer(config, trained, plan.lr)
-        peak_lrs = [group["lr"] for group in optimizer.param_groups]
+        peak_lrs = [float(group["lr"]) for group in optimizer.param_groups]
         settings: dict[str, Any] = plan.settings | {
             "computed_in": format_name(scorer.dtype or half_dtype(policy.model)),
-            "lr": float(peak_lrs[0]),
+            "lr": peak_lrs[0],
             "weight_decay": optimizer.param_groups[0].get("weight_decay", 0.0),
         }
         _warn_of_launcher(settings["computed_in"])
@@ -96,17 +92,21 @@ def set_up(plan: Plan) -> Iterator[State]:
             plan, run, policy, scorer, losses, parallel, optimizer, peak_lrs, batches, stack
         )
         yield state
+    if config.sharded and came_whole:
+        sharding.gather(policy.model)
     state.update_seconds()
 
 
 def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, Models]]:
     """The model to train, which is the given one only in place, and each term's models."""
-    lm, config, trained = plan.lm, plan.config, plan.trained
+    lm, config, trained, held = plan.lm, plan.config, plan.trained, plan.config.trained_dtype
     # The model is examined before it is copied, so that the copy inherits the result.
-    if lm.capabilities.blocks is None and config.activation_checkpointing:
-        raise InputError(
-            f"activation_checkpointing needs a list of blocks, and none was found in {lm.name}."
-        )
+    blocks = lm.capabilities.blocks
+    for name in ("activation_checkpointing", "compile"):
+        if blocks is None and getattr(config, name):
+            raise InputError(f"{name} needs a list of blocks, and none was found in {lm.name}.")
+    if config.lean:
+        lm = _in_bf16(lm, config.inplace)
     # A CPU's autocast cannot mix fp16 with bf16.
     refuses_fp16 = config.precision == "bf16" and lm.device.type == "cpu"
     frozen = [each for name, each in lm.model.named_parameters() if name not in trained]
@@ -116,9 +116,11 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, Models]]:
             "precision='bf16' does not work over frozen float16 weights on a CPU. Leave out"
             " precision=, or load with dtype='bfloat16'."
         )
-    policy = lm if config.inplace else lm.copy(trained)
-    parameters.take_over(policy.model, trained)
-    dtype = _compute_dtype(config.precision, policy)
+    policy = lm if config.inplace else lm.copy(() if config.sharded else trained, held)
+    if config.sharded and not policy.sharded:
+        sharding.shard(policy.model, policy.device)
+    parameters.take_over(policy.model, trained, held)
+    dtype = policy.compute_dtype(config.precision)
 
     # A 16-bit reference beside its fp32 copy would start the log-ratio at rounding noise, not at 0.
     half = half_dtype(lm.model)
@@ -129,30 +131,36 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, Models]]:
     @functools.cache
     def cache_of(other: Model) -> Reference:
         def make_scorer() -> Scorer:
-            return (lm.copy(trained) if widen and other is lm else other).scorer(dtype)
+            if other is not plan.lm:
+                return other.scorer(dtype)
+            return (lm.copy(trained) if widen else lm).scorer(dtype)
 
         # Not only `lm` itself: another wrapper of the same weights would drift along with them.
-        return Reference(make_scorer, spill=not changing.isdisjoint(other.model.parameters()))
+        drifts = not changing.isdisjoint(other.model.parameters())
+        # During a step the processes have different rows, so they cannot run a sharded model then.
+        return Reference(make_scorer, spill=drifts or other.sharded)
 
     scorer = policy.scorer(dtype)
     scorer.activation_checkpointing = config.activation_checkpointing
+    scorer.compile = config.compile
     models = {}
     for name, term in plan.terms.items():
-        reference = cache_of(term.reference or config.reference or lm)
+        reference = cache_of(term.reference or config.reference or plan.lm)
         teachers = {key: cache_of(teacher) for key, teacher in term.teachers.items()}
         models[name] = Models(policy.encoder, scorer, reference, teachers)
     return policy, models
 
 
-def _compute_dtype(precision: str, policy: Model) -> torch.dtype | None:
-    """The format of the matrix products, or None for that of the weights."""
-    if precision != "auto":
-        return torch.bfloat16 if precision == "bf16" else None
-    fast = fast_dtype(policy.device)
-    # Beside 16-bit frozen weights there is no fp32 to fall back on.
-    if fast is None or half_dtype(policy.model):
-        return fast
-    return fast if policy.rounding(fast) <= _MOST_ROUNDING else None
+def _in_bf16(lm: Model, inplace: bool) -> Model:
+    """The model from which a lean run starts, and which is its reference."""
+    if not half_dtype(lm.model) and (moved := lm.rounding(torch.bfloat16)) > MOST_ROUNDING:
+        warn(
+            f"memory='lean' computes in bf16, which moves the head's input of {lm.name} by"
+            f" {moved:.0%} of its spread. Expect poor gradients."
+        )
+    rounded = lm if inplace else lm.copy(())
+    parameters.round_to_bf16(rounded.model)
+    return rounded
 
 
 def _warn_of_launcher(computed_in: str) -> None:
@@ -167,7 +175,7 @@ def _warn_of_launcher(computed_in: str) -> None:
     check("MIXED_PRECISION", ["no", computed_in], "mixed precision", precision)
     batch_sizes = "set batch_size= and micro_batch_size="
     check("GRADIENT_ACCUMULATION_STEPS", ["1"], "gradient accumulation", batch_sizes)
-    check("DYNAMO_BACKEND", ["no"], "compile backend", "the kit does not compile models")
+    check("DYNAMO_BACKEND", ["no"], "compile backend", "compile=True compiles the blocks")
 
 
 @contextmanager

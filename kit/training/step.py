@@ -20,11 +20,14 @@ def train_step(state: State, examples: Mapping[str, Sequence[Example]]) -> None:
     """Update the policy once, and add a row to the run's history and details."""
     plan, run, optimizer = state.plan, state.run, state.optimizer
     for group, peak in zip(optimizer.param_groups, state.peak_lrs, strict=True):
-        group["lr"] = peak * plan.lr_share(run.step)
+        lr = peak * plan.lr_share(run.step)
+        # A compiled optimiser holds it in a tensor, so that a new value compiles nothing.
+        group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], Tensor) else lr
     weights = {name: term.next_weight(run, name) for name, term in plan.terms.items()}
     rule_notes: dict[str, float] = {}
 
-    with seeded(state.policy.device, (plan.config.seed * 1_000_003 + run.step) % 2**63):
+    device, seed = state.policy.device, (plan.config.seed * 1_000_003 + run.step) % 2**63
+    with seeded(device, seed):
         batches = {name: state.losses[name].batch(each) for name, each in examples.items()}
         if plan.rule is None:
             totals = accumulate(state, batches, weights)
@@ -35,13 +38,17 @@ def train_step(state: State, examples: Mapping[str, Sequence[Example]]) -> None:
         norm = state.parallel.grad_norm()
         metrics = StepMetrics(totals, norm)
         parameters = list(state.parallel.parameters.values())
-        update(optimizer, parameters, totals.loss, plan.config.clip, norm)
+        # Stochastic rounding must fall alike in all processes, and again in a resumed run.
+        with seeded(device, seed ^ 1 << 62):
+            update(optimizer, parameters, totals.loss, plan.config.clip, norm)
         history, details = metrics.rows()
         for name, term in plan.terms.items():
             if callable(term.weight):
                 details[f"{name}_weight"] = weights[name]
         run.add("history", [history])
-        run.add("details", [{"lr": optimizer.param_groups[0]["lr"], **details, **rule_notes}])
+        run.add(
+            "details", [{"lr": float(optimizer.param_groups[0]["lr"]), **details, **rule_notes}]
+        )
 
 
 class StepMetrics:

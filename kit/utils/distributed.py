@@ -11,19 +11,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_ALONE = SimpleNamespace(rank=0, local_rank=0, world_size=1)
-_dividing = ContextVar("dividing", default=True)
+_ALONE = SimpleNamespace(rank=0, world_size=1)
+_alone = ContextVar("alone", default=False)
 
 
 def _launch() -> Any:
     # A cluster may set WORLD_SIZE for a whole job. Only a launcher sets LOCAL_RANK.
-    if "LOCAL_RANK" not in os.environ:
+    if "LOCAL_RANK" not in os.environ or _alone.get():
         return _ALONE
     # Despite its name this serves any device. Unlike PartialState, it waits for no other process.
     from accelerate.utils import get_cpu_distributed_information
@@ -44,9 +45,20 @@ def is_main() -> bool:
     return rank() == 0
 
 
+def check_several() -> None:
+    from kit.utils.errors import InputError  # which imports this module
+
+    if count() == 1:
+        raise InputError(
+            "shard=True needs several processes. Start the script with torchrun or accelerate"
+            " launch."
+        )
+
+
 def local_gpu() -> int | None:
     """The number of this process's GPU on its machine, if a launcher started it."""
-    return _launch().local_rank if count() > 1 else None
+    launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ
+    return int(os.environ["LOCAL_RANK"]) if launched else None
 
 
 @functools.cache
@@ -115,17 +127,26 @@ def all_see(file: Path) -> bool:
 
 def divided(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
     """`work(items)`, which gives one result per item, with each process doing its share."""
-    if (processes := count()) == 1 or not _dividing.get():
+    if (processes := count()) == 1:
         return list(work(items))
     shares = gathered(list(work(items[rank() :: processes])))
     return [shares[number % processes][number // processes] for number in range(len(items))]
 
 
 @contextmanager
-def undivided() -> Iterator[None]:
-    """Let every process do all the work, as they must on a model that is sharded among them."""
-    token = _dividing.set(False)
+def apart() -> Iterator[None]:
+    """Inside this each process works as if it were the only one. They meet again at the end."""
+    import torch.distributed
+
+    group = None
+    if count() > 1:
+        _connect()
+        # The usual group gives up after half an hour, and one may finish days before another.
+        group = torch.distributed.new_group(backend="gloo", timeout=timedelta(days=30))
+    token = _alone.set(True)
     try:
         yield
     finally:
-        _dividing.reset(token)
+        _alone.reset(token)
+    if group is not None:
+        torch.distributed.barrier(group)

@@ -4,6 +4,7 @@
 """
 
 import ctypes
+import logging
 import mmap
 import os
 import platform
@@ -39,6 +40,16 @@ def let_threads_sleep() -> None:
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+def quiet_torchao() -> None:
+    """transformers imports any torchao, which warns of kernels that the kit never uses."""
+    logging.getLogger("torchao").setLevel(logging.ERROR)
+    logging.getLogger("torch.utils._pytree").addFilter(_is_not_about_enums)
+
+
+def _is_not_about_enums(record: logging.LogRecord) -> bool:
+    return "is an Enum subclass" not in record.getMessage()
+
+
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Give an attribute another value inside the block."""
@@ -52,21 +63,21 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 def hub_bars_off() -> AbstractContextManager[None]:
     """Hide the bars that transformers draws for any load or save. Downloads keep theirs."""
-    from transformers.utils import logging
+    from transformers.utils import logging as own
 
-    return replaced(logging, "_tqdm_active", False)
+    return replaced(own, "_tqdm_active", False)
 
 
 @contextmanager
 def transformers_warnings_off() -> Iterator[None]:
-    from transformers.utils import logging
+    from transformers.utils import logging as own
 
-    before = logging.get_verbosity()
-    logging.set_verbosity_error()
+    before = own.get_verbosity()
+    own.set_verbosity_error()
     try:
         yield
     finally:
-        logging.set_verbosity(before)
+        own.set_verbosity(before)
 
 
 @contextmanager

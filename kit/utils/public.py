@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import lazy_loader
 
-from kit.utils.process_settings import let_threads_sleep
+from kit.utils.process_settings import let_threads_sleep, quiet_torchao
 
 Class = TypeVar("Class", bound=type)
 
@@ -20,6 +20,7 @@ def exports(package: str, file: str) -> tuple[Callable[[str], Any], Callable[[],
     def first_use(name: str) -> Any:
         if name in exported:
             let_threads_sleep()
+            quiet_torchao()
         return find(name)
 
     return first_use, names, exported

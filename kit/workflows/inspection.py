@@ -154,7 +154,7 @@ def g_effect(
     True
     """
     check_lm(lm, "The model")
-    name, method = _named(objective)
+    lm, (name, method) = lm.whole(), _named(objective)
     forget, retain = split(data, "forget"), split(data, "retain")
     risks = [
         lm.encoder.encode(forget, "Split 'forget'"),

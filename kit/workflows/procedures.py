@@ -6,6 +6,7 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from kit.core.rows import identity
@@ -22,7 +23,7 @@ from kit.training.plan import described_models, recorded, versions
 from kit.training.set_up import State
 from kit.utils import distributed
 from kit.utils.errors import InputError
-from kit.utils.progress import say
+from kit.utils.progress import cell_is_stopped, say, stop_cell
 from kit.utils.public import public
 from kit.utils.seeding import seeded
 from kit.utils.storage import as_path
@@ -110,6 +111,8 @@ class Stages(stages.Observer):
         with run.live():
             try:
                 self._measure(self._lm)
+                if cell_is_stopped():
+                    raise KeyboardInterrupt
                 model = self._result(data)
                 self._follow(model)
                 failed = any(x["status"] == "diverged" for x in run.settings["stages"].values())
@@ -117,7 +120,10 @@ class Stages(stages.Observer):
             except KeyboardInterrupt:
                 if distributed.count() > 1:
                     raise
+                stop_cell()
                 model, run.status = self._model, "interrupted"
+                with suppress(KeyboardInterrupt):  # a second one skips this
+                    self._measure(model)
                 say(f"{run.name} was interrupted. The model is that of its last stage.")
         run.settings["steps"] = run.step
         run.seconds = time.perf_counter() - started + self._resumed_seconds

@@ -6,13 +6,13 @@ from typing import Any
 from kit.core.rows import Data, Row, identity
 from kit.core.splits import Rows, Splits, checked
 from kit.evaluation import splits
-from kit.evaluation.reports import Other, as_comparisons
+from kit.evaluation.reports import as_comparisons, evaluation_precision
 from kit.model.lm import LM, check_language_model
 from kit.results.report import Report, first_and_rest
 from kit.results.requests import Requests
 from kit.utils.errors import InputError, check_count
 from kit.utils.formatting import counted
-from kit.utils.progress import bar, say
+from kit.utils.progress import bar, say, stop_cell
 from kit.utils.storage import as_path
 from kit.workflows.presets import as_method
 from kit.workflows.unlearning import training_options, unlearn
@@ -74,8 +74,9 @@ def unlearn_each(
 
     measured = Splits({f"forget {name}": rows for name, rows in asked.items()} | utility)
 
-    def reports(model: Other) -> dict[str, Report]:
-        records = splits.measure_all(model, measured, max_new_tokens)  # type: ignore[arg-type]
+    def reports(model: Any) -> dict[str, Report]:
+        running = model.in_precision(evaluation_precision(train_options))
+        records = splits.measure_all(running, measured, max_new_tokens)
         retain = records["retain"]
         return {x: Report({"forget": records[f"forget {x}"], "retain": retain}) for x in asked}
 
@@ -102,7 +103,7 @@ def unlearn_each(
             result.model = model
             result.runs.append(run)
     except KeyboardInterrupt:
-        pass
+        stop_cell()
     if len(result.runs) < len(stages):
         say(f"Only {len(result.runs)} of the {len(stages)} requests were unlearned.")
     return result

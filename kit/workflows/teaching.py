@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from kit.core.rows import Data, Row, identity
 from kit.core.splits import checked, examples_of, retained
 from kit.evaluation.diagnostics import behaviour
-from kit.model import parameters
+from kit.model import parameters, sharding
 from kit.model.base import Model
 from kit.model.lm import LM, check_language_model
 from kit.objectives import kl, nll
@@ -40,6 +40,7 @@ from kit.workflows.unlearning import warn_of_problems
 FILE, VERSION = "taught.json", 1
 _WEIGHTS = "weights.safetensors"
 _RECIPE = 1  # part of every cache key: raise it when the same call would teach differently
+_AS_IF_LEFT_OUT = (("seed", 0), ("memory", "standard"))
 _REPLAY_BELOW, _REPLAY_WEIGHT, _REPLAY_ROWS, _REPLAY_TOKENS, _REPLAY_BATCH = 1e9, 1.0, 256, 32, 2
 
 
@@ -167,16 +168,16 @@ def _taught(
         _deciding(options),
         sorted(trained),
     )
-    checks = _checks(lm, rows, options)
+    checks, lean = _checks(lm, rows, options), options.get("memory") == "lean"
     folder, stored = _find(cache / "taught", key, role, checks)
-    if stored is not None and (model := _loaded(lm, trained, folder, role)) is not None:
+    if stored is not None and (model := _loaded(lm, trained, folder, role, lean)) is not None:
         say(
             f"Loaded the {role} model from the cache."
             + ("" if "checks" in stored else f" {matching.UNCHECKED}")
         )
         return model
     trouble = cannot_store(
-        folder, sum(4 * lm.model.get_parameter(name).numel() for name in trained)
+        folder, sum((2 if lean else 4) * lm.model.get_parameter(name).numel() for name in trained)
     )
     if trouble is not None:
         warn(
@@ -215,7 +216,7 @@ def _deciding(options: dict[str, Any]) -> dict[str, Any]:
     """The options that are part of a taught model's key."""
     deciding = {}
     for name in config.options("learning", "recording"):
-        if name in options and name != "trainable" and (name, options[name]) != ("seed", 0):
+        if name in options and name != "trainable" and (name, options[name]) not in _AS_IF_LEFT_OUT:
             value = options[name]
             is_code = callable(value) or isinstance(value, Model)
             deciding[name] = described(value, first_release=True) if is_code else value
@@ -258,13 +259,16 @@ def _find(
     return folder, None
 
 
-def _loaded(lm: LM, trained: set[str], folder: Path, role: str) -> LM | None:
+def _loaded(lm: LM, trained: set[str], folder: Path, role: str, lean: bool) -> LM | None:
     model: LM | None
     try:
-        saved, model = load_file(folder / _WEIGHTS), lm.copy(trained)
-        with torch.no_grad():
-            for name in trained:
-                model.model.get_parameter(name).copy_(saved[name])
+        saved = load_file(folder / _WEIGHTS)
+        model = lm.copy(trained, torch.bfloat16 if lean else torch.float32)
+        if lean:
+            parameters.round_to_bf16(model.model)
+        for name in trained:
+            rows = sharding.own_rows(saved[name]) if lm.sharded else saved[name]
+            sharding.local(model.model.get_parameter(name).detach()).copy_(rows)
     except (OSError, KeyError, SafetensorError) as error:
         say(f"The cached {role} model in {folder} is damaged ({error}), so it is taught again.")
         model = None
@@ -272,6 +276,7 @@ def _loaded(lm: LM, trained: set[str], folder: Path, role: str) -> LM | None:
 
 
 def _store(model: LM, trained: set[str], folder: Path, fields: dict[str, Any]) -> None:
+    model = model.whole("cpu" if distributed.is_main() else "meta")
     with new_folder(folder, marker=FILE) as draft:
         if distributed.is_main():
             tensors = {

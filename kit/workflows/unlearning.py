@@ -10,7 +10,13 @@ from kit.core.trace import Objective
 from kit.data.checks import problems
 from kit.evaluation import documents, splits
 from kit.evaluation.diagnostics.behaviour import repeatable
-from kit.evaluation.reports import Other, as_comparisons, check_report_of, evaluate
+from kit.evaluation.reports import (
+    Other,
+    as_comparisons,
+    check_report_of,
+    evaluate,
+    evaluation_precision,
+)
 from kit.evaluation.subset import SubsetEvaluator
 from kit.model.lm import LM, check_lm
 from kit.model.losses import Loss, Models
@@ -22,10 +28,11 @@ from kit.training.applying import try_rule
 from kit.training.callbacks import checked_metrics
 from kit.training.config import FIELDS, check_options
 from kit.training.loop import train
+from kit.training.memory import check_fits
 from kit.training.rules import as_rule
 from kit.utils.errors import InputError, unknown, warn
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.progress import say
+from kit.utils.progress import cell_is_stopped, say, stop_cell
 from kit.utils.storage import PathLike, as_path
 from kit.workflows.presets import Method, as_method
 from kit.workflows.procedures import Procedure, Stages
@@ -66,7 +73,8 @@ def unlearn(
     report: with False there are curves, but no full evaluation and no verdict.
     log_dir: evaluate in full at every evaluation step, into `<log_dir>/checkpoint-<step>/`.
     train_options: those of `kit.train`. `g_effect=True` records the G-effect on `data`, and
-        `record` takes forget rows: by default three, of at most 256 tokens each.
+        `record` takes forget rows: by default three, of at most 256 tokens each. The evaluations
+        take `precision="fp32"` too, and are otherwise at "auto".
 
     Returns the unlearned model and the `kit.Run`, with its curves, report and verdict.
 
@@ -90,8 +98,9 @@ def unlearn(
         "max_new_tokens": max_new_tokens,
         "thresholds": thresholds,
         "kinds": kinds,
+        "precision": evaluation_precision(options),
     }
-    if report or log_dir is not None:
+    if (report or log_dir is not None) and not cell_is_stopped():
         judging |= _comparisons(original or lm, references, data, judging)
     curves = _Curves(lm, data, references, judging, log_dir, options.pop("evaluate", None))
     if method.procedure:
@@ -113,6 +122,7 @@ def unlearn(
         try:
             after = evaluate(model, data, **judging)
         except KeyboardInterrupt:
+            stop_cell()
             say("The final evaluation was interrupted, so the run has no report.")
         else:
             about = {"notes": notes, "diverged": run.status == "diverged" and run.kept is None}
@@ -135,12 +145,13 @@ def training_options(
     if method.entry.trainable:
         own["trainable"] = method.entry.trainable(lm, method.hyperparameters)
     options = {**given, **{key: value for key, value in own.items() if given.get(key) is None}}
-    check_options(options)
+    config = check_options(options)
     splits.encode_all(lm, data)
     if method.procedure:
         _check_procedure(lm, method, method.procedure, options)
         return options
     trained = select(lm.model, options.get("trainable"))
+    check_fits(lm, trained, config)
     models = Models.of(lm, teachers=method.teachers)
     # Rows that need sampling are slow to make, so only a few of those are tried.
     forget = data["forget"] if method.entry.rows == "rows" else data["forget"][:2]
@@ -231,17 +242,20 @@ class _Curves:
         self._marks = {}
         for other in retrained[:1]:
             if isinstance(other, LM):
-                self._marks["retrained"] = SubsetEvaluator(other, data).metrics(other)
+                self._marks["retrained"] = SubsetEvaluator(other, data).metrics(
+                    other.in_precision(judging["precision"])
+                )
             else:
                 shown = [key for key in ("forget_prob", "retain_prob") if key in other.metrics]
                 self._marks["retrained"] = {key: other.metrics[key] for key in shown}
 
     def __call__(self, model: LM, run: Run) -> dict[str, float]:
         subset = SubsetEvaluator(model, self._data)  # a procedure's may have its own encoder
-        metrics = subset.metrics(model)
+        running = model.in_precision(self._judging["precision"])
+        metrics = subset.metrics(running)
         run.marks = {"original": metrics, **self._marks} | run.marks
         if self._judging["max_new_tokens"]:
-            run.add("examples", [{"step": run.step} | x for x in subset.examples(model)])
+            run.add("examples", [{"step": run.step} | x for x in subset.examples(running)])
         if self._log_dir is not None:
             out = as_path(self._log_dir) / f"checkpoint-{run.step}"
             evaluate(model, self._data, out=out, **self._judging)

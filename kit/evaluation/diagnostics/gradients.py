@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kit.core.rows import Example
 from kit.model.losses import Loss, chunks
 from kit.model.scoring.hooks import module_inputs
-from kit.model.scoring.precision import one_dtype
+from kit.model.scoring.precision import half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector
 from kit.objectives import nll
@@ -44,7 +44,7 @@ def _run_before(model: Any, block: nn.Module) -> list[nn.Module]:
     The order in which a model lists them says nothing of it.
     """
     done: list[nn.Module] = []
-    with ExitStack() as hooks, one_dtype(model):
+    with ExitStack() as hooks, usable_weights(model, half_dtype(model)):
         for module in model.modules():
             hooks.enter_context(
                 module.register_forward_hook(lambda module, *_: done.append(module))

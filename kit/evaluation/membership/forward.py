@@ -65,6 +65,7 @@ def gradient_norms(lm: LM, rows: Sequence[Windows]) -> np.ndarray:
 
     No `.grad` is touched.
     """
+    lm = lm.whole()
     scorer, norms = lm.scorer(), []
     parameters = [each for each in lm.model.parameters() if each.is_floating_point()]
     with ExitStack() as unfrozen, torch.inference_mode(False), torch.enable_grad():

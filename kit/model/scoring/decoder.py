@@ -10,7 +10,6 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import agree
 from kit.model.scoring.packing import left_padded
-from kit.model.scoring.precision import one_dtype
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 _SPARE = 64
@@ -81,8 +80,7 @@ def can_decode(model: Any) -> bool:
     # Models refuse a foreign cache in many ways, and all of them mean that `generate` must do.
     except Exception:
         return False
-    with one_dtype(model):
-        plain = model(input_ids=torch.tensor([row], device=model.device), use_cache=False)
+    plain = model(input_ids=torch.tensor([row], device=model.device), use_cache=False)
     return agree(found, plain.logits[:, -1])
 
 
@@ -90,7 +88,7 @@ class Decoder:
     """Feeds a batch one token at a time, with its rows right-aligned in the cache.
 
     A row steps back by sliding right, over the entries that it gives up. Masking them instead would
-    leave gaps, which sliding windows and ALiBi count as distance.
+    leave gaps, which sliding windows and ALiBi count as distance. Use it inside `lm.computing()`.
     """
 
     def __init__(self, model: Any, *, branching: bool = False) -> None:
@@ -141,14 +139,13 @@ class Decoder:
         lengths = torch.tensor(self._lengths, device=self._device)
         positions = torch.arange(-max(self._lengths), 0, device=self._device) + lengths[:, None]
         optional = {"position_ids": positions[:, -ids.shape[1] :].clamp(min=0), "logits_to_keep": 1}
-        with one_dtype(self._model):
-            output = self._model(
-                input_ids=ids,
-                attention_mask=(positions >= 0).long(),
-                use_cache=True,
-                **{self._cache_name: self._cache},
-                **{name: value for name, value in optional.items() if name in self._takes},
-            )
+        output = self._model(
+            input_ids=ids,
+            attention_mask=(positions >= 0).long(),
+            use_cache=True,
+            **{self._cache_name: self._cache},
+            **{name: value for name, value in optional.items() if name in self._takes},
+        )
         return output.logits[:, -1].float()
 
 

@@ -1,7 +1,8 @@
 """Reads values out of the middle of a model's own forward pass, and leaves no hook behind."""
 
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack, nullcontext, suppress
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,6 +12,21 @@ from kit.core.tokens import Field
 
 class _Done(Exception):
     """Everything wanted has been seen, so the rest of the forward pass can be skipped."""
+
+
+@contextmanager
+def wrapped_forwards(blocks: Iterable[nn.Module], wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Inside this, each block runs `wrapper(block, its_own_forward, *args, **kwargs)`."""
+    before = {block: vars(block).get("forward") for block in blocks}
+    try:
+        for block in before:
+            block.forward = functools.partial(wrapper, block, block.forward)
+        yield
+    finally:
+        for block, own in before.items():
+            vars(block).pop("forward", None)
+            if own is not None:
+                block.forward = own
 
 
 def module_inputs(

@@ -1,10 +1,15 @@
-"""Which number format a model computes in."""
+"""Which number format a model computes in, and its weights in the form that a pass needs."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from kit.model import sharding
+from kit.model.scoring.hooks import wrapped_forwards
 
 
 def fast_dtype(device: torch.device) -> torch.dtype | None:
@@ -22,7 +27,7 @@ def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
 
 
 def half_dtype(model: nn.Module) -> torch.dtype | None:
-    """The 16-bit format of the model's frozen weights, if it has such weights."""
+    """The 16-bit format of the model's weights, if it has such weights."""
     return next(
         (p.dtype for p in model.parameters() if p.is_floating_point() and p.element_size() == 2),
         None,
@@ -30,22 +35,40 @@ def half_dtype(model: nn.Module) -> torch.dtype | None:
 
 
 @contextmanager
-def one_dtype(model: nn.Module, whole: nn.Module | None = None) -> Iterator[None]:
-    """Let fp32 trained weights work beside frozen 16-bit ones, through differentiable casts.
-
-    whole: the model that `model` is a part of, if the frozen weights may be elsewhere in it.
-    """
-    dtype = half_dtype(model if whole is None else whole)
-    swapped = [
+def swapped_weights(model: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Let the model compute with `change(weight)` for each weight outside its sharded blocks."""
+    skipped = {module for block in sharding.units(model) for module in block.modules()}
+    own = [
         (module._parameters, name, parameter)
-        for module in (model.modules() if dtype else ())
+        for module in model.modules()
+        if module not in skipped
         for name, parameter in module._parameters.items()
-        if parameter is not None and parameter.dtype == torch.float32
+        if parameter is not None
     ]
     try:
-        for parameters, name, parameter in swapped:
-            parameters[name] = parameter.to(dtype)  # type: ignore[assignment]
+        for parameters, name, parameter in own:
+            parameters[name] = change(parameter)  # type: ignore[assignment]
         yield
     finally:
-        for parameters, name, parameter in swapped:
+        for parameters, name, parameter in own:
             parameters[name] = parameter
+
+
+@contextmanager
+def usable_weights(model: nn.Module, dtype: torch.dtype | None) -> Iterator[None]:
+    """Gather sharded weights, and cast fp32 ones to the `dtype` of any 16-bit weights beside them.
+
+    Both are differentiable. A sharded block gathers its own only while it runs.
+    """
+    gathered = functools.cache(sharding.whole)  # tied weights are gathered once
+
+    def usable(weight: Tensor) -> Tensor:
+        weight = gathered(weight)
+        return weight.to(dtype) if dtype and weight.dtype == torch.float32 else weight
+
+    def run(block: nn.Module, own: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        with usable_weights(block, dtype):
+            return own(*args, **options)
+
+    with swapped_weights(model, usable), wrapped_forwards(sharding.units(model), run):
+        yield

@@ -2,22 +2,24 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from kit.core.rows import Span
 from kit.core.tokens import Field, Outputs, Shape, on_device
-from kit.model.scoring.activation_checkpointing import activation_checkpointing
+from kit.model import sharding
 from kit.model.scoring.capabilities import ModelCapabilities
+from kit.model.scoring.compiling import compiled
 from kit.model.scoring.divergence import Projection
 from kit.model.scoring.head import KEPT_LOGITS, linear_logp, projected_logp
-from kit.model.scoring.hooks import full_forward, module_inputs, postprocessed
+from kit.model.scoring.hooks import full_forward, module_inputs, postprocessed, wrapped_forwards
 from kit.model.scoring.packing import packed, packed_attention, padded
-from kit.model.scoring.precision import autocast, one_dtype
+from kit.model.scoring.precision import autocast, half_dtype, usable_weights
 from kit.utils.process_settings import any_length_attention
 
 _PASS_TOKENS = {"cpu": 2048, "cuda": 8192}
@@ -72,7 +74,10 @@ class Scorer:
             None if capabilities.head is None else model.get_submodule(capabilities.head)
         )
         self._head = self._own_head
-        self.activation_checkpointing = False  # activation checkpointing
+        self._half = half_dtype(model)
+        self._as_they_are = not self._half and not sharding.units(model)
+        # For the passes that keep a gradient.
+        self.activation_checkpointing = self.compile = False
         # For a sharded model: the most that any process needs.
         self.agreed_passes: Callable[[int], int] | None = None
 
@@ -80,18 +85,23 @@ class Scorer:
         """Project through a copy of the head as it is now, whatever training does to it."""
         if self._head is not None:
             self._head = copy.deepcopy(self._head).requires_grad_(False)
+            sharding.gather(self._head)
 
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return autocast(self.shape.device, self.dtype)
+    @contextmanager
+    def _computing(self, module: Any, half: torch.dtype | None) -> Iterator[None]:
+        """The context in which the model, or one `module` of it, can be called."""
+        weights = nullcontext() if self._as_they_are else usable_weights(module, half)
+        with autocast(self.shape.device, self.dtype), weights:
+            yield
 
     def project(self, final: Tensor) -> Tensor:
         """[n, vocabulary] fp32 logits, exactly as the model would give them."""
         if self._head is None or self._own_head is None:
             return final.float()
-        with self._autocast(), one_dtype(self._head):
+        with self._computing(self._head, half_dtype(self._head)):
             logits = self._head(final.to(next(self._head.parameters()).dtype))
         if not self.capabilities.linear_head:
-            with self._autocast(), one_dtype(self.model):
+            with self._computing(self.model, self._half):
                 one_token = final.new_zeros(1, 1, dtype=torch.long)
                 logits = postprocessed(self.model, self._own_head, logits, one_token)
         return logits.float()
@@ -104,7 +114,8 @@ class Scorer:
             or final.shape[-1] != self._head.weight.shape[1]
         ):
             return None
-        return Projection(final.to(self.dtype or final.dtype), self._head.weight, self._head.bias)
+        weight, bias = map(sharding.whole, (self._head.weight, self._head.bias))
+        return Projection(final.to(self.dtype or final.dtype), weight, bias)
 
     def field(self, spans: Sequence[Span], name: Field) -> Tensor:
         """One field at every scored token of `spans`."""
@@ -178,16 +189,30 @@ class Scorer:
     @contextmanager
     def _running(self, packs: bool, block: Any = None) -> Iterator[None]:
         """The context of the model's forward pass, or of one `block` that is recomputed."""
+        blocks = ()
+        if block is None and torch.is_grad_enabled() and self.capabilities.blocks:
+            blocks = self.model.get_submodule(self.capabilities.blocks)
         with ExitStack() as stack:
-            stack.enter_context(self._autocast())
+            if self.compile:
+                stack.enter_context(compiled(blocks))
+            stack.enter_context(self._computing(self.model if block is None else block, self._half))
             stack.enter_context(any_length_attention())
-            stack.enter_context(one_dtype(self.model if block is None else block, self.model))
             if packs:
                 stack.enter_context(packed_attention(self.model))
-            if self.activation_checkpointing and block is None and torch.is_grad_enabled():
-                blocks = self.model.get_submodule(self.capabilities.blocks)
-                stack.enter_context(activation_checkpointing(blocks, partial(self._running, packs)))
+            if self.activation_checkpointing:
+                stack.enter_context(wrapped_forwards(blocks, partial(self._checkpointed, packs)))
             yield
+
+    def _checkpointed(
+        self, packs: bool, block: Any, own: Any, /, *args: Any, **options: Any
+    ) -> Any:
+        """Keep only the block's input, and run it again in the backward pass."""
+
+        def run(*args: Any) -> Any:
+            with self._running(packs, block):
+                return own(*args, **options)
+
+        return checkpoint(run, *args, use_reentrant=False, preserve_rng_state=False)
 
     def _forward(self, spans: Sequence[Span], fields: Collection[Field]) -> dict[Field, Tensor]:
         """Each field at the scored positions of `spans`, in their order."""

@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from kit.core.rows import Data
 from kit.core.splits import checked
-from kit.evaluation.reports import Other, as_comparisons, evaluate
+from kit.evaluation.reports import Other, as_comparisons, evaluate, evaluation_precision
 from kit.model.lm import LM, check_lm
 from kit.results.report import Report
 from kit.results.run import Run
@@ -17,8 +18,8 @@ from kit.results.sweep_table import Sweep
 from kit.training.config import FIELDS
 from kit.training.references import shared_references
 from kit.utils import distributed
-from kit.utils.errors import warn
-from kit.utils.progress import bar, say
+from kit.utils.errors import InputError, check_count, warn
+from kit.utils.progress import bar, say, stop_cell
 from kit.utils.storage import PathLike
 from kit.workflows.sweeps.jobs import Job, jobs_of, shown
 from kit.workflows.sweeps.keys import INCIDENTAL, Keys
@@ -44,6 +45,7 @@ def sweep(
     *,
     out: PathLike | None = None,
     retrained: Other | Sequence[Other] = None,
+    job: tuple[int, int] | str | None = None,
     **options: Any,
 ) -> Sweep:
     """Call `kit.unlearn` for every combination in `grid`, and keep the runs but not the models.
@@ -61,6 +63,8 @@ def sweep(
         the folder. Each call returns its own grid's runs, and `kit.Sweep.load` those of all.
     retrained: as for `kit.unlearn`. The largest gap between several, from different seeds, is the
         noise floor.
+    job: do only a share of the runs, into `out`. With `(i, n)` this is job i of n, counted from 0.
+        Under a launcher, "rank" gives each process its own runs, and returns all of them to each.
     options: the same names as in `grid`, each with one value for all runs. Curves between the ends
         need `eval_every`.
 
@@ -74,38 +78,63 @@ def sweep(
     """
     check_lm(lm, "The model")
     jobs, rows = list(jobs_of(grid, options)), checked(data)
-    for job in jobs:
+    for each in jobs:
         training_options(
-            lm, rows, job.method, {k: x for k, x in job.options.items() if k in FIELDS}
+            lm, rows, each.method, {k: x for k, x in each.options.items() if k in FIELDS}
         )
+    number, count = _share(job, out, lm)
     others, result = as_comparisons(retrained), Sweep(list(grid))
-    keys = Keys(lm, rows, others)
-    ledger = Ledger(out, result, keys)
 
     @functools.cache
-    def measured(max_new_tokens: int) -> Report:
-        return evaluate(lm, rows, retrained=others, max_new_tokens=max_new_tokens)
+    def measured(max_new_tokens: int, precision: str) -> Report:
+        settings: dict[str, Any] = {"max_new_tokens": max_new_tokens, "precision": precision}
+        return evaluate(lm, rows, retrained=others, **settings)
 
     def before(job: Job) -> Report:
         """The report of `lm`, with those of the retrained models."""
-        return measured(job.options.get("max_new_tokens", 200))
+        return measured(job.options.get("max_new_tokens", 200), evaluation_precision(job.options))
 
-    columns = before(jobs[0]).columns
-    result.marks = {"original": columns["model"]}
-    if "retrained" in columns:
-        result.marks["retrained"] = columns["retrained"]
-    result.noise = _noise(before(jobs[0]).references)
-    fixed = {name: shown(value) for name, value in options.items() if name not in INCIDENTAL}
-    jobs = ledger.enter(jobs, {"seed": 0} | fixed | keys.inputs)
-
-    try:
-        with shared_references():
-            for job, point in bar(list(zip(jobs, result.points, strict=True)), "sweep", unit="run"):
-                if not ledger.has(point):
-                    ledger.add(job, point, _run(lm, rows, job, before(job)))
-    except KeyboardInterrupt:
-        say(f"Interrupted after {len(result.runs)} of {len(jobs)} runs.")
+    with distributed.apart() if job == "rank" else nullcontext():
+        keys = Keys(lm, rows, others)
+        ledger = Ledger(out, result, keys)
+        columns = before(jobs[0]).columns
+        result.marks = {"original": columns["model"]}
+        if "retrained" in columns:
+            result.marks["retrained"] = columns["retrained"]
+        result.noise = _noise(before(jobs[0]).references)
+        fixed = {name: shown(value) for name, value in options.items() if name not in INCIDENTAL}
+        jobs = ledger.enter(jobs, {"seed": 0} | fixed | keys.inputs)
+        own = list(zip(jobs, result.points, strict=True))[number::count]
+        try:
+            with shared_references():
+                for each, point in bar(own, "sweep", unit="run"):
+                    if not ledger.has(point):
+                        ledger.add(each, point, _run(lm, rows, each, before(each)))
+        except KeyboardInterrupt:
+            stop_cell()
+            say(f"Interrupted after {len(result.runs)} of {len(jobs)} runs.")
+            return result
+    if job is not None:
+        for point in result.points:  # other jobs have finished some meanwhile
+            ledger.look_up(point)
     return result
+
+
+def _share(job: Any, out: PathLike | None, lm: LM) -> tuple[int, int]:
+    """This job's number, and how many there are."""
+    if job is None:
+        return 0, 1
+    if out is None:
+        raise InputError("job= needs out=, the folder that the jobs share.")
+    if job == "rank":
+        if lm.sharded:
+            raise InputError("With job='rank' each process needs a whole model. Leave out shard=.")
+        return distributed.rank(), distributed.count()
+    if not isinstance(job, tuple | list) or len(job) != 2:
+        raise InputError(f"job must be a pair such as (0, 4), or 'rank', not {job!r:.60}.")
+    check_count("The number of jobs", job[1])
+    check_count("The job's number", job[0], 0, job[1] - 1)
+    return job[0], job[1]
 
 
 def _run(lm: LM, data: Data, job: Job, before: Report) -> Run | None:

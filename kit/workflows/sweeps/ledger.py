@@ -29,22 +29,24 @@ class Ledger:
 
         Returns those jobs.
         """
-        own: Any = self._enter(jobs, fixed) if distributed.is_main() else None
-        numbers, self._result.points, self._result.runs = distributed.gathered(own)[0]
-        return [jobs[number] for number in numbers]
-
-    def _enter(
-        self, jobs: Sequence[Job], fixed: dict[str, Any]
-    ) -> tuple[list[int], list[Any], dict[str, Run]]:
-        keys, result = self._keys, self._result
+        keys = self._keys
         # Before any check calls the user's functions, which may count their calls.
         unclaimed = any("group" not in point for point in self._index["points"])
         old_names = [keys.first_release(job) if unclaimed else "" for job in jobs]
         firsts = {keys.siblings(job): job for job in reversed(jobs)}
+        # In every process, since the checks run the model, which may be sharded.
         calls = {
             name: {"family": keys.family(job), "checks": keys.checks(job)}
             for name, job in firsts.items()
         }
+        own: Any = self._enter(jobs, fixed, old_names, calls) if distributed.is_main() else None
+        numbers, self._result.points, self._result.runs = distributed.gathered(own)[0]
+        return [jobs[number] for number in numbers]
+
+    def _enter(
+        self, jobs: Sequence[Job], fixed: dict[str, Any], old_names: list[str], calls: dict
+    ) -> tuple[list[int], list[Any], dict[str, Run]]:
+        keys, result = self._keys, self._result
         numbers: list[int] = []
 
         def place(index: Index) -> None:
@@ -61,7 +63,7 @@ class Ledger:
                 if point["fingerprint"] not in {each["fingerprint"] for each in result.points}:
                     numbers.append(number)
                     result.points.append(point | {"status": NOT_RUN})
-                    self._look_up(result.points[-1])
+                    self.look_up(result.points[-1])
 
         if self._folder is None:
             place(self._index)
@@ -116,7 +118,7 @@ class Ledger:
         self._groups[name] = index["groups"][name]
         return name
 
-    def _look_up(self, point: dict[str, Any]) -> None:
+    def look_up(self, point: dict[str, Any]) -> None:
         if self._folder is not None and (run := self._folder.run(point["fingerprint"])):
             self._result.runs[point["fingerprint"]], point["status"] = run, run.status
 
