@@ -7,7 +7,7 @@ NOTEBOOKS ?= $(sort $(wildcard notebooks/*.ipynb))
 JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
 
-.PHONY: demo lab test check lint unit gpu slow notebooks taught gallery api constraints
+.PHONY: demo lab test check lint unit gpu gpu-report slow notebooks taught gallery api constraints
 
 demo: $(READY)
 	$(BIN)/python -m kit unlearn --out runs/demo
@@ -30,6 +30,10 @@ unit: $(READY)
 
 gpu: $(READY)
 	$(BIN)/pytest -q -m gpu tests/test_gpu*.py
+
+# It installs nothing, so it needs no network: it takes .venv if there is one, and else PYTHON.
+gpu-report:
+	PYTHONPATH=.:$$PYTHONPATH $(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_report.py $(FLAGS)
 
 slow: taught
 	$(PYTEST) -m "slow and not gpu" --durations 5

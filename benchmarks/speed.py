@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import speed_models
 import torch
-from speed_work import CLOCKS, Result, Work, process, timed
+from speed_work import CLOCKS, Result, Work, matrix_rate, process
 
 import kit
 
@@ -117,20 +117,6 @@ def _spaced(pair: Any) -> dict[str, str]:
     return {side: " " + pair[side].strip() for side in ("chosen", "rejected")}
 
 
-def matrix_rate(options: Any) -> float:
-    """FLOP/s of the quickest of several large products, in the precision that training uses."""
-    size, dtype = (8192, torch.bfloat16) if options.device == "cuda" else (1536, torch.float32)
-    a, b, out = (torch.randn(size, size, device=options.device, dtype=dtype) for _ in range(3))
-    return (
-        2
-        * size**3
-        / min(
-            timed(lambda: torch.mm(a, b, out=out), options.clock, options.device)[0]
-            for _ in range(4)
-        )
-    )
-
-
 def difference(found: Result, expected: Result) -> float:
     """The largest gap between two losses, as a share of the largest loss of their term."""
     ours, theirs = torch.tensor(found.losses), torch.tensor(expected.losses)
@@ -155,7 +141,7 @@ def compare(name: str, work: Work, options: Any) -> dict[str, Any]:
     ):
         for number in range(options.rounds):
             print(f"{name}: round {number + 1} of {options.rounds}", file=sys.stderr)
-            rates.append(matrix_rate(options))
+            rates.append(matrix_rate(options.device, options.clock))
             ours.append(a(work))
             theirs.append(b(work))
     rounds = list(zip(ours, theirs, strict=True))

@@ -43,6 +43,7 @@ class Work:
     batch_size: int
     device: str
     lr: float = LR
+    baseline_dtype: torch.dtype = torch.float32  # of its weights
 
     def in_small(self) -> "Work":
         """The same code paths on a tiny model, so that imports and first calls happen before the
@@ -197,6 +198,17 @@ def timed(job: Callable[[], Any], clock: str, device: str) -> tuple[float, Any]:
     return CLOCKS[clock]() - start, value
 
 
+def matrix_rate(device: str, clock: str, size: int | None = None) -> float:
+    """FLOP/s of the quickest of several large products, in the precision that training uses."""
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    size = size or (8192 if device == "cuda" else 1536)
+    a, b, out = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(3))
+    ways: list[Callable[[], Any]] = [lambda: torch.mm(a, b, out=out)]
+    if device == "cpu" and torch.backends.mkldnn.is_available():
+        ways.append(lambda: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""))
+    return 2 * size**3 / min(timed(way, clock, device)[0] for way in ways * 4)
+
+
 def _loaded(work: Work) -> tuple[Any, Any]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -218,6 +230,8 @@ def run_once(side: str, work: Work, clock: str) -> Result:
     job(small, *_loaded(small), 2)
     gc.collect()
     model, tokenizer = _loaded(work)
+    if side != "kit":
+        model = model.to(work.baseline_dtype)
     flops = count_flops(model) if side == "kit" else [0]
     seconds, found = timed(
         partial(job, work, model, tokenizer, MOST_NEW_TOKENS), clock, work.device

@@ -177,7 +177,8 @@ def sampled(
         progress.update()
 
     settings = {"do_sample": True, "temperature": temperature, "top_k": top_k}
-    with seeded(model.device, seed), progress, base_model(model).register_forward_hook(count_step):
+    counting = base_model(model).register_forward_hook(count_step)
+    with counting, seeded(model.device, seed), progress, reused_memory(model.device):
         return _generate(model, [prompt] * count, length, stop_ids, **settings)
 
 

@@ -115,9 +115,10 @@ class Decoder:
         shifts = [
             self._lengths[index] + 1 - len(row) for index, row in zip(kept, rows, strict=True)
         ]
+        moved = any(shifts) or len(kept) < len(self._lengths)
         self._lengths = [len(row) for row in rows]
         past = max(self._lengths) - 1
-        for layer in self._cache.layers:
+        for layer in self._cache.layers if moved else ():
             if layer.is_initialized:
                 layer.keys, layer.values = (
                     _slide(part, kept, shifts, past) for part in (layer.keys, layer.values)

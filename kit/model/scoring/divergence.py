@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from kit.model.scoring import head
-from kit.model.scoring.head import exp_, store_product, tile_logits, tiles
+from kit.model.scoring.cpu import product
+from kit.model.scoring.head import exp_, over_tiles, store_product, tile_logits
 
 # e^−35 is nothing beside 1 even a million times over, and the product of two such numbers is not
 # yet subnormal.
@@ -37,7 +38,7 @@ class Projection(NamedTuple):
         return _Divergence.apply(*self, *(x if x is None else x.detach() for x in reference), keep)
 
 
-def _log_shares(peaks: list[Tensor], sums: Tensor) -> Tensor:
+def _log_shares(peaks: tuple[Tensor, ...], sums: Tensor) -> Tensor:
     """[N, tiles] What turns a tile's lowered logits into log-probabilities."""
     # Lowered once more, since some models' logits are so far from 0 that a log-sum-exp would lose
     # digits there.
@@ -52,15 +53,16 @@ class _Divergence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         own, reference, keep = Projection(*inputs[:3]), Projection(*inputs[3:6]), inputs[6]
-        q_peaks, p_peaks, sums, ctx.kept = [], [], [], []
-        for tile in tiles(own.hidden, own.weight):
+
+        def summed(number: int, tile: slice) -> tuple[Tensor, Tensor, Tensor]:
             (q, q_peak), (p, p_peak) = own.lowered(tile), reference.lowered(tile)
             gap, q, p = p - q, exp_(q, _FLOOR), exp_(p, _FLOOR)
-            sums.append(torch.stack([q.sum(1), p.sum(1), gap.mul_(p).sum(1)]))
-            q_peaks.append(q_peak)
-            p_peaks.append(p_peak)
             if keep:
-                ctx.kept.append((q, p))
+                ctx.kept[number] = q, p
+            return q_peak, p_peak, torch.stack([q.sum(1), p.sum(1), gap.mul_(p).sum(1)])
+
+        ctx.kept = {}
+        q_peaks, p_peaks, sums = zip(*over_tiles(summed, own.hidden, own.weight), strict=True)
         q_sums, p_sums, gaps = torch.stack(sums, 2)
         q_shares, p_shares = _log_shares(q_peaks, q_sums), _log_shares(p_peaks, p_sums)
         ctx.save_for_backward(
@@ -77,18 +79,20 @@ class _Divergence(torch.autograd.Function):
         pulled = (grad * hidden).to(hidden.dtype)
         d_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
         d_bias = torch.empty_like(bias) if bias is not None and ctx.needs_input_grad[2] else None
-        # They are overwritten, so a second backward pass must recompute them.
-        kept, ctx.kept = ctx.kept, []
-        for number, tile in reversed(list(enumerate(tiles(hidden, weight)))):
-            if kept:
-                q, p = kept.pop()
-            else:
-                q, p = (exp_(each.lowered(tile)[0], _FLOOR) for each in (own, reference))
+
+        def sloped(number: int, tile: slice) -> Tensor:
+            # They are overwritten, so a second backward pass must recompute them.
+            q, p = ctx.kept.pop(number, None) or (
+                exp_(each.lowered(tile)[0], _FLOOR) for each in (own, reference)
+            )
             slope = q.mul_(q_shares[:, number, None]).sub_(p.mul_(p_shares[:, number, None]))
             if d_bias is not None:
                 d_bias[tile] = grad[:, 0] @ slope
             slope = slope.to(hidden.dtype)
-            d_hidden += slope @ weight[tile].to(hidden.dtype)
             if d_weight is not None:
                 store_product(slope.T, pulled, d_weight[tile])
+            return product(slope, weight[tile].to(hidden.dtype))
+
+        for part in over_tiles(sloped, hidden, weight):
+            d_hidden += part
         return (grad * d_hidden).to(hidden.dtype), d_weight, d_bias, None, None, None, None

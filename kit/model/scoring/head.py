@@ -6,14 +6,17 @@ logit but the token's own. Unlike own − logsumexp(all), this keeps 1 − p acc
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
+from kit.model.scoring.cpu import in_threads, product
+
+R = TypeVar("R")
 # A tile of logits fits a CPU's cache, or keeps a GPU busy.
 _TILE_LOGITS = {"cpu": 1 << 18, "cuda": 1 << 26}
 # Up to this many probabilities are kept for the backward pass. More are recomputed.
@@ -23,14 +26,15 @@ KEPT_LOGITS = 1 << 26
 FLOOR = -60.0
 
 
-def tiles(hidden: Tensor, weight: Tensor) -> list[slice]:
-    """Slices of the vocabulary."""
+def over_tiles(work: Callable[[int, slice], R], hidden: Tensor, weight: Tensor) -> Iterator[R]:
+    """`work(number, tile)` for each slice of the vocabulary, in order and with no gradient."""
     width = max(1024, _TILE_LOGITS.get(hidden.device.type, _TILE_LOGITS["cpu"]) // len(hidden))
-    return [slice(start, start + width) for start in range(0, len(weight), width)]
+    tiles = [slice(start, start + width) for start in range(0, len(weight), width)]
+    return in_threads(lambda each: work(*each), enumerate(tiles), hidden.device)
 
 
 def tile_logits(hidden: Tensor, weight: Tensor, bias: Tensor | None, tile: slice) -> Tensor:
-    logits = (hidden @ weight[tile].to(hidden.dtype).T).float()
+    logits = product(hidden, weight[tile].to(hidden.dtype).T).float()
     return logits if bias is None else logits.add_(bias[tile])
 
 
@@ -79,13 +83,14 @@ class _Others(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, keep: bool
     ) -> Any:
-        sums, peaks, ctx.kept = [], [], []
-        for tile in tiles(hidden, weight):
+        def summed(number: int, tile: slice) -> tuple[Tensor, Tensor]:
             scaled, peak = _scaled(hidden, weight, bias, ids, tile)
-            sums.append(scaled.sum(1, keepdim=True).log_() + peak)
-            peaks.append(peak)
             if keep:
-                ctx.kept.append((scaled, peak))
+                ctx.kept[number] = scaled, peak
+            return scaled.sum(1, keepdim=True).log_() + peak, peak
+
+        ctx.kept = {}
+        sums, peaks = zip(*over_tiles(summed, hidden, weight), strict=True)
         others, best = torch.cat(sums, 1).logsumexp(1), torch.cat(peaks, 1).amax(1)
         own = own_logits(hidden, weight, bias, ids)
         ctx.save_for_backward(hidden, weight, bias, ids, others)
@@ -100,19 +105,20 @@ class _Others(torch.autograd.Function):
         d_hidden = -grad * weight[ids].float()
         d_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
         d_bias = torch.empty_like(bias) if ctx.needs_input_grad[2] else None
-        for number, tile in enumerate(tiles(hidden, weight)):
-            scaled, peak = (
-                ctx.kept[number] if ctx.kept else _scaled(hidden, weight, bias, ids, tile)
-            )
+
+        def pulled(number: int, tile: slice) -> tuple[Tensor, Tensor]:
+            scaled, peak = ctx.kept.pop(number, None) or _scaled(hidden, weight, bias, ids, tile)
             # The gradient of the logits is share × scaled. The share goes onto the narrow side of
             # each product.
             share, scaled = grad * (peak - others[:, None]).exp(), scaled.to(hidden.dtype)
-            d_hidden.addcmul_((scaled @ weight[tile].to(hidden.dtype)).float(), share)
             if d_weight is not None:
                 store_product(scaled.T, wide * share, d_weight[tile])
             if d_bias is not None:
                 d_bias[tile] = share[:, 0] @ scaled.float()
-        ctx.kept = []
+            return product(scaled, weight[tile].to(hidden.dtype)).float(), share
+
+        for part, share in over_tiles(pulled, hidden, weight):
+            d_hidden.addcmul_(part, share)
         if d_weight is not None:
             d_weight.index_put_((ids,), (-grad * wide).to(d_weight.dtype), accumulate=True)
         if d_bias is not None:

@@ -37,7 +37,8 @@ class Rows(NamedTuple):
 
     def unpack(self, states: Tensor) -> Tensor:
         """From [1, heads, pack, size] to [rows, heads, longest, size]."""
-        picked = states[0].transpose(0, 1).index_select(0, self.tokens.flatten())
+        # Not states[0], whose backward pass fills and copies a tensor.
+        picked = states.squeeze(0).transpose(0, 1).index_select(0, self.tokens.flatten())
         return picked.unflatten(0, self.tokens.shape).transpose(1, 2)
 
 

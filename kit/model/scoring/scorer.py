@@ -15,6 +15,7 @@ from kit.core.tokens import Field, Outputs, Shape, on_device
 from kit.model import sharding
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.compiling import compiled
+from kit.model.scoring.cpu import quick_layers
 from kit.model.scoring.divergence import Projection
 from kit.model.scoring.head import KEPT_LOGITS, linear_logp, projected_logp
 from kit.model.scoring.hooks import full_forward, module_inputs, postprocessed, wrapped_forwards
@@ -193,9 +194,11 @@ class Scorer:
         if block is None and torch.is_grad_enabled() and self.capabilities.blocks:
             blocks = self.model.get_submodule(self.capabilities.blocks)
         with ExitStack() as stack:
-            if self.compile:
-                stack.enter_context(compiled(blocks))
-            stack.enter_context(self._computing(self.model if block is None else block, self._half))
+            module = self.model if block is None else block
+            stack.enter_context(
+                compiled(blocks) if self.compile else quick_layers(module, self.shape.device)
+            )
+            stack.enter_context(self._computing(module, self._half))
             stack.enter_context(any_length_attention())
             if packs:
                 stack.enter_context(packed_attention(self.model))
