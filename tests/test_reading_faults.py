@@ -187,6 +187,14 @@ def test_a_row_is_named_by_its_line_and_its_opening_words(save):
         rows_of(save("b.jsonl", '{"text": "a"}\n{"text": "Ada was'))
 
 
+def test_a_utf_8_accent_after_the_sample_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("kit.io.streams._SAMPLE", 10_000)
+    texts = ["hello there"] * 3000 + ["café"]
+    lines = (json.dumps({"text": text}, ensure_ascii=False) for text in texts)
+    (tmp_path / "late.jsonl").write_text("\n".join(lines), encoding="utf-8")
+    assert list(kit.data.read(tmp_path / "late.jsonl")["text"]) == texts
+
+
 def test_a_windows_1252_accent_after_the_sample_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr("kit.io.streams._SAMPLE", 100)
     texts = [*(f"line {number}" for number in range(3000)), "café", "the end"]

@@ -61,7 +61,8 @@ def lines(path: Path, encoding: str | None = None, guessed: bool = False) -> Ite
             sample = stream.read(_SAMPLE)
             found = chardet.detect(sample, max_bytes=_SAMPLE, include_encodings=_ENCODINGS)
             undecided = sample.isascii() and b"\0" not in sample
-            encoding = found["encoding"] or "utf-8"
+            # ASCII fits either encoding, and chardet may name either.
+            encoding = "utf-8" if undecided else found["encoding"] or "utf-8"
             guessed = encoding == "Windows-1252"
         stream.seek(0)
         text = io.TextIOWrapper(stream, encoding)
