@@ -6,10 +6,11 @@ import json
 import math
 import re
 import reprlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from kit.core.forms import words_of
 from kit.io import limits
 from kit.utils.errors import InputError, unknown
 
@@ -47,19 +48,9 @@ class Record(NamedTuple):
         return with_opening(self.where, [*known, *self.fields.values()])
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):  # a message, or a part of one
-        yield from _texts([value.get(key) for key in ("content", "value", "text")])
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item)
-    elif isinstance(value, str) and value.strip():
-        yield value
-
-
 def with_opening(where: str, cells: list[Any]) -> str:
     """A row's place, followed by the start of the first text in its cells."""
-    text = " ".join(next(_texts(cells), "")[:200].split())
+    text = " ".join(next(filter(str.strip, map(words_of, cells)), "")[:200].split())
     if len(text) > 40:
         text = f"{text[:40]}…"
     return f"{where} ({text!r})" if text else where
