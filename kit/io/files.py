@@ -30,6 +30,7 @@ _LIST_LAYOUTS = {
     r"([\t;|]|\D[,:]) *[\d.]*\d$": "end in a count. Remove it, or save a CSV file with a header",
     r"^[-*] ": "start with a bullet. Remove it, or name the file .yaml",
 }
+_LITTER = (".", "~$", "__MACOSX")
 _NOT_DATA = re.compile(
     r"(?i:(readme|licen[cs]e)(\.\w+)?|(dataset_infos?|state)\.json)|cache-.*\.arrow"
 )
@@ -90,17 +91,26 @@ def has_data_suffix(path: Path) -> bool:
     return streams.suffix(path) in _DATA or (streams.suffix(path) == "" and path.suffix != "")
 
 
+def contents(folder: Path) -> list[Path]:
+    """All that a folder holds at any depth, in sorted order; nothing, for a file.
+
+    Hidden files, Excel's lock files and macOS's archive litter hold no new rows, and are left out.
+    """
+    return [
+        path
+        for path in sorted(folder.rglob("*"), key=lambda path: path.parts)
+        if not any(part.startswith(_LITTER) for part in path.relative_to(folder).parts)
+    ]
+
+
 def _data_files(folder: Path) -> list[Path]:
     if (folder / "dataset_dict.json").is_file():
         splits = ", ".join(sorted(item.name for item in folder.iterdir() if item.is_dir()))
         raise InputError(f"{folder} holds several splits. Name one of its folders: {splits}.")
     found: list[Path] = []
     others: list[Path] = []
-    for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
-        # Hidden files, Excel's lock files and macOS's archive litter hold no new rows.
-        parts = path.relative_to(folder).parts
-        litter = any(part.startswith((".", "~$", "__MACOSX")) for part in parts)
-        if not (litter or path.is_dir() or _NOT_DATA.fullmatch(path.name)):
+    for path in contents(folder):
+        if not (path.is_dir() or _NOT_DATA.fullmatch(path.name)):
             (found if has_data_suffix(path) else others).append(path)
     if not found:
         raise InputError(f"{folder} holds no data file ({', '.join(sorted(_DATA))}).")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.rows import as_rows
-from kit.io import Record, has_data_suffix, limits, records
+from kit.io import Record, contents, has_data_suffix, limits, records
 from kit.io.fields import Names, check_value, record
 from kit.utils.errors import InputError, first_line, warn
 from kit.utils.progress import bar
@@ -80,14 +80,11 @@ def _from_path(path: Path, split: str, columns: Mapping[str, str] | None) -> Ite
 
     If it has no splits, everything is `train`.
     """
-    inside = sorted(item.relative_to(path) for item in path.rglob("*")) if path.is_dir() else []
-    # Hidden folders hold the hub client's lock files and Jupyter's copies, under the same names.
-    inside = [item for item in inside if not any(part.startswith(".") for part in item.parts)]
+    inside = contents(path)
     parts: list[Path] = []
     for item in inside:
-        taken = any((path / item).is_relative_to(part) for part in parts)
-        if re.match(rf"{split}([.-]|$)", item.name) and not taken:
-            parts.append(path / item)
+        if re.match(rf"{split}([.-]|$)", item.name) and not any(map(item.is_relative_to, parts)):
+            parts.append(item)
     others = [item.name for item in inside if _SPLIT.match(item.name)]
     if not parts and others:
         raise InputError(f"{path} has no split {split!r}. It holds {', '.join(others[:5])}.")

@@ -33,14 +33,7 @@ Sides = tuple[Side, Side]
 
 def _files(path: Path) -> list[Path]:
     """The file itself, or a folder's files at any depth, less the hidden ones."""
-    if not path.is_dir():
-        return [path]
-    found = sorted(path.rglob("*"), key=lambda file: file.parts)
-    return [
-        file
-        for file in found
-        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
+    return list(filter(Path.is_file, io.contents(path))) if path.is_dir() else [path]
 
 
 def _say_skipped(folder: Path, files: Sequence[Path], why: str) -> None:
