@@ -169,6 +169,7 @@ def test_generators_and_numpy_datasets_are_sources():
         ('["a deep breath", "nodded"]', "holds JSON"),
         ("a deep breath\t28\nnodded\t9", "end in a count"),
         ("phrase,count\nnodded,9", "end in a count"),
+        ("nodded,9", "end in a count"),
         ("- a deep breath\n- nodded", "start with a bullet"),
     ],
 )

@@ -156,8 +156,8 @@ def text_lines(path: PathLike) -> list[str]:
         r'\[\[\s*"', "".join(lines[:3])
     ):
         raise InputError(f"{path} holds JSON, and not one entry per line. Name it .json.")
+    body = lines[1:] or lines  # the first line may be a header
     for pattern, layout in _LIST_LAYOUTS.items():
-        # The first line may be a header.
-        if len(lines) > 1 and all(re.search(pattern, line) for line in lines[1:]):
-            raise InputError(f"{path}: its lines, such as {lines[1]!r:.60}, {layout}.")
+        if body and all(re.search(pattern, line) for line in body):
+            raise InputError(f"{path}: its lines, such as {body[0]!r:.60}, {layout}.")
     return lines

@@ -17,7 +17,6 @@ _RUN_FILES = ("banned_slop_phrases.json", "banned_ngrams.json", "user_defined_re
 _REGEX_FLAGS = re.IGNORECASE | re.MULTILINE | re.DOTALL  # as auto-antislop compiles them
 _NGRAM_FILE = re.compile(r"(?<![a-z])(n|bi|tri)[-_]?grams?(?![a-z])")
 _LIKE_A_PATTERN = re.compile(r"\\b|\\[dswDSW](?![a-z])|\(\?[:=!<i]|\w\.[*+]|\(\w[\w ]*\|")
-_WITH_COUNT = re.compile(r".*[^\d\s]\s*[\t,;]\s*\d+(\.\d+)?")
 
 
 class NGram(NamedTuple):
@@ -36,13 +35,7 @@ def _phrase_of(row: Record) -> str:
 def _read(path: Path) -> list[Any]:
     suffix = streams.suffix(path)
     if suffix in ("", ".txt"):
-        lines = text_lines(path)
-        if lines and all(map(_WITH_COUNT.fullmatch, lines)):
-            raise InputError(
-                f"{path}: every line ends in a number, as {lines[0]!r:.60} does, which would be"
-                " banned with its phrase. Save it as CSV, with a column 'phrase'."
-            )
-        return lines
+        return text_lines(path)
     if suffix not in (".json", ".yaml", ".yml"):
         return [_phrase_of(row) for row in records(path, columns={"phrase": "text"})]
     found = config(path)
