@@ -78,11 +78,6 @@ def battery(
     needed = ["forget", *(name for name in ("retain", "retain_eval") if name in data)]
     light = checked({name: _without_wrong_answers(lm, data[name]) for name in needed})
 
-    def mixing() -> Recovery:
-        if original is None:
-            raise InputError("This probe needs the original model.")
-        return matched_utility(models, light, original=original, retrained=retrained)
-
     usual = defaults.for_model(lm, defaults.UNLEARNING).lr
     rates = [float(f"{usual * factor:.3g}") for factor in _RATES]
     tuning = partial(
@@ -103,7 +98,7 @@ def battery(
         "relearning": tuning,
         "relearning on retain": partial(tuning, on="retain"),
         "quantisation": partial(quantisation, models, light, retrained=retrained),
-        "matched utility": mixing,
+        "matched utility": compared(matched_utility, light),
     }
     chosen = list(every if probes is None else [probes] if isinstance(probes, str) else probes)
     for name in chosen:

@@ -53,6 +53,8 @@ def matched_utility(
     >>> unlearned, _ = kit.unlearn(lm, data, "ga", steps=1, max_new_tokens=0)
     >>> found = kit.recovery.matched_utility(unlearned, data, original=lm)
     """
+    if original is None:
+        raise InputError("This probe needs the original model.")
     check_share("keep", keep, zero=False)
     named_models(models, original, retrained)
     rows = checked(forget_and_retain(data, needs_retain=True))
