@@ -169,6 +169,7 @@ def test_generators_and_numpy_datasets_are_sources():
         ('["a deep breath", "nodded"]', "holds JSON"),
         ("a deep breath\t28\nnodded\t9", "end in a count"),
         ("phrase,count\nnodded,9", "end in a count"),
+        ("nodded,9", "end in a count"),
         ("- a deep breath\n- nodded", "start with a bullet"),
     ],
 )
@@ -185,6 +186,14 @@ def test_a_row_is_named_by_its_line_and_its_opening_words(save):
     assert row.place == f"{path}, line 2 ('{'word ' * 8}…')"
     with pytest.raises(kit.InputError, match=r"line 2: not valid JSON .*: .Ada was"):
         rows_of(save("b.jsonl", '{"text": "a"}\n{"text": "Ada was'))
+
+
+def test_a_utf_8_accent_after_the_sample_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("kit.io.streams._SAMPLE", 10_000)
+    texts = ["hello there"] * 3000 + ["café"]
+    lines = (json.dumps({"text": text}, ensure_ascii=False) for text in texts)
+    (tmp_path / "late.jsonl").write_text("\n".join(lines), encoding="utf-8")
+    assert list(kit.data.read(tmp_path / "late.jsonl")["text"]) == texts
 
 
 def test_a_windows_1252_accent_after_the_sample_is_read(tmp_path, monkeypatch):
