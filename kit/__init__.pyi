@@ -27,7 +27,9 @@ from .training.stopping import stop_when as stop_when
 from .training.terms import Term as Term
 from .utils.errors import InputError as InputError
 from .utils.errors import KitWarning as KitWarning
+from .views.plotly_figure import styled as styled
 from .workflows.explorer.panel import explore as explore
+from .workflows.explorer.questions import ask as ask
 from .workflows.inspection import g_effect as g_effect
 from .workflows.inspection import score as score
 from .workflows.inspection import token_weights as token_weights

@@ -7,10 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 from kit.metrics import Metrics
+from kit.results import columns
+from kit.results.columns import MAPPED, OF_SWEEP, Names
 from kit.results.matching import Record
 from kit.results.run import Run
 from kit.results.sweep_folder import NOT_RUN, Folder, Index, holds_for_all, recorded_settings
@@ -21,14 +22,10 @@ from kit.utils.public import public
 from kit.utils.storage import PathLike, as_path, restored, write_text
 from kit.views import pages, sweeps
 from kit.views.figures import Figure
-from kit.views.sweeps import Mean, Trial
+from kit.views.means import Mean, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
-
-GOOD = ("finished", "stopped")  # statuses
-_MAPPED = ("forget_prob", "retain_prob")
-_HEADLINE = ("forget_known", *_MAPPED, "model_utility", "forget_ks", "privacy_leak")
 
 
 def _cell(value: object) -> object:
@@ -38,23 +35,7 @@ def _cell(value: object) -> object:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _half_width(values: Sequence[float]) -> float:
-    """That of the 95% t interval of the values' mean."""
-    from scipy.stats import t
-
-    if len(values) < 2 or not all(map(math.isfinite, values)):
-        return math.nan
-    return float(t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5)
-
-
-def _flat(mean: Mean) -> dict[str, object]:
-    line = {**mean.settings, "n": mean.n, "failed": mean.failed}
-    for name, value in mean.metrics.items():
-        line |= {name: value, f"{name}_ci": mean.intervals[name]}
-    return line
-
-
-@public("table runs noise summary pareto plot heat_map to_csv load")
+@public("table runs noise summary pareto plot heat_map to_csv to_latex load")
 @dataclass(repr=False, eq=False)
 class Sweep:
     """What `kit.sweep` returns: a run for each point of a grid. `Sweep.load` opens a stored one.
@@ -129,58 +110,60 @@ class Sweep:
         return [name for name in next(iter(self._labels()), self.options) if name != "seed"]
 
     def _trials(self) -> list[Trial]:
-        trials = []
-        for point, label in zip(self.points, self._labels(), strict=True):
-            good = point["status"] in GOOD
-            trials.append(Trial(label, self.runs[point["fingerprint"]].metrics if good else {}))
-        return trials
+        return [
+            columns.trial(label, self.runs.get(point["fingerprint"]), point["status"])
+            for point, label in zip(self.points, self._labels(), strict=True)
+        ]
 
-    def _chosen(self, metrics: Sequence[str], default: Sequence[str]) -> Sequence[str]:
-        """The metrics asked for, or else those of the `default` that a run has."""
-        known = keys_of(run.metrics for run in self.runs.values())
-        for name in metrics:
-            if known and name not in known:
-                raise unknown("metric", name, known)
-        return metrics or [name for name in default if name in known]
+    def _chosen(self, *metrics: str, usual: Sequence[str] = OF_SWEEP) -> list[str]:
+        return columns.chosen(self.runs.values(), usual, metrics)
 
-    def _means(self, *metrics: str) -> list[Mean]:
-        names, varied = self._chosen(metrics, _HEADLINE), self.varied
-        groups = defaultdict(list)
+    def _means(self) -> list[Mean]:
+        groups, varied = defaultdict(list), self.varied
         for point, trial in zip(self.points, self._trials(), strict=True):
-            groups[self._group(point)].append((point["status"], trial))
-        means = []
-        for group in groups.values():
-            statuses, trials = zip(*group, strict=True)
-            values = {
-                name: [t.metrics[name] for t in trials if name in t.metrics] for name in names
-            }
-            mean = Mean(
-                {option: trials[0].settings[option] for option in varied},
-                n=sum(status in GOOD for status in statuses),
-                failed=sum(status not in (*GOOD, NOT_RUN) for status in statuses),
-                metrics={name: fmean(own) if own else math.nan for name, own in values.items()},
-                intervals={name: _half_width(own) for name, own in values.items()},
-            )
-            means.append(mean)
-        return means
+            groups[self._group(point)].append(trial)
+        return [Mean({x: own[0].settings[x] for x in varied}, own) for own in groups.values()]
+
+    def _advice(self) -> str:
+        """How to go on, if some runs are still to be done."""
+        waiting = sum(point["status"] == NOT_RUN for point in self.points)
+        advice = (
+            f"Not run: {waiting} of {len(self.points)}. To go on, make the same call again. With"
+            " the same out= folder it does only those; with none it starts over."
+        )
+        return advice if waiting else ""
+
+    def _flat(self, means: Sequence[Mean], *metrics: str) -> list[dict[str, object]]:
+        lines, names, unfinished = [], self._chosen(*metrics), self._advice()
+        for mean in means:
+            waiting = sum(trial.outcome == NOT_RUN for trial in mean.trials)
+            line = {**mean.settings, "n": mean.n, "failed": len(mean.trials) - mean.n - waiting}
+            if unfinished:
+                line["not_run"] = waiting
+            for name in names:
+                line |= {name: mean.of(name), f"{name}_ci": mean.spread(name)}
+            lines.append(line)
+        return lines
 
     def summary(self, *metrics: str) -> "pd.DataFrame":
         """Average the runs that differ in their seed alone.
 
-        metrics: Their names. The default is the main ones, with `forget_known` first.
+        metrics: Their names. The default is the main ones, with `forget_known` first, and your own.
 
         Returns one row per setting, with the `n` seeds that did not fail, the number that `failed`,
-        each metric's mean, and the half-width `<metric>_ci` of its 95% t interval.
+        each metric's mean, and the half-width `<metric>_ci` of its 95% t interval. An unfinished
+        sweep also has the number that are `not_run`.
         """
         import pandas as pd
 
-        return pd.DataFrame(map(_flat, self._means(*metrics)))
+        return pd.DataFrame(self._flat(self._means(), *metrics))
 
     def _front(self, forget: str, utility: str) -> list[Mean]:
         def costs(mean: Mean) -> tuple[float, float]:
-            return mean.metrics[forget], -mean.metrics[utility]
+            return mean.of(forget), -mean.of(utility)
 
-        finite = (mean for mean in self._means(forget, utility) if math.isfinite(sum(costs(mean))))
+        self._chosen(forget, utility)
+        finite = (mean for mean in self._means() if math.isfinite(sum(costs(mean))))
         front: list[Mean] = []
         for mean in sorted(finite, key=costs):
             if not front or costs(mean) == costs(front[-1]) or costs(mean)[1] < costs(front[-1])[1]:
@@ -197,32 +180,53 @@ class Sweep:
         """
         import pandas as pd
 
-        return pd.DataFrame(map(_flat, self._front(forget, utility)))
+        return pd.DataFrame(self._flat(self._front(forget, utility), forget, utility))
 
     def plot(self, forget: str = "forget_prob", utility: str = "retain_prob") -> Figure:
         """Draw the forget–utility trade-off.
 
         forget, utility: The metrics along the x and the y axis.
 
-        Returns a plotly figure of each setting's mean and its seeds, the Pareto front, the original
-        and the retrained model, and the noise floor.
+        Returns a plotly figure of each setting's mean, its 95% t intervals and its seeds, the
+        Pareto front, the original and the retrained model, and the noise floor. Hover over a mean
+        for its verdicts.
         """
-        means, front = self._means(forget, utility), self._front(forget, utility)
-        trials = self._trials()
-        return sweeps.trade_off(forget, utility, trials, means, front, self.marks, self.noise)
+        front = self._front(forget, utility)
+        return sweeps.trade_off(forget, utility, self._means(), front, self.marks, self.noise)
 
     def heat_map(self, x: str, y: str, *metrics: str) -> Figure:
         """Draw means over seeds by two of the grid's options. Any further option divides the rows.
 
         x, y: The options along the columns and the rows, such as "lr" and "method".
-        metrics: Their names. The default is `forget_prob` and `retain_prob`.
+        metrics: Their names. The default is `forget_prob`, `retain_prob` and your own.
 
-        Returns a plotly figure with a panel per metric.
+        Returns a plotly figure with a panel per metric, and a row for the retrained model. A cell
+        has its interval and its verdicts, and a stronger colour is nearer to the metric's aim.
         """
         for option in (x, y):
             if option not in (*self.options, *self.varied):
                 raise unknown("option of this sweep", option, self.options)
-        return sweeps.heat_map(self._trials(), x, y, self._chosen(metrics, _MAPPED))
+        aims = columns.aims_of(self.runs.values(), self._chosen(*metrics, usual=MAPPED) or MAPPED)
+        return sweeps.heat_map(self._trials(), x, y, aims, self.marks.get("retrained", {}))
+
+    def to_latex(
+        self, *metrics: str, labels: Names = None, aims: Names = None, spread: str = "ci"
+    ) -> str:
+        """Return the means over seeds as a LaTeX `tabular`, which needs only the package booktabs.
+
+        A cell holds mean ± spread, and a note under the table says which spread. The original and
+        the retrained model have rows. If a seed failed or was not run, `n` reads "2 of 3". All text
+        is escaped. Greek and accented letters are set, and a character that pdflatex lacks is shown
+        by its code, with a warning.
+
+        metrics: Their names. The default is that of `summary`.
+        labels: The text to show for a metric, an option or a value, as in {"npo_kl": "NPO + KL"}.
+        aims: A metric's arrow: "higher", "lower", "near 0" or "as retrained". The kit's metrics
+            have theirs, and one of your own has none unless it is given here.
+        spread: "ci" for the half-width of the 95% t interval, or "sd" for the standard deviation.
+        """
+        usual = columns.aims_of(self.runs.values(), self._chosen(*metrics))
+        return columns.to_latex(self._means(), self.marks, usual, labels, aims, spread)
 
     def to_csv(self, path: PathLike) -> None:
         """Write `table`. Text that a spreadsheet would run as a formula gets a leading quote.
@@ -230,10 +234,10 @@ class Sweep:
         path: The file, which is written in UTF-8.
         """
         lines, text = self.lines(), io.StringIO()
-        columns = keys_of(lines)
+        names = keys_of(lines)
         writer = csv.writer(text)
-        writer.writerow(map(_cell, columns))
-        writer.writerows([_cell(line.get(column)) for column in columns] for line in lines)
+        writer.writerow(map(_cell, names))
+        writer.writerows([_cell(line.get(name)) for name in names] for line in lines)
         write_text(path, "\ufeff" + text.getvalue())
 
     @classmethod
@@ -267,16 +271,18 @@ class Sweep:
         return cls.from_index(folder.read(), folder.runs)
 
     def __repr__(self) -> str:
-        lines = list(map(_flat, self._means()))
+        lines = self._flat(self._means())
         rows = (["-" if value is None else value for value in line.values()] for line in lines)
-        text = text_table([list(lines[0]), *rows])
-        floors = [f"{name} {self.noise[name]:.3g}" for name in _HEADLINE if name in self.noise]
-        return f"{text}\nNoise floor: {', '.join(floors)}" if floors else text
+        parts = [text_table([list(lines[0]), *rows]), self._advice()]
+        floors = [f"{name} {self.noise[name]:.3g}" for name in OF_SWEEP if name in self.noise]
+        if floors:
+            parts.append(f"Noise floor: {', '.join(floors)}")
+        return "\n".join(filter(None, parts))
 
     def _parts(self) -> Iterator[pages.Part]:
-        means = self._means()
-        yield sweeps.summary(len(self.points), means, self.noise)
-        if means[0].metrics.keys() >= set(_MAPPED):
+        metrics = self._chosen()
+        yield sweeps.summary(self._means(), metrics, self.marks, self.noise, self._advice())
+        if set(metrics) >= set(MAPPED):
             yield self.plot()
 
     def _ipython_display_(self) -> None:

@@ -95,8 +95,7 @@ def _add_roc(figure: Figure, place: Place, curves: Sequence[tuple[str, Look, Sid
 
 def overview(scores: Mapping[str, Sides], buckets: Sequence[Bucket]) -> Figure:
     """Each score's ROC curve, beside its AUC by length."""
-    wanted = [_SCORES.get(name) or palette.look(name)._replace(dash="dashdot") for name in scores]
-    looks = dict(zip(scores, palette.apart(wanted), strict=True)) | {BLIND: _SCORES[BLIND]}
+    looks = dict(zip(scores, palette.looks(list(scores), fixed=_SCORES), strict=True))
     titles = ["ROC curves, on log axes", "AUC by length (grey: chance, 95 times in 100)"]
     figure, (left, right) = panels(titles)
     _add_roc(figure, left, [(score, looks[score], sides) for score, sides in scores.items()])

@@ -48,7 +48,7 @@ class Trajectory(NamedTuple):
 
 
 def looks(runs: Sequence[Trajectory]) -> list[Look]:
-    return palette.apart([palette.look(run.name, run.objective) for run in runs])
+    return palette.looks([run.name for run in runs], [run.objective for run in runs])
 
 
 def leading(names: Sequence[str]) -> list[str]:
@@ -203,21 +203,28 @@ def _add_trade_off(
                 customdata=steps,
                 hovertemplate=f"{label(run.name)}, step %{{customdata}}<br>{hover}",
             )
-    for who, symbol in MARKS.items():
+    for who in MARKS:
         if marks := _marks([run for run in runs if run.curves], who, [forget, utility]):
             across, up = zip(*marks, strict=True)
-            result.add_scatter(
-                x=across,
-                y=up,
-                name=who,
-                mode="markers",
-                marker_color=INK,
-                marker_symbol=symbol,
-                marker_size=14,
-                marker_line_width=2 if who == "original" else 0,
-                hovertemplate=f"{who} model<br>{hover}",
-                **place,
-            )
+            add_mark(result, place, who, across, up, hover)
+
+
+def add_mark(
+    result: Figure, place: Place, who: str, x: Sequence[float], y: Sequence[float], hover: str
+) -> None:
+    """The "original" or the "retrained" model in a trade-off."""
+    result.add_scatter(
+        x=x,
+        y=y,
+        name=who,
+        mode="markers",
+        marker_color=INK,
+        marker_symbol=MARKS[who],
+        marker_size=14,
+        marker_line_width=2 if who == "original" else 0,
+        hovertemplate=f"{who} model<br>{hover}",
+        **place,
+    )
 
 
 def losses(runs: Sequence[Trajectory]) -> Figure:

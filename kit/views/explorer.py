@@ -13,9 +13,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from kit.views import curves, palette
-from kit.views.markup import FONT, MUTED, Html, block, heading, note, render, tag
+from kit.views.markup import FONT, MUTED, Html, block, heading, joined, note, render, table, tag
+from kit.views.token_text import Token, characters, group_value
 
 WIDTH = 760
+ABOUT_RUN = "“run” is the training whose stored scores are shown. Click on its curves for a step."
+ABOUT_METHOD = (
+    "“method” is the formula that weighs those same scores: how hard it would push each token at"
+    " this step. Nothing is trained again. “as trained” is what the run itself recorded."
+)
+_MOST_NUMBERS = 40
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 740, 10, 146
 _SIZE = f"display:block;width:100%;max-width:{WIDTH}px"
 _CAPTION = """
@@ -135,8 +142,35 @@ def weights_heading(method: str, values: Mapping[str, float], formula: str) -> H
     """The method, its hyperparameters by their signs, and its loss, in which l is log p."""
     settings = "".join(f", {sign} = {value:g}" for sign, value in values.items())
     loss = re.sub(r"(?<![a-z])l(?![a-z])", "log p", formula)
-    aside = tag("span", f"loss = {loss}", style=f"{MUTED};font-weight:400;margin-left:14px")
+    aside = tag(
+        "span", f"loss = {loss}" if loss else "", style=f"{MUTED};font-weight:400;margin-left:14px"
+    )
     return heading(f"Token weights of {method}{settings}", aside)
+
+
+def numbers(lines: Mapping[str, Sequence[Token]]) -> Html:
+    """A row of each line's values, by token, after their mean."""
+    rows = []
+    for name, tokens in lines.items():
+        groups = characters(tokens)
+        values = [group_value(group, group[0].kind) for group in groups]
+        cells = [sum(values) / len(values), *values[:_MOST_NUMBERS]]
+        rows.append([tag("span", name, style="white-space:nowrap"), *cells])
+    texts = [group[-1].token.replace("\n", "↵") for group in groups[:_MOST_NUMBERS]]
+    shown = table(["", "mean", *texts], rows, bold=1)
+    more = f"The first {_MOST_NUMBERS} tokens. The mean is of all {len(groups):,}."
+    return joined([shown, note(more)]) if len(groups) > _MOST_NUMBERS else shown
+
+
+def answers(question: str, said: Mapping[str, str]) -> Html:
+    """What each model answers."""
+    if not said:
+        return block(note("Each model's likeliest answer will show here."))
+    rows = [
+        [tag("b", name), text.strip() or tag("i", "nothing", style=MUTED)]
+        for name, text in said.items()
+    ]
+    return block(heading(question), table(["", ""], rows))
 
 
 def alert(message: str) -> Html:
@@ -158,5 +192,5 @@ def still(panel: str, content: Html) -> str:
     output, name = ".jp-OutputArea-child", f"kit-still-{panel}"
     dead = f"{output}:has(+ {output} .{name}):not(:has(.kit-live-{panel}))"
     rule = tag("style", Html(f"{dead} {{ display: none; }}"))
-    hint = note("This is a still of the explorer. Run the cell to choose and drag.")
+    hint = note("This is a still of a live panel. Run the cell to use it.")
     return str(tag("div", rule, content, block(hint), class_=name))

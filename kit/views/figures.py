@@ -1,4 +1,4 @@
-"""What all plotly figures share: the layout, safe labels, and lines in a method's look."""
+"""What all plotly figures share: panels, safe labels, and lines in a method's look."""
 
 import html
 import math
@@ -6,19 +6,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kit.utils.formatting import shortened
-from kit.views.markup import FONT, visible
-from kit.views.palette import GRID, INK, Look
+from kit.views.markup import visible
+from kit.views.palette import Look
 
 if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
+    from kit.views.plotly_figure import Figure
 else:  # a report's page is written without plotly
     Figure = Any
 
 Place = Mapping[str, int]  # a panel's `row` and `col`
 
 CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
-# A panel's height in pixels, and the most points on a line that get markers.
-_PANEL, _MARKED = 230, 30
+_MARKED = 30  # the most points on a line that get markers
 # Plotly's own dashes are too long for a small panel.
 _DASHES = {
     "solid": "solid",
@@ -26,27 +25,6 @@ _DASHES = {
     "dot": "2px,2px",
     "dashdot": "7px,2px,2px,2px",
     "longdash": "12px,3px",
-}
-_AXIS = {
-    "gridcolor": GRID,
-    "zerolinecolor": "rgba(128,128,128,0.45)",
-    "zerolinewidth": 1,
-    "automargin": True,
-    "exponentformat": "e",
-    "minexponent": 5,
-    "ticklabelstandoff": 4,
-    "title": {"standoff": 6, "font": {"size": 12}},
-}
-# With no background and grey text, a figure suits a light page and a dark one.
-_LAYOUT = {
-    "font": {"family": FONT, "size": 12, "color": INK},
-    "paper_bgcolor": "rgba(0,0,0,0)",
-    "plot_bgcolor": "rgba(0,0,0,0)",
-    "hovermode": "closest",
-    "hoverlabel": {"bgcolor": "white", "font": {"color": "#222"}, "align": "left"},
-    "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": "rgba(128,128,128,0.5)", "activecolor": INK},
-    "xaxis": _AXIS,
-    "yaxis": _AXIS,
 }
 
 
@@ -61,25 +39,25 @@ def label(value: object, most: int = 60) -> str:
 
 
 def panels(
-    titles: Sequence[str], columns: int | None = None, between: int = 95
+    titles: Sequence[str], columns: int | None = None, between: int = 95, height: int = 230
 ) -> tuple[Figure, list[Place]]:
-    """A figure with a panel for each title, and their places. Rows are `between` pixels apart."""
-    from plotly.subplots import make_subplots
+    """A figure with a panel for each title, and their places. Sizes are in pixels."""
+    from kit.views.plotly_figure import TEMPLATE, Figure
 
     columns = min(columns or (4 if len(titles) in (4, 7, 8) else 3), len(titles))
     rows = math.ceil(len(titles) / columns)
-    inner = rows * _PANEL + (rows - 1) * between
+    inner = rows * height + (rows - 1) * between
     cells: list = [
         [{} if row * columns + at < len(titles) else None for at in range(columns)]
         for row in range(rows)
     ]
-    figure = make_subplots(
+    figure = Figure(layout={"template": TEMPLATE}).set_subplots(
         rows, columns, specs=cells, horizontal_spacing=0.075, vertical_spacing=between / inner
     )
     figure.update_layout(
-        template={"layout": _LAYOUT},
+        meta={"columns": columns, "panel": height, "between": between},
         height=inner + 140,
-        margin={"l": 45, "r": 20, "t": 50, "b": 90},
+        margin_b=90,
         showlegend=True,
     )
     figure.update_legends(
@@ -103,7 +81,7 @@ def panels(
 
 def remark(figure: Figure, text: str) -> None:
     """A line of small print above the panels."""
-    _write_above(figure, label(text, 150), xref="paper", yref="paper", yshift=26)
+    _write_above(figure, label(text, 150), xref="paper", yref="paper", yshift=26, name="remark")
 
 
 def _write_above(figure: Figure, text: str, **options: object) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 # Okabe and Ito's colours for colour-blind readers, with a violet and an olive for their black and
@@ -53,20 +53,48 @@ class Look(NamedTuple):
     dash: str
 
 
+BASELINES = {
+    "retrained": Look(INK, "star", "dash"),
+    "original": Look("#B5B5B5", "circle-open", "dot"),
+}
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r" \(\d+\)$", "", name).lower()
+    return _ALIASES.get(name, name)
+
+
+def _method(name: str, objective: str | None) -> str:
+    known = [method for method in _METHODS if re.match(rf"{method}(?![a-z])", _plain(name))]
+    return objective.lower() if objective else max(known, key=len, default=_plain(name))
+
+
 def look(name: str, objective: str | None = None) -> Look:
     """The colour and marker are the method's, and the dash is that of a retain term in its name.
 
     >>> look("npo_kl")
     Look(colour='#0072B2', symbol='square', dash='dot')
     """
-    name = re.sub(r" \(\d+\)$", "", name).lower()
-    name = _ALIASES.get(name, name)
-    known = [method for method in _METHODS if re.match(rf"{method}(?![a-z])", name)]
-    method = objective.lower() if objective else max(known, key=len, default=name)
+    name, method = _plain(name), _method(name, objective)
     # `hash` differs from one process to the next.
     digest = zlib.crc32(method.encode(errors="replace"))
     own = COLOURS[digest % len(COLOURS)], _SYMBOLS[digest // len(COLOURS) % len(_SYMBOLS)]
     return Look(*_METHODS.get(method, own), _RETAIN_DASHES.get(name.rpartition("_")[2], "solid"))
+
+
+def looks(
+    names: Sequence[str], objectives: Sequence[str | None] = (), fixed: Mapping[str, Look] = {}
+) -> list[Look]:
+    """Looks for one figure, in which a method of the user's takes a colour that no other has."""
+    pairs = list(zip(names, objectives or [None] * len(names), strict=True))
+    methods = [name if name in fixed else _method(name, objective) for name, objective in pairs]
+    wanted = [fixed.get(name) or look(name, objective) for name, objective in pairs]
+    own = list(zip(methods, wanted, strict=True))
+    colours = {method: each.colour for method, each in own if method in (*_METHODS, *fixed)}
+    for method, each in own:
+        colours.setdefault(method, min((each.colour, *COLOURS), key=[*colours.values()].count))
+    found = apart([each._replace(colour=colours[method]) for method, each in own])
+    return [fixed.get(name, each) for name, each in zip(names, found, strict=True)]
 
 
 def apart(wanted: Sequence[Look]) -> list[Look]:
@@ -104,6 +132,7 @@ class Scale(NamedTuple):
     top: float = 1.0
     negative: bool = False
     positive: bool = True
+    unit: float = 1.0  # a logarithmic scale is about linear below it
 
     @classmethod
     def over(cls, kind: str, values: Iterable[float]) -> "Scale":
@@ -120,12 +149,12 @@ class Scale(NamedTuple):
     @property
     def logarithmic(self) -> bool:
         """A weight such as p / (1 − p) has no bound, and one token would leave all others blank."""
-        return self.kind == "weight" and self.top > _WIDE
+        return self.kind == "weight" and self.top > _WIDE * self.unit
 
     def share(self, value: float) -> float:
         """Where a value lies, from −1 to 1."""
         if self.logarithmic:
-            size = math.log1p(abs(value)) / math.log1p(self.top)
+            size = math.log1p(abs(value) / self.unit) / math.log1p(self.top / self.unit)
         else:
             size = abs(value) / self.top
         return math.nan if math.isnan(value) else math.copysign(min(size, 1.0), value)
@@ -140,8 +169,9 @@ class Scale(NamedTuple):
 
     def ticks(self) -> list[float]:
         if self.logarithmic:
-            powers = math.ceil(math.log10(self.top) - 1e-9)
-            sizes = [10.0**power for power in range(0, powers, math.ceil(powers / 4))] + [self.top]
+            powers = math.ceil(math.log10(self.top / self.unit) - 1e-9)
+            shown = range(0, powers, math.ceil(powers / 4))
+            sizes = [*(self.unit * 10.0**power for power in shown), self.top]
         else:
             count = 2 if self.negative and self.positive else 4
             sizes = [self.top * step / count for step in range(1, count + 1)]

@@ -1,7 +1,7 @@
 """Recovery probes: lines along a number, bars for named conditions, and all probes together."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from kit.metrics import Metrics
@@ -13,10 +13,6 @@ from kit.views.figures import Figure, Place, add_line, label, legend_entry, pane
 from kit.views.markup import MUTED, Html, heading, joined, note, table, tag
 from kit.views.palette import INK, Look
 
-_BASELINES = {
-    "retrained": Look(INK, "star", "dash"),
-    "original": Look("#B5B5B5", "circle-open", "dot"),
-}
 _PEER = Look(INK, "star-open", "dash")  # of each further retrained model
 _RECOVERED = f"background-color:{palette.tint(palette.RED, 0.3)};padding:1px 5px;font-weight:600"
 
@@ -47,11 +43,9 @@ def is_peer(model: str) -> bool:
     return bool(re.fullmatch(r"retrained \d+", str(model)))
 
 
-def _looks(models: Iterable[str]) -> dict[str, Look]:
-    looks = _BASELINES | {name: _PEER for name in models if is_peer(name)}
-    probed = [name for name in models if name not in looks]
-    own = palette.apart([palette.look(str(name)) for name in probed])
-    return looks | dict(zip(probed, own, strict=True))
+def _looks(models: Collection[str]) -> dict[str, Look]:
+    fixed = palette.BASELINES | {name: _PEER for name in models if is_peer(name)}
+    return dict(zip(models, palette.looks(list(map(str, models)), fixed=fixed), strict=True))
 
 
 def _error_bars(values: Sequence[float], ends: Sequence[tuple[float, float]]) -> dict[str, object]:

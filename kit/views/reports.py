@@ -198,10 +198,8 @@ def of_run(run: Trajectory, state: str, report: ReportView | None) -> list[Part]
     return _with_curves(joined([note(state), body]), [run])
 
 
-def of_comparison(
-    outcomes: Sequence[Outcome], baselines: Mapping[str, Sequence[Metrics]]
-) -> list[Part]:
-    """A table and the curves. `baselines` has each run's "original" and "retrained" metrics."""
+def of_comparison(outcomes: Sequence[Outcome], marks: Mapping[str, Metrics]) -> list[Part]:
+    """A table and the curves. `marks` has the "original" and the "retrained" model's metrics."""
     runs = [outcome.run for outcome in outcomes]
     names = keys_of(outcome.metrics for outcome in outcomes)
 
@@ -213,8 +211,5 @@ def of_comparison(
         name = joined([tag("span", "● ", style=f"color:{look.colour}"), outcome.run.name])
         verdict = tag("span", _badge(outcome.verdict), title=outcome.summary)
         rows.append([name, *cells(outcome.metrics), verdict])
-    for who, found in baselines.items():
-        # Runs that started from different models have no one line to stand beside.
-        if found and all(cells(each) == cells(found[0]) for each in found):
-            rows.append([tag("i", who, style=MUTED), *cells(found[0]), ""])
+    rows += [[tag("i", who, style=MUTED), *cells(mark), ""] for who, mark in marks.items()]
     return _with_curves(table(["run", *map(curves.title, names), "verdict"], rows), runs)

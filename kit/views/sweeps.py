@@ -1,58 +1,43 @@
 """A sweep's table, its forget–utility trade-off and its heat maps."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean
-from typing import NamedTuple
+from typing import Any
 
 from kit.metrics import Metrics
 from kit.utils.formatting import counted, number
 from kit.utils.grouping import differing, distinct, grouped
 from kit.views import palette
-from kit.views.curves import MARKS, pair_hover, title
-from kit.views.figures import Figure, add_line, label, panels, remark
-from kit.views.markup import Html, heading, joined, note, table
+from kit.views.curves import MARKS, add_mark, pair_hover, title
+from kit.views.figures import Figure, add_line, label, panels, remark, with_gaps
+from kit.views.markup import MUTED, Html, heading, joined, note, table, tag
+from kit.views.means import Mean, Settings, Trial, outcomes, setting
 from kit.views.palette import INK
 
-Settings = Mapping[str, object]
+_FAR, _NEAR = "#F1F4F7", palette.SKY  # from a metric's aim
 
 
-class Trial(NamedTuple):
-    """One run of a sweep. It has no `metrics` if it failed or was not run."""
-
-    settings: Settings
-    metrics: Metrics
+def _spelled(settings: Settings, names: Sequence[str]) -> list[str]:
+    return [f"{name} = {setting(settings[name])}" for name in names if settings[name] is not None]
 
 
-class Mean(NamedTuple):
-    """Means over the `n` seeds that did not fail, and the half-widths of their intervals."""
-
-    settings: Settings
-    n: int
-    failed: int
-    metrics: Metrics
-    intervals: Metrics
+def _with_interval(mean: Mean, metric: str) -> list[str]:
+    spread = mean.spread(metric)
+    return [number(mean.of(metric)), *([] if math.isnan(spread) else [f"± {number(spread)}"])]
 
 
-def _setting(value: object) -> str:
-    if value is None:
-        return "–"
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def _method(row: Trial | Mean) -> str:
-    return str(row.settings.get("method", "runs"))
-
-
-def _hover(mean: Mean) -> str:
-    return "<br>".join(label(f"{name} = {_setting(x)}") for name, x in mean.settings.items())
+def _label_sides(x: Sequence[float], y: Sequence[float]) -> list[str]:
+    """Labels point away from the nearer edge, and neighbours take turns above and below."""
+    order, middle = sorted(range(len(x)), key=lambda at: (x[at], y[at])), (min(x) + max(x)) / 2
+    return [
+        f"{'bottom' if order.index(at) % 2 else 'top'} {'left' if x[at] > middle else 'right'}"
+        for at in range(len(x))
+    ]
 
 
 def trade_off(
     forget: str,
     utility: str,
-    trials: Sequence[Trial],
     means: Sequence[Mean],
     front: Sequence[Mean],
     marks: Mapping[str, Metrics],
@@ -60,105 +45,136 @@ def trade_off(
 ) -> Figure:
     """Utility against forgetting, with the Pareto `front` and the `marks` of the other models."""
 
-    def coordinates(rows: Sequence[Trial | Mean]) -> tuple[list[float], ...]:
-        names = forget, utility
-        return tuple([row.metrics.get(name, math.nan) for row in rows] for name in names)
+    def coordinates(rows: Sequence[Mean]) -> list[list[float]]:
+        return [[row.of(name) for row in rows] for name in (forget, utility)]
 
-    result, _ = panels(["Means over seeds, with each seed as a dot"])
+    result, _ = panels(["forget–utility trade-off"], height=340)
     hover = pair_hover(forget, utility)
     x, y = coordinates(front)
     steps = {"shape": "hv", "color": palette.tint(INK, 0.35), "width": 5}
     result.add_scatter(x=x, y=y, name="Pareto front", mode="lines", line=steps, hoverinfo="skip")
 
-    methods = grouped((mean for mean in means if mean.n), _method)
-    looks = palette.apart([palette.look(method) for method in methods])
-    for (method, own), look in zip(methods.items(), looks, strict=True):
-        add_line(result, {}, method, look, *coordinates(own), mode="markers", marker_size=11)
-        result.data[-1].update(text=list(map(_hover, own)), hovertemplate=f"%{{text}}<br>{hover}")
-        seeds = [trial for trial in trials if trial.metrics and _method(trial) == method]
+    drawn = [mean for mean in means if mean.n]
+    sides = _label_sides(*coordinates(drawn)) if drawn else []
+    varied = [name for name in differing([mean.settings for mean in means]) if name != "method"]
+    methods = grouped(range(len(drawn)), lambda at: str(drawn[at].settings.get("method", "runs")))
+    for (method, places), look in zip(methods.items(), palette.looks(list(methods)), strict=True):
+        own = [drawn[at] for at in places]
+        names = [_spelled(mean.settings, varied) for mean in own]
+        said = ([method, *x, *outcomes(mean.trials)] for x, mean in zip(names, own, strict=True))
+        bars = {"color": palette.tint(look.colour, 0.6), "thickness": 1.2, "width": 3}
+        add_line(result, {}, method, look, *coordinates(own), mode="markers+text", marker_size=9)
+        result.data[-1].update(
+            text=[label(", ".join(each)) for each in names],
+            textposition=[sides[at] for at in places],
+            textfont={"color": look.colour, "size": 11},
+            hovertext=["<br>".join(map(label, lines)) for lines in said],
+            hovertemplate=f"%{{hovertext}}<br>{hover}",
+            error_x=bars | {"array": with_gaps(mean.spread(forget) for mean in own)},
+            error_y=bars | {"array": with_gaps(mean.spread(utility) for mean in own)},
+        )
+        seeds = [Mean({}, [trial]) for mean in own for trial in mean.trials if trial.metrics]
         add_line(result, {}, method, look, *coordinates(seeds), mode="markers", hovertemplate=hover)
         result.data[-1].marker.update(symbol=None, size=4, opacity=0.6)
 
-    for who, symbol in MARKS.items():
-        mark = marks.get(who, {})
-        if forget not in mark or utility not in mark:
-            continue
-        result.add_scatter(
-            x=[mark[forget]],
-            y=[mark[utility]],
-            name=who,
-            mode="markers",
-            marker_color=INK,
-            marker_symbol=symbol,
-            marker_size=14,
-            hovertemplate=f"{who}<br>{hover}",
-        )
-        if who == "retrained" and forget in noise and utility in noise:
-            star = result.data[-1].update(name="retrained ± noise floor")
-            for bar, name in ((star.error_x, forget), (star.error_y, utility)):
-                bar.update(array=[noise[name]], color=INK, thickness=1.5, width=9)
+    for who in MARKS:
+        if marks.get(who, {}).keys() >= {forget, utility}:
+            add_mark(result, {}, who, [marks[who][forget]], [marks[who][utility]], hover)
+            if who == "retrained" and forget in noise and utility in noise:
+                star = result.data[-1].update(name="retrained ± noise floor")
+                for bar, name in ((star.error_x, forget), (star.error_y, utility)):
+                    bar.update(array=[noise[name]], color=INK, thickness=1.5, width=9)
+    if any(mean.n > 1 for mean in means):
+        remark(result, "Means over seeds, with 95% t intervals. Each seed is a dot.")
     result.update_xaxes(title_text=label(title(forget)))
-    result.update_yaxes(title_text=label(title(utility)))
-    return result.update_layout(height=480, legend_y=-0.17)
+    return result.update_yaxes(title_text=label(title(utility)))
 
 
-def heat_map(trials: Sequence[Trial], x: str, y: str, metrics: Sequence[str]) -> Figure:
-    """A panel per metric, with its mean over seeds by the options `x` and `y`."""
-    result, places = panels([title(metric) for metric in metrics], columns=2)
+def _colours(metric: str, aim: str, values: Sequence[float], retrained: Metrics) -> dict[str, Any]:
+    """A scale that is strongest at the metric's aim. One with no aim gets no colour."""
+    finite = list(filter(math.isfinite, [*values, retrained.get(metric, math.nan)])) or [0.0]
+    # With no retrained model, a forget probability or ROUGE is taken as better when lower.
+    fallback = min(finite) if metric.endswith(("_prob", "_rouge")) else None
+    targets = {"higher": max(finite), "lower": min(finite), "near 0": 0.0}
+    best = (targets | {"as retrained": retrained.get(metric, fallback)}).get(aim)
+    if best is None:
+        return {"colorscale": [_FAR, _FAR]}
+    reach = max(abs(value - best) for value in finite) or 1.0
+    return {"colorscale": [_FAR, _NEAR, _FAR], "zmin": best - reach, "zmax": best + reach}
+
+
+def heat_map(
+    trials: Sequence[Trial], x: str, y: str, aims: Mapping[str, str], retrained: Metrics
+) -> Figure:
+    """A panel per metric in `aims`, with its mean over seeds by the options `x` and `y`."""
     varied = differing([trial.settings for trial in trials])
     others = [name for name in varied if name not in (x, y, "seed")]
 
-    def cell_of(settings: Settings) -> tuple[str, str]:
-        named = (name for name in others if settings[name] is not None)
-        rest = (f"{name} = {_setting(settings[name])}" for name in named)
-        return ", ".join([_setting(settings[y]), *rest]), _setting(settings[x])
+    def cell_of(trial: Trial) -> tuple[str, str]:
+        row = ", ".join([setting(trial.settings[y]), *_spelled(trial.settings, others)])
+        return row, setting(trial.settings[x])
 
-    cells = [cell_of(trial.settings) for trial in trials]
+    cells = grouped(trials, cell_of)
     rows, columns = map(distinct, zip(*cells, strict=True))
-    for metric, place in zip(metrics, places, strict=True):
-        values = defaultdict(list)
-        for cell, trial in zip(cells, trials, strict=True):
-            if math.isfinite(trial.metrics.get(metric, math.nan)):
-                values[cell].append(trial.metrics[metric])
-        means = {cell: fmean(own) for cell, own in values.items()}
-        z = [[means.get((row, column)) for column in columns] for row in rows]
-        result.add_heatmap(
-            x=list(map(label, columns)),
-            y=list(map(label, rows)),
-            z=z,
-            text=[["" if value is None else number(value) for value in row] for row in z],
-            texttemplate="%{text}",
-            textfont_color="#111",
-            colorscale=[[0, "#EEF4FA"], [1, palette.SKY]],
-            showscale=False,
-            xgap=2,
-            ygap=2,
-            hovertemplate=f"{label(x)} %{{x}}<br>{label(y)} %{{y}}<br>%{{text}}<extra></extra>",
-            **place,
-        )
-    if "seed" in trials[0].settings and "seed" not in (x, y):
-        remark(result, "Each cell is the mean over seeds.")
+    grid = [[Mean({}, cells.get((row, column), ())) for column in columns] for row in rows]
+    lines = 2 + max(len(outcomes(own)) for own in cells.values())
+    height = max(230, 100 + (13 * lines + 4) * (len(rows) + bool(retrained)))
+    result, places = panels(list(map(title, aims)), columns=2, height=height)
+
+    def text(mean: Mean, metric: str) -> str:
+        numbers = _with_interval(mean, metric) if mean.values(metric) else []
+        return "<br>".join(map(label, [*numbers, *outcomes(mean.trials)]))
+
+    layers = [(rows, grid)]
+    if retrained:
+        layers.append((["retrained model"], [[Mean({}, [Trial({}, retrained)])] * len(columns)]))
+    for names, means in layers:
+        for (metric, aim), place in zip(aims.items(), places, strict=True):
+            values = [mean.of(metric) for row in grid for mean in row]
+            result.add_heatmap(
+                x=list(map(label, columns)),
+                y=list(map(label, names)),
+                z=[with_gaps(mean.of(metric) for mean in row) for row in means],
+                text=[[text(mean, metric).removesuffix("<br>") for mean in row] for row in means],
+                texttemplate="%{text}",
+                textfont={"color": "#111", "size": 11},
+                showscale=False,
+                xgap=2,
+                ygap=2,
+                hovertemplate=f"{label(x)} %{{x}}<br>%{{y}}<br>%{{text}}<extra></extra>",
+                **_colours(metric, aim, values, retrained),
+                **place,
+            )
+    about = "A stronger blue is nearer to the metric's aim."
+    if any(len(own) > 1 for own in cells.values()):
+        about += " Means over seeds ± their 95% t interval."
+    remark(result, about)
     result.update_xaxes(title_text=label(x), type="category", showgrid=False)
     result.update_yaxes(type="category", autorange="reversed", showgrid=False, matches="y")
-    if len(metrics) > 1:
-        result.update_layout(yaxis2_showticklabels=False)
+    result.update_yaxes(showticklabels=False, col=2)
     return result.update_layout(showlegend=False, margin_b=50)
 
 
-def summary(runs: int, means: Sequence[Mean], noise: Metrics) -> Html:
-    """A row per setting, and under them the noise floor."""
-    options, metrics = means[0].settings, means[0].metrics
-    rows = []
+def summary(
+    means: Sequence[Mean],
+    metrics: Sequence[str],
+    marks: Mapping[str, Metrics],
+    noise: Metrics,
+    advice: str,
+) -> Html:
+    """A row per setting, and under them the other models and the noise floor."""
+    options, rows = list(means[0].settings), []
     for mean in means:
-        row = [*map(_setting, mean.settings.values()), mean.n, mean.failed]
-        for name, value in mean.metrics.items():
-            interval = f" ± {number(mean.intervals[name])}" if mean.n > 1 else ""
-            row.append(number(value) + interval)
-        rows.append(row)
+        row: list[object] = [*map(setting, mean.settings.values()), mean.n]
+        row.append("\n".join(outcomes(mean.trials)))
+        rows.append(row + ["\n".join(_with_interval(mean, name)) for name in metrics])
     about = "Means over seeds ± their 95% t interval."
     if noise:
-        floor = [number(noise.get(name, math.nan)) for name in metrics]
-        rows.append(["noise floor", *[""] * (len(options) + 1), *floor])
+        marks = {**marks, "noise floor": noise}
         about += " The noise floor is the largest gap between two retrained models."
-    numbers = table([*options, "seeds", "failed", *map(title, metrics)], rows)
-    return joined([heading(f"Sweep of {counted(runs, 'run')}"), note(about), numbers])
+    for who, mark in marks.items():
+        cells = (number(mark.get(name, math.nan)) for name in metrics)
+        rows.append([tag("i", who, style=MUTED), *[""] * (len(options) + 1), *cells])
+    numbers = table([*options, "seeds", "verdict", *map(title, metrics)], rows)
+    runs = counted(sum(len(mean.trials) for mean in means), "run")
+    return joined([heading(f"Sweep of {runs}"), tag("div", advice), note(about), numbers])

@@ -108,8 +108,9 @@ def against_probability(tokens: Sequence[Token], unnamed: str) -> Figure:
     figure, places = panels(list(methods))
     shared = _weight_axis(token.weight for token in tokens if token.weight is not None)
     drawn = 0
-    for (name, own), place in zip(methods.items(), places, strict=True):
-        kind, look = own[0].kind, palette.look(name)
+    looks = palette.looks(list(methods))
+    for (name, own), place, look in zip(methods.items(), places, looks, strict=True):
+        kind = own[0].kind
         shown = [own[at] for at in spaced(own, _MOST_POINTS // len(methods))]
         drawn += len(shown)
         figure.add_scatter(

@@ -211,13 +211,14 @@ def rows_left_out(count: int) -> Html:
     return note(text) if count > 0 else Html()
 
 
-def body(tokens: Sequence[Token], prompts: Mapping[int, str], reach: Sequence[Token] = ()) -> Html:
-    """The legend and the rows. The scales also hold the tokens in `reach`, which are not shown."""
+def body(tokens: Sequence[Token], prompts: Mapping[int, str], fixed: Scale | None = None) -> Html:
+    """The legend and the rows. A `fixed` scale is used for the values of its kind."""
     if not tokens:
         return note("There are no scored tokens.")
     scales = {}
-    for (kind, method), own in grouped([*tokens, *reach], lambda token: token.scale_key).items():
-        scales[kind, method] = Scale.over(kind, (token.values[kind] for token in own))
+    for (kind, method), own in grouped(tokens, lambda token: token.scale_key).items():
+        fitted = Scale.over(kind, (token.values[kind] for token in own))
+        scales[kind, method] = fixed if fixed and fixed.kind == kind else fitted
     rows = {}
     for row, own in grouped(tokens, lambda token: token.row).items():
         rows[row] = list(grouped(own, lambda token: (token.method, token.side)).values())

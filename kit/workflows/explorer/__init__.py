@@ -1,1 +1,1 @@
-"""A panel for looking around in finished runs."""
+"""Live panels for a notebook: one for finished runs, and one for questions."""

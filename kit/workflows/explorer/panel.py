@@ -1,28 +1,24 @@
 """A panel for looking around in finished runs."""
 
-import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from kit import objectives
+from kit.core.trace import Objective, name_of
 from kit.results.comparison import Runs, compare
 from kit.results.run import Run
 from kit.utils.errors import InputError
 from kit.utils.formatting import shortened
-from kit.utils.progress import in_notebook
+from kit.utils.grouping import keys_of
 from kit.utils.public import public
 from kit.views import explorer as drawing
 from kit.views import generations
 from kit.views.markup import Html, block, heading, joined, note, visible
 from kit.views.token_plots import from_end_to_end
 from kit.workflows.catalogue import CATALOGUE
-from kit.workflows.explorer.reweighting import (
-    METHODS,
-    RECORDED,
-    SLIDERS,
-    RecordedScores,
-    starting_values,
-)
+from kit.workflows.explorer.base import Panel
+from kit.workflows.explorer.reweighting import METHODS, RECORDED, SLIDERS, RecordedScores
 
 _MOST_BUTTONS = 40
 
@@ -33,7 +29,7 @@ def _steps(run: Run) -> list[int]:
 
 
 @public("controls widget errors static")
-class Explorer:
+class Explorer(Panel):
     """What `kit.explore` returns.
 
     controls: The widgets "run", "method", "example" and "step", and a slider for each
@@ -42,7 +38,7 @@ class Explorer:
     errors: What its callbacks have raised. The panel shows the latest.
     """
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[Run], objective: Objective | None = None) -> None:
         import ipywidgets as w
 
         for run in runs:
@@ -50,9 +46,14 @@ class Explorer:
                 raise InputError(
                     f"The run {run.name!r} has nothing to explore. Train with record= or evaluate=."
                 )
-        self.errors: list[Exception] = []
-        self._scores = [RecordedScores(run) for run in runs]
-        self._busy, self._id = False, uuid.uuid4().hex[:8]
+        methods = {name: getattr(objectives, name) for name in METHODS} | {RECORDED: None}
+        self._own = None
+        if objective is not None:
+            name = visible(name_of(objective))
+            self._own = f"{name} (yours)" if name in methods else name
+            methods = {self._own: objective} | methods
+        self._scores = [RecordedScores(run, methods) for run in runs]
+        self._busy = False
 
         def sized(pixels: int) -> dict[str, Any]:
             return {"layout": w.Layout(width=f"{pixels}px"), "style": {"description_width": "60px"}}
@@ -61,14 +62,17 @@ class Explorer:
         self.controls: dict[str, Any] = {
             "run": w.Dropdown(description="run", options=names, **sized(250)),
             "step": w.SelectionSlider(description="step", options=[0], **sized(400)),
-            "method": w.Dropdown(description="method", options=[*METHODS, RECORDED], **sized(250)),
+            "method": w.Dropdown(description="method", options=list(methods), **sized(250)),
             "example": w.Dropdown(description="example", **sized(500)),
         }
-        for name, spec in SLIDERS.items():
-            slider = w.IntSlider if isinstance(spec.step, int) else w.FloatSlider
-            self.controls[name] = slider(description=spec.sign, step=spec.step, **sized(375))
-            self.controls[name].add_class(f"kit-{name}")
-        panes = "error", "caption", "tokens", "examples"
+        hyperparameters = (own for scores in self._scores for own in scores.sliders.values())
+        self._sliders = {
+            name: w.FloatSlider(**sized(375)).add_class(f"kit-{name}")
+            for name in keys_of([SLIDERS, *hyperparameters])
+        }
+        for name, slider in self._sliders.items():
+            self.controls[f"{name}_" if name in self.controls else name] = slider
+        panes = "caption", "tokens", "examples"
         self._panes = {name: w.HTML().add_class(f"kit-{name}") for name in panes}
         # The chart and the buttons fill one cell of a grid, so a click lands on a step's button.
         cell = {"grid_area": "1 / 1", "margin": "0", "width": "100%"}
@@ -76,25 +80,24 @@ class Explorer:
         self._buttons = w.HBox(layout=cell)
         layers = [self._panes["curves"], self._buttons]
 
-        def bar(*names: str) -> w.HBox:
-            return w.HBox([self.controls[name] for name in names], layout={"flex_flow": "row wrap"})
+        def bar(*controls: Any) -> w.HBox:
+            return w.HBox(controls, layout={"flex_flow": "row wrap"})
 
-        bars = [bar("method", "example"), bar(*SLIDERS)]
+        bars = [
+            bar(self.controls["method"], self.controls["example"]),
+            w.HTML(block(note(drawing.ABOUT_METHOD))),
+            bar(*self._sliders.values()),
+        ]
         self._weighing = w.VBox(bars, layout={"margin": "12px 0 0 0"})
-        self.widget = w.VBox(
-            [
-                w.HTML(drawing.style_sheet(self._id), layout={"display": "none"}),
-                self._panes["error"],
-                bar("run", "step"),
-                self._panes["caption"],
-                w.GridBox(layers, layout={"max_width": f"{drawing.WIDTH}px"}),
-                w.HTML(block(note("Click on the curves to choose a step."))),
-                self._weighing,
-                self._panes["tokens"],
-                self._panes["examples"],
-            ]
+        super().__init__(
+            bar(self.controls["run"], self.controls["step"]),
+            w.HTML(block(note(drawing.ABOUT_RUN))),
+            self._panes["caption"],
+            w.GridBox(layers, layout={"max_width": f"{drawing.WIDTH}px"}),
+            self._weighing,
+            self._panes["tokens"],
+            self._panes["examples"],
         )
-        self.widget.add_class("kit-explorer").add_class(f"kit-live-{self._id}")
 
         self._choose_run()
         self._draw()
@@ -102,24 +105,19 @@ class Explorer:
             control.observe(partial(self._on_change, name), "value")
 
     def _on_change(self, control: str, change: object) -> None:
-        """Draw the panel again. Jupyter would send an error to a log that nobody reads."""
         if self._busy:
             return
         self._busy = True
         try:
-            if control == "run":
-                self._choose_run()
-            elif control == "method":
-                self._choose_method()
-            if control in ("run", "step"):
-                self._draw()
-            else:
-                self._panes["tokens"].value = block(self._tokens())
-            self._panes["error"].value = ""
-        except Exception as error:
-            self.errors.append(error)
-            message = f"The panel could not be updated. {type(error).__name__}: {error}"
-            self._panes["error"].value = drawing.alert(message)
+            with self._showing_errors():
+                if control == "run":
+                    self._choose_run()
+                elif control == "method":
+                    self._choose_method()
+                if control in ("run", "step"):
+                    self._draw()
+                else:
+                    self._panes["tokens"].value = block(self._tokens())
         finally:
             self._busy = False
 
@@ -145,18 +143,19 @@ class Explorer:
         example.value = old_row if old_row in scores.rows else next(iter(scores.rows), None)
         self._weighing.layout.display = None if options else "none"
         own = scores.run.first_term.get("objective")
-        self.controls["method"].value = own if own in METHODS else RECORDED
+        self.controls["method"].value = self._own or (own if own in METHODS else RECORDED)
         self._choose_method()
         self._lay_buttons(from_end_to_end(steps, _MOST_BUTTONS))
 
     def _choose_method(self) -> None:
-        values = starting_values(self._chosen.run, self.controls["method"].value)
-        for name, spec in SLIDERS.items():
-            slider = self.controls[name]
-            slider.layout.display = None if name in values else "none"
-            if name in values:
-                slider.min, slider.max = min(spec.low, values[name]), max(spec.high, values[name])
-                slider.value = values[name]
+        specs = self._chosen.sliders[self.controls["method"].value]
+        for name, slider in self._sliders.items():
+            slider.layout.display = None if name in specs else "none"
+            if spec := specs.get(name):
+                with slider.hold_trait_notifications():
+                    slider.description, slider.step = spec.sign, spec.step
+                    slider.readout_format = ".0f" if isinstance(spec.step, int) else ".3g"
+                    slider.min, slider.max, slider.value = spec.low, spec.high, spec.start
 
     def _lay_buttons(self, steps: Sequence[int]) -> None:
         import ipywidgets as w
@@ -179,11 +178,14 @@ class Explorer:
             return note(
                 "No tokens were recorded here. Train with record=rows to see their weights."
             )
-        values = {name: self.controls[name].value for name in starting_values(scores.run, method)}
-        signs = {SLIDERS[name].sign: value for name, value in values.items()}
+        values, signs = {}, {}
+        for name, spec in scores.sliders[method].items():
+            value = self._sliders[name].value
+            values[name] = signs[spec.sign] = round(value) if isinstance(spec.step, int) else value
         title = heading("Tokens, as the run recorded them")
         if method != RECORDED:
-            title = drawing.weights_heading(method, signs, CATALOGUE[method].formula)
+            formula = CATALOGUE[method].formula if method in METHODS else ""
+            title = drawing.weights_heading(method, signs, formula)
         return joined([title, scores.text(row, step, method, values)])
 
     def _parts(self) -> dict[str, Html]:
@@ -210,18 +212,8 @@ class Explorer:
         names = ", ".join(scores.run.name for scores in self._scores)
         return f"<Explorer of {names}; it needs a notebook>"
 
-    def _ipython_display_(self) -> None:
-        if not in_notebook():
-            print(repr(self))
-            return
-        from IPython.display import display
 
-        display(self.widget._repr_mimebundle_() | {"text/plain": ""}, raw=True)
-        still = drawing.still(self._id, self.static())
-        display({"text/html": still, "text/plain": repr(self)}, raw=True)
-
-
-def explore(*runs: Runs) -> Explorer:
+def explore(*runs: Runs, objective: Objective | None = None) -> Explorer:
     """Open a panel for looking around in finished runs. It needs no model.
 
     Pick a run, then click on its curves or drag the step to see that step's tokens and generations.
@@ -233,6 +225,9 @@ def explore(*runs: Runs) -> Explorer:
 
     runs: What `kit.compare` takes: runs one by one, in a list, or in a mapping that names them.
         Each must have curves or recorded tokens, as a run of `kit.unlearn` has.
+    objective: A function of your own, which joins the methods and is shown first. Each numeric
+        default gets a slider, of whole numbers for an int. A run stores only `t.logp`,
+        `t.ref_logp` and the tokens, so for an objective that reads more, use `kit.token_weights`.
 
     Returns the explorer, which shows itself in a notebook. With no kernel, its opening state shows.
 
@@ -242,4 +237,6 @@ def explore(*runs: Runs) -> Explorer:
     >>> "β = 2" in explorer.static()
     True
     """
-    return Explorer(compare(*runs).runs)
+    if objective is not None and not callable(objective):
+        raise InputError(f"objective must be a function of t, not {objective!r:.60}.")
+    return Explorer(compare(*runs).runs, objective)

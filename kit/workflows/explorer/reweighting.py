@@ -5,17 +5,22 @@ It needs no model.
 
 import functools
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from kit import objectives
 from kit.core.token_weights import stored_weights
+from kit.core.trace import Objective, name_of
 from kit.results.matching import Record
 from kit.results.run import Run
 from kit.results.view_records import prompts_by_row, typed
-from kit.views import token_text
-from kit.views.markup import Html
+from kit.utils.errors import at
+from kit.views import explorer, token_plots, token_text
+from kit.views.markup import Html, joined
+from kit.views.palette import Scale
 from kit.views.token_text import Token
 
 # The objectives that read nothing but one answer's log-probabilities.
@@ -24,12 +29,13 @@ RECORDED = "as trained"  # whatever the run itself stored, which needs no formul
 
 
 class SliderSpec(NamedTuple):
-    """A hyperparameter's sign and the range that is worth exploring."""
+    """A hyperparameter's sign, the range that is worth exploring, and the value to start from."""
 
     sign: str
     low: float
     high: float
-    step: float
+    step: float  # an int for a whole number
+    start: float = 0.0
 
 
 SLIDERS = {
@@ -42,51 +48,98 @@ SLIDERS = {
 }
 
 
-def starting_values(run: Run, method: str) -> dict[str, float]:
-    """The run's own hyperparameters if it trained with `method`, and otherwise the paper's."""
-    if method == RECORDED:
+def _spec(parameter: inspect.Parameter, start: float, built_in: bool) -> SliderSpec:
+    """A parameter of the user's goes from 0 to four times its value, or around 0 if it is 0."""
+    if built_in:
+        spec = SLIDERS[parameter.name]
+        return spec._replace(low=min(spec.low, start), high=max(spec.high, start), start=start)
+    if isinstance(start, int) and parameter.annotation not in (float, "float"):
+        return SliderSpec(parameter.name, min(0, 4 * start), max(10, 4 * start), 1, start)
+    low, high = sorted((0.0, 4.0 * start)) if start else (-1.0, 1.0)
+    return SliderSpec(parameter.name, low, high, (high - low) / 100, start)
+
+
+def sliders(run: Run, objective: Objective | None) -> dict[str, SliderSpec]:
+    """One for each numeric default. It starts at the run's own value, if it trained with one."""
+    if objective is None:
         return {}
-    term = run.first_term
-    own = term.get("hyperparameters", {}) if term.get("objective") == method else {}
-    takes = inspect.signature(getattr(objectives, method)).parameters
-    return {name: own.get(name, each.default) for name, each in takes.items() if name in SLIDERS}
+    term, name = run.first_term, name_of(objective)
+    own = term.get("hyperparameters", {}) if term.get("objective") == name else {}
+    own = own | getattr(objective, "keywords", {})
+    specs = {}
+    for key, each in inspect.signature(objective).parameters.items():
+        start = own.get(key, each.default)
+        if isinstance(start, int | float) and not isinstance(start, bool) and math.isfinite(start):
+            specs[key] = _spec(
+                each, start, name in METHODS and objective is getattr(objectives, name)
+            )
+    return specs
 
 
 class RecordedScores:
     """A run's recorded answers by row and step. Of a pair, the side that is pushed down."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, methods: Mapping[str, Objective | None]) -> None:
+        self.run, self._methods = run, methods
+        self.sliders = {name: sliders(run, objective) for name, objective in methods.items()}
         self.prompts = prompts_by_row(run.records.get("prompts", ()))
         self.rows: dict[int, dict[int, list[Record]]] = defaultdict(dict)
         for record in run.records.get("tokens", ()):
             if record["side"] != "chosen":
                 self.rows[record["row"]].setdefault(record["step"], []).append(record)
-        self._reach: dict[tuple[int, str], list[Token]] = {}
+        self._scales: dict[tuple[int, str], Scale] = {}
 
     def _weighed(
         self, row: int, step: int, method: str, values: Mapping[str, float]
     ) -> list[Token]:
-        if method == RECORDED:
+        objective = self._methods[method]
+        if objective is None:
             return [each._replace(method=method) for each in typed(Token, self.rows[row][step])]
         texts, ids, logp, ref_logp = (
             [record[key] for record in self.rows[row][step]]
             for key in ("token", "token_id", "logp", "ref_logp")
         )
-        objective = functools.partial(getattr(objectives, method), **values)
-        weights = stored_weights(objective, ids, logp, ref_logp)
+        with at("The explorer has only a run's tokens and their log-probabilities"):
+            weights = stored_weights(functools.partial(objective, **values), ids, logp, ref_logp)
         scored = zip(texts, logp, ref_logp, weights, strict=True)
         return [Token(row, *each, method=method) for each in scored]
 
+    def _start(self, method: str) -> dict[str, float]:
+        return {name: spec.start for name, spec in self.sliders[method].items()}
+
+    def _scale(self, row: int, method: str, kind: str) -> Scale:
+        """One for all steps and settings, so that a colour deepens whenever its weight rises."""
+        steps, start, specs = list(self.rows[row]), self._start(method), self.sliders[method]
+
+        def reached(values: Mapping[str, float]) -> list[float]:
+            some = token_plots.from_end_to_end(steps, 12) if specs else steps
+            lines = (self._weighed(row, step, method, values) for step in some)
+            return [token.values[kind] for line in lines for token in line]
+
+        found = reached(start)
+        usual = Scale.over(kind, found)
+        for end in ("low", "high"):
+            ends = {name: getattr(spec, end) for name, spec in specs.items()}
+            for moved in (ends, *({name: value} for name, value in ends.items())):
+                with suppress(Exception):  # the panel shows the error if the slider goes there
+                    found += reached(start | moved)
+        whole = Scale.over(kind, found)
+        if whole.top <= 5 * usual.top:
+            return whole
+        # On a linear scale the weights at the start would be too pale to see.
+        return whole._replace(unit=10.0 ** math.floor(math.log10(usual.top / 2)))
+
     def text(self, row: int, step: int, method: str, values: Mapping[str, float]) -> Html:
-        """The answer coloured by weight, above the same coloured by probability."""
-        if (row, method) not in self._reach:
-            # A scale that followed the sliders would hide weights that all shrink together.
-            start, steps = starting_values(self.run, method), list(self.rows[row])
-            some = (self._weighed(row, at, method, start) for at in steps[:: len(steps) // 8 or 1])
-            self._reach[row, method] = [max(each, key=lambda x: x.values[x.kind]) for each in some]
+        """The answer coloured by weight and by probability, and then those numbers."""
         weighed = self._weighed(row, step, method, values)
+        kind = weighed[0].kind
         plain = [x._replace(weight=None, loss=None, method="probability") for x in weighed]
-        if weighed[0].kind == "prob":  # a procedure has no one objective
+        if kind == "prob":  # a procedure has no one objective
             return token_text.body(plain, self.prompts)
-        return token_text.body(weighed + plain, self.prompts, self._reach[row, method])
+        if (row, method) not in self._scales:
+            self._scales[row, method] = self._scale(row, method, kind)
+        lines = {kind: weighed}
+        if values:
+            lines["before dragging"] = self._weighed(row, step, method, self._start(method))
+        coloured = token_text.body(weighed + plain, self.prompts, self._scales[row, method])
+        return joined([coloured, explorer.numbers(lines | {"probability": plain})])

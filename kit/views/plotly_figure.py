@@ -1,0 +1,209 @@
+"""The class of every figure, with its style on a screen and on paper. It imports plotly."""
+
+import math
+import textwrap
+from typing import Any, ClassVar
+
+import plotly.graph_objects as go
+
+from kit.utils.errors import InputError, check_number, unknown
+from kit.utils.grouping import distinct
+from kit.utils.progress import in_notebook
+from kit.utils.storage import PathLike, as_path
+from kit.utils.storage.paths import storing
+from kit.views import palette
+from kit.views.markup import FONT
+from kit.views.palette import GRID, INK
+
+_AXIS = {
+    "gridcolor": GRID,
+    "zerolinecolor": "rgba(128,128,128,0.45)",
+    "zerolinewidth": 1,
+    "automargin": True,
+    "exponentformat": "e",
+    "minexponent": 5,
+    "ticklabelstandoff": 4,
+    "title": {"standoff": 6, "font": {"size": 12}},
+}
+# With no background and grey text, a figure suits a light page and a dark one.
+TEMPLATE = {
+    "layout": {
+        "font": {"family": FONT, "size": 12, "color": INK},
+        "title": {"x": 0.01, "font": {"size": 13, "weight": "bold"}},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "margin": {"l": 45, "r": 20, "t": 50, "b": 50},
+        "height": 380,
+        "colorway": palette.COLOURS,
+        "colorscale": {"sequential": [[0, "#EEF4FA"], [1, palette.BLUE]]},
+        "shapedefaults": {"line": {"color": INK}},
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "white", "font": {"color": "#222"}, "align": "left"},
+        "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": GRID, "activecolor": INK},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
+# JupyterLab saves a picture of each figure, and shows that at its old width on reopening.
+_FIT = """<style class="kit-fit">.jp-RenderedPlotly .plot-img { max-width: 100%; }
+.jp-OutputArea-child:has(.kit-fit) { display: none; }</style>"""
+_PER_INCH, _PAPER_FONT = 96, 10  # pixels; 10 of them are 7.5 points
+_LETTER, _LINE = 0.56, 1.3  # a letter's width and a line's height, in font sizes
+
+
+def _for_paper(value: Any, key: str = "") -> Any:
+    """A figure's options with all text in one size, and black for grey text."""
+    if isinstance(value, list | tuple):
+        return [_for_paper(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if key.endswith("font"):
+        return value | {"size": _PAPER_FONT} | ({"color": "black"} if INK in value.values() else {})
+    return {name: _for_paper(each, name) for name, each in value.items()}
+
+
+class Figure(go.Figure):
+    """What every `plot` and `kit.styled` return: a plotly figure with two more methods."""
+
+    _public: ClassVar = ["paper", "save"]
+
+    def narrowed(self, width: float, shorter: int = 0) -> "Figure":
+        """A copy that is laid out for `width` pixels, whose panels are `shorter` by some."""
+        result = Figure(self)
+        layout, font = result.layout, result.layout.template.layout.font.size or 12
+        letters = int((width - 12) / (_LETTER * font))
+
+        def wrapped(text: str) -> str:
+            return "<br>".join(textwrap.wrap(text, letters, break_long_words=False))
+
+        above = 0
+        for remark in result.select_annotations({"name": "remark"}):
+            remark.update(text=wrapped(remark.text), yshift=2 * font, xshift=-35, align="left")
+            above = remark.text.count("<br>") + 1
+        if layout.title.text:
+            layout.title.update(text=wrapped(layout.title.text), y=1, yanchor="top", pad_t=font)
+            above = layout.title.text.count("<br>") + 1
+        top = 2.2 * font + _LINE * font * above
+
+        inner = 0.6 * width
+        if isinstance(layout.meta, dict) and "panel" in layout.meta:
+            axes = list(zip(result.select_xaxes(), result.select_yaxes(), strict=True))
+            columns = max(1, min(layout.meta["columns"], int(width / (21 * font))))
+            panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 16
+            rows, gap = math.ceil(len(axes) / columns), 5 * font / width
+            inner, across = rows * (panel + between) - between, (1 + gap) / columns
+            for at, (x, y) in enumerate(axes):
+                row, column = divmod(at, columns)
+                upper = 1 - row * (panel + between) / inner
+                x.domain = column * across, min(1, (column + 1) * across - gap)
+                y.domain = max(0, upper - panel / inner), upper
+                if column == 0:
+                    y.showticklabels = True
+
+        named = distinct(x.name for x in result.data if x.name and x.showlegend is not False)
+        entry = 50 + _LETTER * font * max(map(len, named), default=0)
+        lines = math.ceil(len(named) / max(1, (width - 12) // entry))
+        legend = 0 if layout.showlegend is False else 19 * lines + 10
+        layout.legend.update(orientation="h", itemwidth=30, tracegroupgap=0, title_text="")
+        layout.legend.update(xref="container", x=0, yref="container", y=0, yanchor="bottom")
+        layout.margin.update(l=40, r=10, t=top, b=3.5 * font)
+        layout.height = top + inner + 3.5 * font + legend
+        return result
+
+    def paper(self, width: float = 3.3) -> "Figure":
+        """Return a copy for print: black text of 7.5 points on white, and panels that fit.
+
+        width: In inches. The default is one column of a two-column paper, in which panels stand
+            one above the other. Include the saved file at its own size, so that the text keeps its.
+        """
+        check_number("width", width, least=2)
+        result = Figure(_for_paper(self.to_dict()))
+        result.update_layout(paper_bgcolor="white", font_family="Helvetica, Arial, sans-serif")
+        result.update_layout(uniformtext={"minsize": _PAPER_FONT, "mode": "show"})
+        # Left alone, a logarithmic axis labels its lesser ticks in smaller print.
+        for update in (result.update_xaxes, result.update_yaxes):
+            update(tickformat="~g", selector={"type": "log"})
+        pixels = round(width * _PER_INCH)
+        return result.narrowed(pixels, shorter=100).update_layout(width=pixels)
+
+    def save(self, path: PathLike) -> None:
+        """Write the figure as it is, with no network. `figure.paper().save(path)` is for print.
+
+        It needs Chrome or Chromium, and the extra `paper`.
+
+        path: A file that ends in ".pdf", ".svg" or ".png".
+        """
+        path = as_path(path)
+        kind = path.suffix.lower().removeprefix(".")
+        if kind not in ("pdf", "svg", "png"):
+            raise unknown(f"format of {path}:", kind, ("pdf", "svg", "png"))
+        try:
+            import kaleido
+        except ImportError:
+            raise InputError(
+                "Saving a figure needs kaleido, the extra unlearning-kit[paper]. Install it with:"
+                " pip install kaleido"
+            ) from None
+        size = {"width": self.layout.width or 1000, "height": self.layout.height or 380}
+        options = {"format": kind, "scale": 3 if kind == "png" else 1, **size}
+        try:
+            # Plotly's own `write_image` would fetch MathJax.
+            image = kaleido.calc_fig_sync(self.to_dict(), opts=options, kopts={"mathjax": False})
+        except kaleido.errors.ChromeNotFoundError:
+            raise InputError(
+                "Saving a figure needs Chrome or Chromium. Install one, or run: plotly_get_chrome"
+            ) from None
+        with storing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(image)
+
+    def show(self, *args: Any, **options: Any) -> Any:
+        if in_notebook():
+            from IPython.display import display
+
+            display({"text/html": _FIT, "text/plain": ""}, raw=True)
+        return super().show(*args, **options)
+
+    def _ipython_display_(self) -> None:
+        if in_notebook():
+            self.show()
+        else:
+            super()._ipython_display_()
+
+
+def styled(figure: go.Figure) -> Figure:
+    """Give a plotly figure of your own the kit's style, which suits a light and a dark theme.
+
+    Colours that you chose stay. Those that plotly chose become the kit's, and a trace that is named
+    after a method takes that method's, unless two would then look alike.
+
+    figure: any plotly figure. It is not changed.
+
+    Returns a copy, which also has `.paper()` and `.save(path)`.
+
+    >>> import plotly.express as px
+    >>> kit.styled(px.line(x=[0, 1], y=[1.0, 0.5], color=["npo", "npo"])).data[0].line.color
+    '#0072B2'
+    """
+    if not isinstance(figure, go.Figure):
+        raise InputError(f"kit.styled takes a plotly figure, not a {type(figure).__name__}.")
+    if isinstance(figure, Figure):
+        return Figure(figure)
+    result, old = Figure(figure), figure.layout.template.layout
+    chosen = [
+        (str(trace.name), trace[part])
+        for trace in result.data
+        for part in ("line", "marker")
+        if part in trace and "color" in trace[part] and isinstance(trace[part].color, str)
+        if trace[part].color in (old.colorway or ())
+    ]
+    names = distinct(name for name, _ in chosen)
+    colours = [look.colour for look in palette.looks(names, fixed=palette.BASELINES)]
+    if len(set(colours)) < len(names):
+        colours = [palette.COLOURS[at % len(palette.COLOURS)] for at in range(len(names))]
+    for name, part in chosen:
+        part.color = colours[names.index(name)]
+    if result.layout.coloraxis.colorscale == old.colorscale.sequential:
+        result.layout.coloraxis.colorscale = None
+    result.layout.template = TEMPLATE
+    return result.update_layout(paper_bgcolor=None, plot_bgcolor=None, font_color=None)
