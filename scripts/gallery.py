@@ -32,6 +32,8 @@ from kit.views.markup import RULE, note, tag
 ROOT = Path(__file__).parents[1]
 FIGURE, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
 SIGNS = {"index.html": "<h1>Notebooks</h1>", "plotly.min.js": "plotly.js v"}
+# The kernel's first cell, which is not shown.
+SET_UP = f"__import__('runpy').run_path({str(ROOT / 'scripts' / 'gallery_explorer.py')!r})['use']()"
 
 # JupyterLab's look, less the scripts that it would fetch. All pages share one copy of plotly.
 TEMPLATE = """
@@ -116,9 +118,11 @@ def render(path: Path, out: Path) -> tuple[str, str]:
     """Run a notebook in its own folder and write its page. Returns its introduction."""
     notebook = nbformat.read(path, as_version=4)
     folder = {"metadata": {"path": str(path.parent)}}
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SET_UP))
     NotebookClient(
         notebook, kernel_name="python3", store_widget_state=False, resources=folder
     ).execute()
+    del notebook.cells[0]
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = without_kernel(cell.outputs)

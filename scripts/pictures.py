@@ -31,7 +31,7 @@ def token_view(target: kit.LM, data: Any) -> Html:
 
 def leaderboard() -> Any:
     script = runpy.run_path(str(BENCHMARKS / "leaderboard_table.py"))
-    return script["figure"](script["standings"](BENCHMARKS / "leaderboard.jsonl"))
+    return kit.styled(script["figure"](script["standings"](BENCHMARKS / "leaderboard.jsonl")))
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import secrets
 import shutil
@@ -78,6 +79,7 @@ def lab(browser, tmp_path_factory):
             "JUPYTER_TOKEN": token,
             "IPYTHONDIR": str(folder / "ipython"),
             "KIT_QUIET": "0",
+            "OMP_NUM_THREADS": "1",
         }
     )
     command = [
@@ -129,23 +131,22 @@ def command(page, name):
     page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
 
 
+def run_all(lab, page, name, cells):
+    lab.open(page, name, new_notebook(cells=list(map(new_code_cell, cells)), metadata=KERNEL))
+    page.wait_for_function(
+        "window.jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+    )
+    command(page, "notebook:run-all-cells")
+    return page.locator(".jp-CodeCell .jp-OutputArea")
+
+
 def test_explorer_follows_a_slider_and_a_click(lab, page):
     cells = [
         SET_UP + HOSTILE_RUN,
         "with run.live():\n    run.refresh()\n    input()",
         "explorer = kit.explore(make_run(), run)\nexplorer",
     ]
-    lab.open(
-        page,
-        "explorer",
-        new_notebook(cells=[new_code_cell(cell) for cell in cells], metadata=KERNEL),
-    )
-    page.wait_for_function(
-        "window.jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
-    )
-    command(page, "notebook:run-all-cells")
-
-    training = page.locator(".jp-CodeCell").nth(1).locator(".jp-OutputArea")
+    training = run_all(lab, page, "explorer", cells).nth(1)
     expect(training.locator(".scatterlayer .trace").first).to_be_attached()
     training.locator(".jp-Stdin-input").press("Enter")
     panel = page.locator(".kit-explorer")
@@ -172,6 +173,83 @@ def test_explorer_follows_a_slider_and_a_click(lab, page):
     panel.locator("select").first.select_option(index=1)
     assert_harmless(page, panel.locator(".kit-tokens"))
     assert panel.locator(".kit-error").inner_text().strip() == ""
+
+
+STOPPED = """
+import time
+runs, started = {}, []
+
+def slowly(model, run):
+    if run.name not in started:
+        started.append(run.name)
+    if run.step == 2:
+        print("two steps of", run.name)
+    time.sleep(0.05)
+
+for name in ("ga", "npo", "wga"):
+    _, runs[name] = kit.unlearn(
+        lm, data, name, steps=5000, lr=1e-5, max_new_tokens=0, callbacks=[slowly]
+    )
+"""
+TINY = """
+from tests.tiny import ROWS, tiny_lm
+lm, data = tiny_lm(), {"forget": ROWS[:4], "retain": ROWS[4:]}
+"""
+
+
+def test_one_press_of_stop_ends_a_cell_of_several_runs_and_the_notebook_goes_on(lab, page):
+    cells = [
+        SET_UP + TINY,
+        STOPPED,
+        "print(started, [(x.name, x.status, 2 <= x.step < 5000) for x in runs.values()])",
+        "print(kit.unlearn(lm, data, 'npo', steps=1, max_new_tokens=0)[1].status + '!')",
+        "kit.ask({'original': lm, HOSTILE: tiny_lm(seed=1)}, max_new_tokens=3)",
+        "def mine(t):\n    return t.logp - t.ref_logprob\n\nkit.unlearn(lm, data, mine)",
+    ]
+    outputs = run_all(lab, page, "stop", cells)
+    expect(outputs.nth(1)).to_contain_text("two steps of ga")
+    page.locator("[data-command='notebook:interrupt-kernel']").first.click()
+    expect(outputs.nth(1)).to_contain_text("KeyboardInterrupt")
+
+    page.evaluate("window.jupyterapp.shell.currentWidget.content.activeCellIndex = 2")
+    command(page, "notebook:run-all-below")
+    expect(outputs.nth(2)).to_have_text("['ga'] [('ga', 'interrupted', True)]")
+    expect(outputs.nth(3)).to_contain_text("finished!")
+
+    error = outputs.nth(5).locator("[data-mime-type='application/vnd.jupyter.stderr']").last
+    expect(error).to_contain_text("Did you mean 'ref_logp'?")
+    assert "return t.logp - t.ref_logprob" in error.inner_text()
+    assert len(error.inner_text().strip().splitlines()) == 5
+
+    outputs.nth(4).get_by_placeholder("Type a question").fill(f"Who is {HOSTILE}?")
+    page.keyboard.press("Enter")
+    expect(outputs.nth(4).locator(".kit-answers tbody tr")).to_have_count(2)
+    assert_harmless(page, outputs.nth(4).locator(".kit-answers"))
+
+
+def test_a_notebook_that_is_saved_wide_shows_whole_plots_when_reopened_narrow(lab, page):
+    page.set_viewport_size({"width": 1440, "height": 2400})
+    own = "import plotly.express as px\nkit.styled(px.line(y=[1, 2]))"
+    run_all(lab, page, "wide", [SET_UP + "make_run().plot()", own])
+    # JupyterLab adds a picture to each figure that it has drawn.
+    saved = "JSON.stringify(window.jupyterapp.shell.currentWidget.model.toJSON())"
+    page.wait_for_function(f"{saved}.split('image/png').length == 3")
+    page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    notebook = nbformat.read(lab.folder / "wide.ipynb", 4)
+    notary = NotebookNotary(data_dir=str(lab.folder / "DATA"))
+    assert notary.check_signature(notebook)
+    notebook.metadata = {}  # JupyterLab then asks which kernel to start
+    notary.sign(notebook)
+
+    page.set_viewport_size({"width": 1024, "height": 2400})
+    lab.open(page, "narrow", notebook)
+    page.get_by_role("dialog").get_by_role("button", name="No Kernel").click()
+    expect(page.locator(".plot-img:visible")).to_have_count(2)
+    for picture in page.locator(".plot-img").all():
+        sizes = "x => x.decode().then(() => [x.naturalWidth, x.parentNode.offsetWidth, x.width])"
+        own, room, shown = picture.evaluate(sizes)
+        assert own > room >= shown > 0.9 * room
 
 
 @pytest.fixture(scope="module")
@@ -226,12 +304,29 @@ def test_report_draws_offline_and_keeps_markup_as_text(page, tmp_path):
     assert complaints == []
 
 
-def test_gallery_draws_figures_and_formulas_offline(page, tmp_path):
+def test_a_report_is_readable_on_a_phone(page, tmp_path):
+    make_run().save(tmp_path / "run")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((tmp_path / "run" / "report.html").as_uri())
+    panels = page.locator("#figure-0 .nsewdrag")
+    expect(panels).to_have_count(3)
+    page.wait_for_function("document.querySelector('#figure-0').offsetHeight > 800")
+    assert all(each.bounding_box()["width"] > 250 for each in panels.all())
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    last, after = panels.last.bounding_box(), page.get_by_role("heading", name="Generations")
+    assert last["y"] + last["height"] < after.bounding_box()["y"]
+
+
+def test_gallery_draws_figures_formulas_and_the_explorer_offline(page, tmp_path):
     text = (
         "# A <lesson>\n\nOn $p^\\beta$.\n\n$$\\frac{2}{\\beta} \\log"
         " \\sigma(x)$$\n\n[Next](broken.ipynb)"
     )
     cells = [new_markdown_cell(text), new_code_cell(SET_UP + HOSTILE_RUN + "run")]
+    (tmp_path / "checks").mkdir()
+    own = "def mine(t, scale=2.0):\n    return scale * t.logp"
+    (tmp_path / "checks" / "__init__.py").write_text(own, encoding="utf-8")
+    cells.append(new_code_cell("import checks\nkit.explore(run, objective=checks.mine)"))
     nbformat.write(new_notebook(cells=cells), tmp_path / "lesson.ipynb")
     (tmp_path / "broken.ipynb").write_text("no JSON", encoding="utf-8")
     main = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))["main"]
@@ -252,6 +347,20 @@ def test_gallery_draws_figures_and_formulas_offline(page, tmp_path):
     expect(page.locator("math mfrac")).to_have_text("2β")
     expect(page.get_by_role("link", name="Next")).to_have_attribute("href", "broken.html")
     assert_harmless(page, page.locator(".jp-OutputArea"))
+
+    panel = page.locator(".kit-explorer")
+    token = panel.locator(".kit-tokens span[title]").first
+    expect(token).to_have_attribute("title", re.compile("weight = 2$"))
+    panel.get_by_label("scale", exact=True).press("End")
+    expect(token).to_have_attribute("title", re.compile("weight = 8$"))
+    # At step 2 the row's log-ratio is −1.2, and NPO's weight is 2σ(−1.2β).
+    panel.get_by_label("method", exact=True).select_option("npo")
+    expect(token).to_have_attribute("title", re.compile("weight = 0.709$"))
+    panel.get_by_label("β", exact=True).press("Home")
+    expect(token).to_have_attribute("title", re.compile("weight = 0.97$"))
+    panel.get_by_label("step", exact=True).press("Home")
+    expect(token).to_have_attribute("title", re.compile("weight = 1$"))
+    assert_harmless(page, panel)
 
 
 def test_the_dots_keep_their_places_in_a_notebook_that_is_not_trusted(lab, page):

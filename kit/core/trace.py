@@ -1,9 +1,12 @@
 """Finds out what an objective reads and returns, by calling it on made-up values."""
 
 import functools
+import inspect
 import itertools
+import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +15,7 @@ from torch import Tensor
 
 from kit.core.rows import Example
 from kit.core.tokens import Field, Outputs, Shape, Sides, Tokens
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, in_short, unknown
 from kit.utils.seeding import seeded
 
 Objective = Callable[..., Any]
@@ -192,11 +195,32 @@ def _level(
             return level
     got = f"shape {list(part.shape)}" if isinstance(part, Tensor) else f"a {type(part).__name__}"
     tokens = " or ".join(f"[{_size(examples, side)}]" for side in examples[0].spans)
-    raise InputError(
+    error = InputError(
         f"{name_of(objective)} returned {got}. An objective returns a value per token (here"
         f" {tokens}) or per row (here [{len(examples)}]), always the same of the two, and the kit"
         " takes the mean."
     )
+    with suppress(OSError, TypeError):  # it has no source
+        for line in re.findall(r"return .*", inspect.getsource(unwrapped(objective))):
+            error.add_note(f"In {name_of(objective)}: {line}")
+    raise error
+
+
+def _first_call(objective: Objective, t: Tokens, constants: Mapping[str, Any]) -> Any:
+    """A slip in an objective shows here first, far below the user's call."""
+    try:
+        return objective(t, **constants)
+    except Exception as error:
+        if isinstance(error, AttributeError) and isinstance(error.obj, Tokens):
+            fields = [name for name in dir(t) if not name.startswith("_")]
+            raise unknown("field of t", error.name, fields) from None
+        if "must match the size" in str(error):
+            error.add_note(
+                "One may be a value per token and the other per row. t.sum(x) and t.mean(x) give"
+                " one per row, and x[t.row] spreads those over the tokens."
+            )
+        vars(error)["_render_traceback_"] = functools.partial(in_short, error)
+        raise
 
 
 def _check_counts(
@@ -225,7 +249,7 @@ def trace_objective(
 
     outputs = _without_a_model(examples, shape, blank)
     with torch.enable_grad():
-        parts = named_parts(objective(Tokens(examples, outputs, shape), **constants))
+        parts = named_parts(_first_call(objective, Tokens(examples, outputs, shape), constants))
     levels = {
         name: _level(objective, part, examples, [*outputs, ROW]) for name, part in parts.items()
     }

@@ -3,16 +3,59 @@
 import difflib
 import math
 import numbers
+import os
+import sys
+import sysconfig
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from kit.utils import distributed
 
 
+def in_short(error: BaseException) -> list[str]:
+    """A traceback for a notebook: the user's own lines, and then the message."""
+    from IPython import get_ipython
+
+    libraries = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+    folders = [Path(__file__).parents[1], *map(Path, libraries)]
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error.__context__, InputError | AttributeError):  # which this one rewords
+        frames += traceback.extract_tb(error.__context__.__traceback__)
+    lines = []
+    for file, number, _, code in frames:
+        if code and not any(map(Path(file).is_relative_to, folders)):
+            place = " ".join(get_ipython().compile.format_code_name(file) or ("File", file))
+            lines.append(f"{place}, line {number}\n    {code}")
+    return [*lines, "".join(traceback.format_exception_only(error)).rstrip()]
+
+
+def _nearest(path: Path) -> Path | None:
+    """The path itself if it exists, or else one that does and is spelled nearly alike."""
+    if os.path.lexists(path) or path == path.parent:
+        return path
+    if (folder := _nearest(path.parent)) is None:
+        return None
+    close = difflib.get_close_matches(path.name, [each.name for each in folder.glob("*")], n=1)
+    return folder / close[0] if close else None
+
+
 class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the place and the cause."""
+
+    _render_traceback_ = in_short  # IPython's hook
+
+    def __init__(self, message: str = "", *more: object) -> None:
+        """One that reports a missing file also names the file that may have been meant."""
+        cause = sys.exception()
+        if isinstance(cause, FileNotFoundError) and str(cause.filename) in str(message):
+            missing = Path(str(cause.filename))
+            if (meant := _nearest(missing)) not in (None, missing):
+                message = f"{message} Did you mean {str(meant)!r}?"
+        super().__init__(message, *more)
 
 
 class KitWarning(UserWarning):

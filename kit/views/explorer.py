@@ -17,7 +17,7 @@ from kit.views.markup import FONT, MUTED, Html, block, heading, joined, note, re
 from kit.views.token_text import Token, characters, group_value
 
 WIDTH = 760
-ABOUT_RUN = "“run” is the training whose stored scores are shown. Click on its curves for a step."
+ABOUT_RUN = "“run” is the training whose stored scores are shown, and “step” a point along it."
 ABOUT_METHOD = (
     "“method” is the formula that weighs those same scores: how hard it would push each token at"
     " this step. Nothing is trained again. “as trained” is what the run itself recorded."

@@ -154,6 +154,6 @@ def table(
     styles = []
     for column in zip(head, *rows, strict=True):
         numeric = any(isinstance(cell, numbers.Real) for cell in column)
-        align = "right" if numeric else "left;white-space:pre-wrap"
+        align = "right;white-space:nowrap" if numeric else "left;white-space:pre-wrap"
         styles.append(f"text-align:{align};{_CELL}")
     return render(_TABLE, head=head, rows=rows, styles=styles, bold=bold, wide=wide)

@@ -18,6 +18,11 @@ h2 {{ font-size: 18px; margin: 36px 0 6px; }}
 td {{ font-variant-numeric: tabular-nums; overflow-wrap: break-word; }}
 @media (prefers-color-scheme: dark) {{ body {{ background: #111; color: #e8e8e8; }} }}
 """
+_PHONE = 350  # pixels, less the page's margins
+_ON_A_PHONE = """if (innerWidth < 640) {
+  const plot = document.getElementById("{plot_id}");
+  Plotly.react(plot, plot.data, %s).then(() => { plot.style.height = plot.layout.height + "px"; });
+}"""
 _OFFLINE = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 )
@@ -33,7 +38,11 @@ def document(title: str, parts: Iterable[Part]) -> str:
         if isinstance(part, str):
             body.append(escaped(part))
         else:
+            from plotly.io.json import to_json_plotly
+
+            narrow = to_json_plotly(part.narrowed(_PHONE).layout)
             drawn = part.to_html(
+                post_script=_ON_A_PHONE % narrow,
                 full_html=False,
                 include_plotlyjs=figures == 0,
                 config=CONFIG,

@@ -39,7 +39,11 @@ TEMPLATE = {
         "shapedefaults": {"line": {"color": INK}},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": "#222"}, "align": "left"},
-        "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": GRID, "activecolor": INK},
+        "modebar": {
+            "bgcolor": "rgba(0,0,0,0)",
+            "color": palette.tint(INK, 0.5),
+            "activecolor": INK,
+        },
         "xaxis": _AXIS,
         "yaxis": _AXIS,
     }
@@ -71,25 +75,23 @@ class Figure(go.Figure):
         """A copy that is laid out for `width` pixels, whose panels are `shorter` by some."""
         result = Figure(self)
         layout, font = result.layout, result.layout.template.layout.font.size or 12
-        letters = int((width - 12) / (_LETTER * font))
-
-        def wrapped(text: str) -> str:
-            return "<br>".join(textwrap.wrap(text, letters, break_long_words=False))
-
-        above = 0
+        # A remark starts where the panels do, and a title at the edge.
         for remark in result.select_annotations({"name": "remark"}):
-            remark.update(text=wrapped(remark.text), yshift=2 * font, xshift=-35, align="left")
-            above = remark.text.count("<br>") + 1
-        if layout.title.text:
-            layout.title.update(text=wrapped(layout.title.text), y=1, yanchor="top", pad_t=font)
-            above = layout.title.text.count("<br>") + 1
-        top = 2.2 * font + _LINE * font * above
+            remark.visible = False
+            layout.title.update(text=layout.title.text or remark.text, font_weight="normal")
+        letters = int((width - 12) / (_LETTER * font))
+        above = textwrap.wrap(layout.title.text or "", letters, break_long_words=False)
+        layout.title.update(text="<br>".join(above), y=1, yanchor="top", pad_t=font)
+        top = font * (2.2 + _LINE * len(above))
+        for cells in result.select_traces({"type": "heatmap"}):
+            cells.text = cells.meta or cells.text  # a shorter one, if it has any
+        result.update_xaxes(tickangle=None)
 
         inner = 0.6 * width
         if isinstance(layout.meta, dict) and "panel" in layout.meta:
             axes = list(zip(result.select_xaxes(), result.select_yaxes(), strict=True))
             columns = max(1, min(layout.meta["columns"], int(width / (21 * font))))
-            panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 16
+            panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 15
             rows, gap = math.ceil(len(axes) / columns), 5 * font / width
             inner, across = rows * (panel + between) - between, (1 + gap) / columns
             for at, (x, y) in enumerate(axes):
@@ -122,7 +124,7 @@ class Figure(go.Figure):
         result.update_layout(uniformtext={"minsize": _PAPER_FONT, "mode": "show"})
         # Left alone, a logarithmic axis labels its lesser ticks in smaller print.
         for update in (result.update_xaxes, result.update_yaxes):
-            update(tickformat="~g", selector={"type": "log"})
+            update(tickformat="~g", nticks=3, selector={"type": "log"})
         pixels = round(width * _PER_INCH)
         return result.narrowed(pixels, shorter=100).update_layout(width=pixels)
 

@@ -57,6 +57,7 @@ def trade_off(
     drawn = [mean for mean in means if mean.n]
     sides = _label_sides(*coordinates(drawn)) if drawn else []
     varied = [name for name in differing([mean.settings for mean in means]) if name != "method"]
+    only = f"{varied[0]} = " if len(varied) == 1 else ""
     methods = grouped(range(len(drawn)), lambda at: str(drawn[at].settings.get("method", "runs")))
     for (method, places), look in zip(methods.items(), palette.looks(list(methods)), strict=True):
         own = [drawn[at] for at in places]
@@ -65,7 +66,7 @@ def trade_off(
         bars = {"color": palette.tint(look.colour, 0.6), "thickness": 1.2, "width": 3}
         add_line(result, {}, method, look, *coordinates(own), mode="markers+text", marker_size=9)
         result.data[-1].update(
-            text=[label(", ".join(each)) for each in names],
+            text=[label(", ".join(each).removeprefix(only)) for each in names],
             textposition=[sides[at] for at in places],
             textfont={"color": look.colour, "size": 11},
             hovertext=["<br>".join(map(label, lines)) for lines in said],
@@ -84,8 +85,10 @@ def trade_off(
                 star = result.data[-1].update(name="retrained ± noise floor")
                 for bar, name in ((star.error_x, forget), (star.error_y, utility)):
                     bar.update(array=[noise[name]], color=INK, thickness=1.5, width=9)
+    about = [f"Labels give {varied[0]}."] if only else []
     if any(mean.n > 1 for mean in means):
-        remark(result, "Means over seeds, with 95% t intervals. Each seed is a dot.")
+        about.append("Means over seeds, with 95% t intervals. Each seed is a dot.")
+    remark(result, " ".join(about))
     result.update_xaxes(title_text=label(title(forget)))
     return result.update_yaxes(title_text=label(title(utility)))
 
@@ -118,16 +121,18 @@ def heat_map(
     rows, columns = map(distinct, zip(*cells, strict=True))
     grid = [[Mean({}, cells.get((row, column), ())) for column in columns] for row in rows]
     lines = 2 + max(len(outcomes(own)) for own in cells.values())
-    height = max(230, 100 + (13 * lines + 4) * (len(rows) + bool(retrained)))
+    height = max(230, (15 * lines + 6) * (len(rows) + bool(retrained)))
     result, places = panels(list(map(title, aims)), columns=2, height=height)
 
-    def text(mean: Mean, metric: str) -> str:
+    def text(mean: Mean, metric: str, verdicts: bool) -> str:
         numbers = _with_interval(mean, metric) if mean.values(metric) else []
-        return "<br>".join(map(label, [*numbers, *outcomes(mean.trials)]))
+        said = outcomes(mean.trials) if verdicts or not numbers else []
+        return "<br>".join(map(label, filter(None, numbers + said)))
 
     layers = [(rows, grid)]
     if retrained:
-        layers.append((["retrained model"], [[Mean({}, [Trial({}, retrained)])] * len(columns)]))
+        empty, own = ([Mean({}, x)] * len(columns) for x in ([], [Trial({}, retrained)]))
+        layers.append(([*rows, "retrained"], [*[empty] * len(rows), own]))
     for names, means in layers:
         for (metric, aim), place in zip(aims.items(), places, strict=True):
             values = [mean.of(metric) for row in grid for mean in row]
@@ -135,10 +140,12 @@ def heat_map(
                 x=list(map(label, columns)),
                 y=list(map(label, names)),
                 z=[with_gaps(mean.of(metric) for mean in row) for row in means],
-                text=[[text(mean, metric).removesuffix("<br>") for mean in row] for row in means],
+                text=[[text(mean, metric, True) for mean in row] for row in means],
+                meta=[[text(mean, metric, False) for mean in row] for row in means],
                 texttemplate="%{text}",
                 textfont={"color": "#111", "size": 11},
                 showscale=False,
+                hoverongaps=False,
                 xgap=2,
                 ygap=2,
                 hovertemplate=f"{label(x)} %{{x}}<br>%{{y}}<br>%{{text}}<extra></extra>",
@@ -152,7 +159,7 @@ def heat_map(
     result.update_xaxes(title_text=label(x), type="category", showgrid=False)
     result.update_yaxes(type="category", autorange="reversed", showgrid=False, matches="y")
     result.update_yaxes(showticklabels=False, col=2)
-    return result.update_layout(showlegend=False, margin_b=50)
+    return result.update_layout(showlegend=False, margin_b=50, plot_bgcolor="white")
 
 
 def summary(
@@ -166,15 +173,15 @@ def summary(
     options, rows = list(means[0].settings), []
     for mean in means:
         row: list[object] = [*map(setting, mean.settings.values()), mean.n]
-        row.append("\n".join(outcomes(mean.trials)))
-        rows.append(row + ["\n".join(_with_interval(mean, name)) for name in metrics])
+        cells = [outcomes(mean.trials), *(_with_interval(mean, name) for name in metrics)]
+        rows.append(row + [tag("span", "\n".join(x), style="white-space:pre") for x in cells])
     about = "Means over seeds ± their 95% t interval."
     if noise:
         marks = {**marks, "noise floor": noise}
         about += " The noise floor is the largest gap between two retrained models."
     for who, mark in marks.items():
-        cells = (number(mark.get(name, math.nan)) for name in metrics)
-        rows.append([tag("i", who, style=MUTED), *[""] * (len(options) + 1), *cells])
+        values = (number(mark.get(name, math.nan)) for name in metrics)
+        rows.append([tag("i", who, style=MUTED), *[""] * (len(options) + 1), *values])
     numbers = table([*options, "seeds", "verdict", *map(title, metrics)], rows)
     runs = counted(sum(len(mean.trials) for mean in means), "run")
     return joined([heading(f"Sweep of {runs}"), tag("div", advice), note(about), numbers])

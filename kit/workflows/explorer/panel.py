@@ -47,7 +47,7 @@ class Explorer(Panel):
                     f"The run {run.name!r} has nothing to explore. Train with record= or evaluate=."
                 )
         methods = {name: getattr(objectives, name) for name in METHODS} | {RECORDED: None}
-        self._own = None
+        self._objective, self._own = objective, None
         if objective is not None:
             name = visible(name_of(objective))
             self._own = f"{name} (yours)" if name in methods else name
@@ -94,6 +94,7 @@ class Explorer(Panel):
             w.HTML(block(note(drawing.ABOUT_RUN))),
             self._panes["caption"],
             w.GridBox(layers, layout={"max_width": f"{drawing.WIDTH}px"}),
+            w.HTML(block(note("Click on the curves to choose a step."))),
             self._weighing,
             self._panes["tokens"],
             self._panes["examples"],
@@ -172,16 +173,20 @@ class Explorer(Panel):
                 part.close()
 
     def _tokens(self) -> Html:
-        scores = self._chosen
         method, row, step = (self.controls[name].value for name in ("method", "example", "step"))
+        values = {}
+        for name, spec in self._chosen.sliders[method].items():
+            value = self._sliders[name].value
+            values[name] = round(value) if isinstance(spec.step, int) else value
+        return self._tokens_at(method, row, step, values)
+
+    def _tokens_at(self, method: str, row: int, step: int, values: dict[str, float]) -> Html:
+        scores = self._chosen
         if step not in scores.rows.get(row, {}):
             return note(
                 "No tokens were recorded here. Train with record=rows to see their weights."
             )
-        values, signs = {}, {}
-        for name, spec in scores.sliders[method].items():
-            value = self._sliders[name].value
-            values[name] = signs[spec.sign] = round(value) if isinstance(spec.step, int) else value
+        signs = {scores.sliders[method][name].sign: value for name, value in values.items()}
         title = heading("Tokens, as the run recorded them")
         if method != RECORDED:
             formula = CATALOGUE[method].formula if method in METHODS else ""
