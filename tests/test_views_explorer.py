@@ -4,6 +4,7 @@ import math
 import re
 
 import pytest
+from bs4 import BeautifulSoup
 
 import kit
 from kit.workflows.explorer import reweighting
@@ -112,3 +113,83 @@ def test_views_of_a_real_run(method):
     assert len(run.plot_tokens().data) == (2 if method == "idk_dpo" else 1)
     assert len(run.plot_g_effect().data) == 12
     assert ("not a weight" in run.page()) == (method == "rmu")
+
+
+def floor(t, nats=2.0, power=1, step=-0.5, beta=0.0, loud=True, name="x"):
+    return (t.logp - t.ref_logp + nats).relu() ** power * (1 + beta) + 0 * step
+
+
+def printed(explorer):
+    """The table of numbers under the tokens, by the name of its row."""
+    rows = BeautifulSoup(pane(explorer, "tokens"), "html.parser").select("table")[-1].tbody
+    return {name.text: [cell.text for cell in cells] for name, *cells in rows}
+
+
+def test_an_objective_of_the_users_gets_a_slider_for_each_number():
+    explorer = kit.explore(make_run(), objective=floor)
+    ranges = {
+        name: (each.min, each.value, each.max)
+        for name, each in explorer.controls.items()
+        if hasattr(each, "max") and each.layout.display != "none"
+    }
+    assert ranges == {
+        "nats": (0, 2, 8),
+        "power": (0, 1, 10),
+        "step_": (-2, -0.5, 0),
+        "beta": (-1, 0, 1),
+    }
+    # At step 2 the tokens have fallen by 0, 0.4, 0.8, 1.2 and 1.6 nats.
+    choose(explorer, nats=1.0)
+    assert weights(explorer) == [1, 1, 1, 0, 0]
+    choose(explorer, power=2)
+    assert printed(explorer)["weight"] == ["0.720", "2.000", "1.200", "0.400", "0.000", "0.000"]
+    assert printed(explorer)["before dragging"] == ["1.000"] * 6
+    choose(explorer, method="wga")
+    assert (explorer.controls["beta"].min, explorer.controls["beta"].value) == (0.05, 5)
+    assert "Nothing is trained again" in str(explorer.widget)
+
+
+def test_an_objective_that_the_explorer_cannot_show_is_refused_and_one_named_npo_is_the_users():
+    for objective in (lambda t: t.logits.mean(-1), lambda t: t.logp * t.secret):
+        with pytest.raises(kit.InputError, match="only a run's tokens and their log-prob"):
+            kit.explore(make_run(), objective=objective)
+    with pytest.raises(kit.InputError, match="must be a function"):
+        kit.explore(make_run(), objective="npo")
+
+    def npo(t, beta=2.0):
+        return t.logp / beta
+
+    explorer = kit.explore(make_run(beta=0.25), objective=npo)
+    assert (explorer.controls["method"].value, weights(explorer)) == ("npo (yours)", [4] * 5)
+    choose(explorer, beta=0)
+    assert "inf" in printed(explorer)["weight"]
+
+
+@pytest.mark.parametrize("method", reweighting.METHODS)
+def test_a_colour_never_fades_as_its_weight_rises(method):
+    explorer, seen = kit.explore(make_run()), []
+    choose(explorer, method=method)
+    for slider in map(explorer.controls.get, sliders(explorer) or ["beta"]):
+        for share in (1, 0.5, 0.2, 0.1, 0.03, 0):
+            slider.value = slider.min + share * (slider.max - slider.min)
+            tokens = BeautifulSoup(pane(explorer, "tokens"), "html.parser").select("span[title]")
+            strengths = (float(re.search(r"([\d.]+)\);", each["style"])[1]) for each in tokens)
+            seen += zip(weights(explorer), strengths, strict=False)
+    strengths = [strength for _, strength in sorted(seen)]
+    assert strengths == sorted(strengths) and strengths[-1] > 0.3
+
+
+def test_the_box_puts_a_question_to_each_model():
+    models = {"original": tiny_lm(), "<i>": tiny_lm(seed=1)}
+    box = kit.ask(models, max_new_tokens=4)
+    assert box.answers == {}
+    box.controls["question"].value = "Who is <b>?"
+    assert box.answers == {name: lm.generate("Who is <b>?", 4)[0] for name, lm in models.items()}
+    assert len(set(box.answers.values())) == 2
+    assert "Who is &lt;b&gt;?" in pane(box, "answers") and "<i>" not in box.static()
+    box.controls["question"].value = "word " * 300
+    assert "limit is 256" in pane(box, "error") and box.answers == {}
+    with pytest.raises(kit.InputError, match="by name"):
+        kit.ask(list(models.values()))
+    with pytest.raises(kit.InputError, match=r"'unlearned' must .* return \(model, run\)"):
+        kit.ask({"unlearned": (tiny_lm(), None)})

@@ -4,6 +4,8 @@ import html
 import math
 
 import numpy as np
+import plotly.express as px
+import plotly.graph_objects as go
 import pytest
 
 import kit
@@ -167,3 +169,31 @@ def test_labels_hold_no_markup_of_the_users():
         written = str(figure.to_dict())
         assert text in html.unescape(written)
         assert not any(part in written for part in ("<i>", "<img", "$", "%{z}"))
+
+
+def test_a_method_of_the_users_takes_a_colour_that_the_figure_does_not_use():
+    assert palette.look("loss").colour == palette.look("npo").colour
+    runs = [make_run("loss", "loss"), make_run(), make_run("again", "loss"), make_run("x", "x")]
+    own, npo, again, other = (look.colour for look in curves.looks([x.trajectory() for x in runs]))
+    assert (npo, again) == (palette.BLUE, own) and len({own, npo, other}) == 3
+    names = ["ga", "npo", *"abcdef"]
+    assert {look.colour for look in palette.looks(names)} == set(palette.COLOURS)
+
+
+def test_styled_gives_any_figure_the_kits_look_and_keeps_chosen_colours():
+    names = ["mine", "npo", "retrained", "chosen"]
+    plain = px.bar(x=names, y=[1, 2, 3, 4], color=names, color_discrete_map={"chosen": "gold"})
+    plain.update_layout(paper_bgcolor="white")
+    before, figure = plain.to_json(), kit.styled(plain)
+    mine, *colours = (trace.marker.color for trace in figure.data)
+    assert colours == [palette.BLUE, palette.INK, "gold"] and mine in set(
+        palette.COLOURS[:1] + palette.COLOURS[2:]
+    )
+    assert figure.layout.template == make_run().plot().layout.template
+    assert figure.layout.paper_bgcolor is None and plain.to_json() == before
+    twins = kit.styled(px.bar(x=[0, 1], y=[1, 2], color=["npo", "npo_kl"]))
+    assert twins.data[0].marker.color != twins.data[1].marker.color
+    for other in (px.imshow([[1, 2]]), px.pie(values=[1]), px.box(y=[1]), go.Figure()):
+        assert kit.styled(other).paper().layout.width == 317
+    with pytest.raises(kit.InputError, match="not a Run"):
+        kit.styled(make_run())

@@ -55,7 +55,9 @@ def test_a_page():
 def test_a_heat_map_averages_the_seeds_that_did_not_fail():
     metrics = [{"mine": 0.2}, {"mine": 0.4}, {}]
     trials = [sweeps.Trial({"lr": 1, "beta": 2, "seed": n}, each) for n, each in enumerate(metrics)]
-    assert sweeps.heat_map(trials, "lr", "beta", {"mine": ""}, {}).data[0].z[0] == pytest.approx([0.3])
+    assert sweeps.heat_map(trials, "lr", "beta", {"mine": ""}, {}).data[0].z[0] == pytest.approx(
+        [0.3]
+    )
 
 
 def test_an_audit():

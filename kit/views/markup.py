@@ -113,7 +113,7 @@ def folded(summary: str, *parts: object) -> Html:
 
 
 _TABLE = """
-<div style="overflow-x:auto">
+<div style="overflow-x:auto"{% if wide %} class="kit-wide"{% endif %}>
   <table style="border-collapse:collapse;font-size:13px;color:inherit;margin:6px 0;table-layout:
       {% if wide %}fixed;width:100%;overflow-wrap:break-word{% else %}auto{% endif %}">
     {% if head | select | list %}

@@ -16,12 +16,20 @@ margin: 36px auto 72px; padding: 0 20px; color: #1c1c1c; }}
 h1 {{ font-size: 26px; margin: 0 0 4px; overflow-wrap: anywhere; }}
 h2 {{ font-size: 18px; margin: 36px 0 6px; }}
 td {{ font-variant-numeric: tabular-nums; overflow-wrap: break-word; }}
+@media (max-width: 640px) {{
+  th, td {{ padding-inline: 4px !important; }}
+  .kit-wide tr {{ display: flex; flex-wrap: wrap; }}
+  .kit-wide tr > * {{ flex: 1; min-width: 0; }}
+  .kit-wide tr > :first-child {{ flex: 100%; border: none !important; font-weight: 600; }}
+}}
 @media (prefers-color-scheme: dark) {{ body {{ background: #111; color: #e8e8e8; }} }}
 """
 _PHONE = 350  # pixels, less the page's margins
 _ON_A_PHONE = """if (innerWidth < 640) {
   const plot = document.getElementById("{plot_id}");
-  Plotly.react(plot, plot.data, %s).then(() => { plot.style.height = plot.layout.height + "px"; });
+  const layout = %s;
+  plot.style.height = plot.parentNode.style.height = layout.height + "px";
+  Plotly.react(plot, plot.data, layout);
 }"""
 _OFFLINE = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"

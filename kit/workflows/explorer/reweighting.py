@@ -126,8 +126,9 @@ class RecordedScores:
         whole = Scale.over(kind, found)
         if whole.top <= 5 * usual.top:
             return whole
-        # On a linear scale the weights at the start would be too pale to see.
-        return whole._replace(unit=10.0 ** math.floor(math.log10(usual.top / 2)))
+        # On a linear scale, or a much longer one, the weights at the start would be too pale.
+        unit = 10.0 ** math.floor(math.log10(usual.top / 20))
+        return whole._replace(top=min(whole.top, 100 * usual.top), unit=unit)
 
     def text(self, row: int, step: int, method: str, values: Mapping[str, float]) -> Html:
         """The answer coloured by weight and by probability, and then those numbers."""
