@@ -32,8 +32,11 @@ from kit.views.markup import RULE, note, tag
 ROOT = Path(__file__).parents[1]
 FIGURE, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
 SIGNS = {"index.html": "<h1>Notebooks</h1>", "plotly.min.js": "plotly.js v"}
-# The kernel's first cell, which is not shown.
-SET_UP = f"__import__('runpy').run_path({str(ROOT / 'scripts' / 'gallery_explorer.py')!r})['use']()"
+# The kernel's first cell, which is not shown. A public name goes first, to set up torch's threads.
+SET_UP = f"""
+__import__("kit").explore
+__import__("runpy").run_path({str(ROOT / "scripts" / "gallery_explorer.py")!r})["use"]()
+"""
 
 # JupyterLab's look, less the scripts that it would fetch. All pages share one copy of plotly.
 TEMPLATE = """

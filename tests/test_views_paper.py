@@ -177,6 +177,8 @@ def test_on_paper_the_panels_fit_the_width_and_the_figure_itself_stays():
     assert column.yaxis.domain[0] > column.yaxis2.domain[1] > column.yaxis3.domain[1]
     assert page.yaxis.domain == page.yaxis3.domain and page.width == 672
     assert figure.to_json() == before
+    long = make_run("a name that is far too long for one column").plot_tokens()
+    assert "<br>" in long.paper().layout.annotations[0].text
 
 
 @pytest.mark.slow

@@ -71,6 +71,7 @@ def panels(
             f"<b>{label(title)}</b>",
             xref="x domain",
             yref="y domain",
+            name="panel",
             yshift=4,
             font_size=13,
             exclude_empty_subplots=False,

@@ -5,6 +5,7 @@ import textwrap
 from typing import Any, ClassVar
 
 import plotly.graph_objects as go
+from plotly.basedatatypes import BaseFigure
 
 from kit.utils.errors import InputError, check_number, unknown
 from kit.utils.grouping import distinct
@@ -66,6 +67,10 @@ def _for_paper(value: Any, key: str = "") -> Any:
     return {name: _for_paper(each, name) for name, each in value.items()}
 
 
+def _wrapped(text: str, pixels: float, font: float) -> list[str]:
+    return textwrap.wrap(text, int(pixels / (_LETTER * font)), break_long_words=False)
+
+
 class Figure(go.Figure):
     """What every `plot` and `kit.styled` return: a plotly figure with two more methods."""
 
@@ -79,8 +84,7 @@ class Figure(go.Figure):
         for remark in result.select_annotations({"name": "remark"}):
             remark.visible = False
             layout.title.update(text=layout.title.text or remark.text, font_weight="normal")
-        letters = int((width - 12) / (_LETTER * font))
-        above = textwrap.wrap(layout.title.text or "", letters, break_long_words=False)
+        above = _wrapped(layout.title.text or "", width - 12, font)
         layout.title.update(text="<br>".join(above), y=1, yanchor="top", pad_t=font)
         top = font * (2.2 + _LINE * len(above))
         for cells in result.select_traces({"type": "heatmap"}):
@@ -92,6 +96,12 @@ class Figure(go.Figure):
             axes = list(zip(result.select_xaxes(), result.select_yaxes(), strict=True))
             columns = max(1, min(layout.meta["columns"], int(width / (21 * font))))
             panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 15
+            more = 0.0  # for titles of several lines
+            for title in result.select_annotations({"name": "panel"}):
+                parts = _wrapped(title.text, width / columns - 40, font)
+                title.update(text="<br>".join(parts), align="left")
+                more = max(more, _LINE * font * (len(parts) - 1))
+            top, between = top + more, between + more
             rows, gap = math.ceil(len(axes) / columns), 5 * font / width
             inner, across = rows * (panel + between) - between, (1 + gap) / columns
             for at, (x, y) in enumerate(axes):
@@ -123,8 +133,9 @@ class Figure(go.Figure):
         result.update_layout(paper_bgcolor="white", font_family="Helvetica, Arial, sans-serif")
         result.update_layout(uniformtext={"minsize": _PAPER_FONT, "mode": "show"})
         # Left alone, a logarithmic axis labels its lesser ticks in smaller print.
-        for update in (result.update_xaxes, result.update_yaxes):
-            update(tickformat="~g", nticks=3, selector={"type": "log"})
+        for axis in (*result.select_xaxes(), *result.select_yaxes()):
+            if axis.type == "log" and not axis.dtick:
+                axis.update(tickformat="~g", nticks=3)
         pixels = round(width * _PER_INCH)
         return result.narrowed(pixels, shorter=100).update_layout(width=pixels)
 
@@ -187,7 +198,7 @@ def styled(figure: go.Figure) -> Figure:
     >>> kit.styled(px.line(x=[0, 1], y=[1.0, 0.5], color=["npo", "npo"])).data[0].line.color
     '#0072B2'
     """
-    if not isinstance(figure, go.Figure):
+    if not isinstance(figure, BaseFigure):
         raise InputError(f"kit.styled takes a plotly figure, not a {type(figure).__name__}.")
     if isinstance(figure, Figure):
         return Figure(figure)
