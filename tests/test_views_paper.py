@@ -197,6 +197,9 @@ def test_a_saved_figure_is_one_column_wide_and_has_no_small_print(tmp_path):
 def test_saving_names_a_wrong_format_and_a_missing_extra(tmp_path, monkeypatch):
     with pytest.raises(kit.InputError, match="Known: pdf, svg, png"):
         make_run().plot().save(tmp_path / "a.eps")
+    monkeypatch.setenv("BROWSER_PATH", str(tmp_path / "no browser"))
+    with pytest.raises(kit.InputError, match="needs Chrome or Chromium"):
+        make_run().plot().save(tmp_path / "a.pdf")
     monkeypatch.setitem(sys.modules, "kaleido", None)
     with pytest.raises(kit.InputError, match="pip install kaleido"):
         make_run().plot().save(tmp_path / "a.pdf")

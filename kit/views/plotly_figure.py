@@ -98,7 +98,7 @@ class Figure(go.Figure):
             panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 15
             more = 0.0  # for titles of several lines
             for title in result.select_annotations({"name": "panel"}):
-                parts = _wrapped(title.text, width / columns - 40, font)
+                parts = _wrapped(title.text, width / columns - 85, font)
                 title.update(text="<br>".join(parts), align="left")
                 more = max(more, _LINE * font * (len(parts) - 1))
             top, between = top + more, between + more
@@ -151,7 +151,7 @@ class Figure(go.Figure):
         if kind not in ("pdf", "svg", "png"):
             raise unknown(f"format of {path}:", kind, ("pdf", "svg", "png"))
         try:
-            import kaleido
+            import kaleido.errors
         except ImportError:
             raise InputError(
                 "Saving a figure needs kaleido, the extra unlearning-kit[paper]. Install it with:"
