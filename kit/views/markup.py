@@ -113,7 +113,7 @@ def folded(summary: str, *parts: object) -> Html:
 
 
 _TABLE = """
-<div style="overflow-x:auto">
+<div style="overflow-x:auto"{% if wide %} class="kit-wide"{% endif %}>
   <table style="border-collapse:collapse;font-size:13px;color:inherit;margin:6px 0;table-layout:
       {% if wide %}fixed;width:100%;overflow-wrap:break-word{% else %}auto{% endif %}">
     {% if head | select | list %}
@@ -154,6 +154,6 @@ def table(
     styles = []
     for column in zip(head, *rows, strict=True):
         numeric = any(isinstance(cell, numbers.Real) for cell in column)
-        align = "right" if numeric else "left;white-space:pre-wrap"
+        align = "right;white-space:nowrap" if numeric else "left;white-space:pre-wrap"
         styles.append(f"text-align:{align};{_CELL}")
     return render(_TABLE, head=head, rows=rows, styles=styles, bold=bold, wide=wide)
