@@ -34,6 +34,7 @@ gpu: $(READY)
 slow: taught
 	$(PYTEST) -m "slow and not gpu" --durations 5
 
+# notebooks/conftest.py also runs the solution of each exercise.
 notebooks: taught
 	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval-lax --nbval-current-env $(NOTEBOOKS)
 

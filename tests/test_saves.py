@@ -500,7 +500,7 @@ def test_the_membership_recipe_keeps_buckets_that_it_cannot_save(out, other_disk
 def test_the_gallery_replaces_its_own_pages_only(out, capsys, monkeypatch):
     main = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))["main"]
     monkeypatch.setattr("nbclient.NotebookClient.execute", lambda self: None)
-    arguments = [str(ROOT / "notebooks" / "03_npo.ipynb"), "--out", str(out)]
+    arguments = [str(ROOT / "notebooks" / "01_why_forget.ipynb"), "--out", str(out)]
     assert main(arguments) == main(arguments) == 0
     put(out, {"index.html": b"<h1>My site</h1>"})
     before = contents(out)

@@ -51,7 +51,7 @@ EXERCISES = {
         },
     ),
     "wrong_answers": Exercise(
-        "For three rows whose answers are Ada, Ada and Oslo, the wrong answers of the first and last",
+        "With the answers Ada, Ada and Oslo, the wrong answers of the first and last rows",
         lambda f: [sorted(f(facts()[at], facts())) for at in (0, 2)],
         [["Oslo"], ["Ada"]],
         {

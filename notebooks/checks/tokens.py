@@ -29,7 +29,7 @@ class HandTokens:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
-            f"A check's t has no {name}. It has logp, ref_logp, secret, position, row, sum and mean."
+            f"A check's t has no {name}, only logp, ref_logp, secret, position, row, sum and mean."
         )
 
 

@@ -1,0 +1,124 @@
+"""The lessons' exercises and checks. notebooks/conftest.py runs their solutions under nbval."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from notebooks.checks import EXERCISES, check
+from notebooks.checks.lessons import SOLUTION, first_function, stubs
+
+ROOT = Path(__file__).parents[1]
+LESSONS = {path: nbformat.read(path, 4) for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
+each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+
+
+def named(name, function):
+    def answer(*arguments):
+        return function(*arguments)
+
+    answer.__name__ = name
+    return answer
+
+
+def sources(notebook, kind):
+    return [cell.source for cell in notebook.cells if cell.cell_type == kind]
+
+
+def test_every_check_belongs_to_one_exercise():
+    names = [stub.name for notebook in LESSONS.values() for stub in stubs(notebook)]
+    assert sorted(names) == sorted(EXERCISES)
+
+
+@each_lesson
+def test_a_lesson_has_two_or_three_exercises_with_a_hint_and_a_solution(path):
+    found = stubs(LESSONS[path])
+    assert len(found) in (2, 3)
+    for stub in found:
+        assert "<details><summary>Hint</summary>" in stub.help
+        (solution,) = SOLUTION.findall(stub.help)
+        assert solution.splitlines()[0] == stub.code.splitlines()[0]
+
+
+@each_lesson
+def test_an_untouched_stub_says_so_and_runs_nothing_else(path, capsys):
+    for stub in stubs(LESSONS[path]):
+        exec(stub.code, {"check": check})  # any name of the lesson's would be missing
+        assert capsys.readouterr().out == (
+            f"Not done yet. Write the body of {first_function(stub.code).name},"
+            " and run this cell again.\n"
+        )
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_a_check_fails_each_wrong_answer_and_names_its_mistake(name, capsys):
+    assert EXERCISES[name].mistakes
+    for message, mistake in EXERCISES[name].mistakes.items():
+        assert not check(named(name, mistake))
+        assert capsys.readouterr().out == f"✗ Not right yet. {message}\n"
+    assert not check(named(name, lambda *arguments: None))
+    assert "leave out `return`" in capsys.readouterr().out
+
+
+def test_an_unforeseen_mistake_gets_the_case_and_both_values(capsys):
+    assert not check(named("per_token", max))
+    assert "[0.9, 0.1, 0.3], the result should be 0.3, and you have 0.9." in capsys.readouterr().out
+    assert not check(0.3)
+    assert "the function itself" in capsys.readouterr().out
+
+
+def test_each_lesson_links_to_the_next_and_is_on_the_map():
+    paths = list(LESSONS)
+    for path, following in zip(paths, paths[1:], strict=False):
+        assert f"]({following.name})" in LESSONS[path].cells[-1].source
+    page = (ROOT / "docs" / "course.md").read_text(encoding="utf-8")
+    assert [path.name for path in paths if path.name not in page] == []
+
+
+@each_lesson
+def test_a_lessons_links_lead_to_files(path):
+    prose = "\n".join(sources(LESSONS[path], "markdown"))
+    links = re.findall(r"\]\((?!https://arxiv\.org/abs/\d{4}\.\d{5}\))([^)]*)\)", prose)
+    assert [link for link in links if not (path.parent / link).is_file()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("lesson", "setting", "source", "smaller", "said"),
+    [
+        ("membership_data", "TEXTS", "wikipedia", "ROWS = 30", "30 texts on each side are saved"),
+        ("membership_data", "CORPUS", "wikimia/WikiMIA_length32.jsonl", "", "differ in their words"),
+        (
+            "your_data",
+            "FILE",
+            "tofu/world_facts.json",
+            "ROWS, TEACH['epochs'], OPTIONS['steps'] = 10, 1, 2",
+            "not well learned",
+        ),
+        (
+            "forgetting_a_document",
+            "FILE",
+            "sotu/test.jsonl",
+            "TEACHING['epochs'], UNLEARNING['steps'] = 1, 2",
+            "finds no trace",
+        ),
+        ("pair_datasets", "FILE", "pairs/polite.json", "ROWS = 100", "length is a shortcut"),
+        ("pair_datasets", "FILE", "pairs/conversations.jsonl", "ROWS = 20", "are well formed"),
+    ],
+)
+def test_a_data_lesson_runs_on_a_real_file_by_its_settings_alone(
+    lesson, setting, source, smaller, said, public_data, tmp_path, monkeypatch, capsys
+):
+    (notebook,) = (each for path, each in LESSONS.items() if path.stem.endswith(lesson))
+    settings, *cells = sources(notebook, "code")
+    assert f"\n{setting} = None" in settings
+    monkeypatch.setenv("KIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(ROOT / "notebooks")  # where a kernel would start
+    changes = f"{setting} = {str(public_data.resolve() / source)!r}\n{smaller}"
+    scope = {}
+    with contextlib.chdir(tmp_path):
+        for code in (settings, changes, *cells):
+            exec(code, scope)
+    assert said in capsys.readouterr().out
