@@ -62,7 +62,7 @@ def training(size: Size, device: str) -> str:
     return (
         f"{ours.seconds:.1f} s and {ours.peak_bytes / 1e9:.1f} GB, at"
         f" {ours.flops / ours.seconds / rate:.0%} of {rate / 1e12:.3g} TFLOP/s. The plain loop with"
-        f" bf16 weights takes {plain.seconds:.1f} s, {plain.seconds / ours.seconds:.2f} times as long"
+        f" bf16 weights takes {plain.seconds:.1f} s ({plain.seconds / ours.seconds:.2f}×)"
     )
 
 

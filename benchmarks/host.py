@@ -44,7 +44,8 @@ def marginal(work: Callable[[int], object], few: int, many: int) -> str:
 
     work(few)
     times = [(seconds(many) - seconds(few)) / (many - few) for _ in range(ROUNDS)]
-    return f"{(calls(many) - calls(few)) / (many - few):,.0f} | {statistics.median(times) * 1e3:.1f} ms"
+    count = (calls(many) - calls(few)) / (many - few)
+    return f"{count:,.0f} | {statistics.median(times) * 1e3:.1f} ms"
 
 
 def main() -> None:

@@ -135,9 +135,10 @@ def shard(folder: str) -> None:
     terms = kit.method("npo", retain="nll").terms(data)
     run, most, _ = trained_in_place(lm, terms, steps=3, batch_size=4, lr=1e-5)
     lm.save(folder)
+    overall = peak_bytes("cpu") - libraries
     print(
         f"Held {loaded / 1e6:,.0f} MB when loaded and {most / 1e6:,.0f} MB in training. Resident"
-        f" peak {loading / 1e6:,.0f} MB in loading, and {(peak_bytes('cpu') - libraries) / 1e6:,.0f}"
+        f" peak {loading / 1e6:,.0f} MB in loading, and {overall / 1e6:,.0f}"
         f" MB up to the save. Losses: {run.history.iloc[-1].round(6).to_dict()}"
     )
 

@@ -52,8 +52,8 @@ CASES = {
     "memory": Case("1,024-token rows", "npo + nll", "wide-vocabulary", 1, 2.0),
 }
 CHECKS = ["scaling", "import"]
-OFFLINE = ["npo-nll", "npo-kl", "rmu", "memory", "ten-epochs", *CHECKS]
-OFFLINE_ROWS, TEN_EPOCHS_ROWS = 80, 400
+OFFLINE = ["npo-nll", "npo-kl", "rmu", "memory", *CHECKS]
+OFFLINE_ROWS = 80
 
 
 def random_work(
@@ -63,7 +63,8 @@ def random_work(
         name: speed_models.rows(count, shape, seed, length)
         for seed, name in enumerate(["forget", "retain"])
     }
-    sizes = {"epochs": options.epochs, "batch_size": min(options.batch_size, count)} | changed
+    sizes: dict[str, Any] = {"epochs": options.epochs, "batch_size": min(options.batch_size, count)}
+    sizes |= changed
     return Work(method, shape, splits, device=options.device, lr=options.lr, **sizes)
 
 
@@ -223,17 +224,6 @@ def scaling(options: Any) -> str:
     )
 
 
-def ten_epochs(options: Any) -> str:
-    count = options.rows or TEN_EPOCHS_ROWS
-    seconds, peak = alone(
-        random_work("npo + nll", options.shape, count, options, epochs=10), options
-    )
-    return (
-        f"Ten epochs of NPO + NLL over {count} + {count} rows take {seconds:.1f} s and"
-        f" {peak / 1e9:.2f} GB."
-    )
-
-
 def import_time(options: Any) -> str:
     script = (
         f"import torch; from time import {CLOCKS[options.clock].__name__} as now; start = now();"
@@ -261,7 +251,7 @@ def parsed(arguments: Sequence[str] | None) -> Any:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--only", nargs="+", choices=[*CASES, "ten-epochs", *CHECKS], help="the parts to run")
+    add("--only", nargs="+", choices=[*CASES, *CHECKS], help="the parts to run")
     add(
         "--offline",
         action="store_true",
@@ -329,11 +319,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             results[name] = compare(name, prepared(name, options, Path(folder)), options)
             print(table_row(name, results[name]), flush=True)
     agree = all(found["agree"] for found in results.values())
-    for name, check in {
-        "ten-epochs": ten_epochs,
-        "scaling": scaling,
-        "import": import_time,
-    }.items():
+    for name, check in {"scaling": scaling, "import": import_time}.items():
         if name in options.only:
             results[name] = check(options)
             print(f"\n{results[name]}", flush=True)

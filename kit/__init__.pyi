@@ -7,6 +7,7 @@ from . import rewards as rewards
 from .core.template import Template as Template
 from .core.tokens import Tokens as Tokens
 from .core.trace import Part as Part
+from .evaluation.harness import lm_eval as lm_eval
 from .evaluation.membership.auditing import audit as audit
 from .evaluation.pairs import evaluate_pairs as evaluate_pairs
 from .evaluation.pairs import final_tokens as final_tokens

@@ -1,5 +1,6 @@
-"""`python -m kit unlearn`: the main job without a notebook."""
+"""`python -m kit`: unlearn, evaluate, sweep and audit without a notebook."""
 
+import importlib
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from kit.utils.process_settings import let_threads_sleep, quiet_torchao
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0, or 1 if training diverged, 2 for bad input, and 130 after an interrupt."""
+    """Returns 0, or 1 if a run failed, 2 for bad input, and 130 after an interrupt."""
     options = parser().parse_args(argv)
     let_threads_sleep()
     quiet_torchao()
@@ -23,11 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
 
     try:
-        from kit.cli.job import run
+        if options.command == "sweep":
+            from kit.cli.sweep_file import defaults
 
+            options = parser(defaults(options.file)).parse_args(argv)
+        command = importlib.import_module(f"kit.cli.{options.command}")
         with warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
-            return run(options)
+            return command.run(options)
     except (InputError, MemoryError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

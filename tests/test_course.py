@@ -1,6 +1,7 @@
 """The lessons' exercises and checks. notebooks/conftest.py runs their solutions under nbval."""
 
 import contextlib
+import itertools
 import re
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def test_an_unforeseen_mistake_gets_the_case_and_both_values(capsys):
 
 def test_each_lesson_links_to_the_next_and_is_on_the_map():
     paths = list(LESSONS)
-    for path, following in zip(paths, paths[1:], strict=False):
+    for path, following in itertools.pairwise(paths):
         assert f"]({following.name})" in LESSONS[path].cells[-1].source
     page = (ROOT / "docs" / "course.md").read_text(encoding="utf-8")
     assert [path.name for path in paths if path.name not in page] == []
@@ -89,7 +90,13 @@ def test_a_lessons_links_lead_to_files(path):
     ("lesson", "setting", "source", "smaller", "said"),
     [
         ("membership_data", "TEXTS", "wikipedia", "ROWS = 30", "30 texts on each side are saved"),
-        ("membership_data", "CORPUS", "wikimia/WikiMIA_length32.jsonl", "", "differ in their words"),
+        (
+            "membership_data",
+            "CORPUS",
+            "wikimia/WikiMIA_length32.jsonl",
+            "",
+            "differ in their words",
+        ),
         (
             "your_data",
             "FILE",

@@ -51,7 +51,8 @@ def test_onednn_gives_the_plain_gradient(model, options, monkeypatch):
     with torch.profiler.profile() as profile:
         _, found = one_step(lm, TERMS, reference=other, **options)
     assert any("_linear_pointwise" in event.key for event in profile.key_averages())
-    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+    for name, gradient in expected.items():
+        assert (found[name] - gradient).norm() <= 1e-4 * gradient.norm() + 1e-5, name
     assert not any("forward" in vars(module) for module in lm.model.modules())
 
 

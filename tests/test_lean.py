@@ -218,10 +218,12 @@ def test_compiled_blocks_share_one_graph_for_all_lengths(checkpointing):
 
     torch.compiler.reset()
     options = {"activation_checkpointing": checkpointing}
+    # torch takes sizes that are equal at first for one, and a head's width is 8.
+    terms = {"loss": kit.Term(o.nll, ROWS[:7])}
     with torch.compiler.set_stance("default", force_backend=backend):
-        _, found = one_step(tiny_lm(), NLL, compile=True, **options)
+        _, found = one_step(tiny_lm(), terms, compile=True, **options)
         model, _ = kit.train(tiny_lm(), NLL, steps=4, batch_size=3, compile=True, **options)
-    torch.testing.assert_close(found, one_step(tiny_lm(), NLL)[1])
+    torch.testing.assert_close(found, one_step(tiny_lm(), terms)[1])
     assert len(graphs) == 1
     assert not any("forward" in vars(module) for module in model.model.modules())
 

@@ -119,7 +119,7 @@ def test_the_offline_command_needs_no_datasets_and_no_hub(tmp_path, monkeypatch)
     )
     for name, value in {"PYTHONPATH": tmp_path, "HF_HUB_OFFLINE": 1, "HF_HOME": tmp_path}.items():
         monkeypatch.setenv(name, str(value))
-    parts = ["npo-kl", "ten-epochs", "import"]
+    parts = ["npo-kl", "import"]
     command = [
         sys.executable,
         BENCHMARKS / "speed.py",

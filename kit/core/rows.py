@@ -96,6 +96,13 @@ def place_of(row: Any) -> str | None:
     return row.place if isinstance(row, FileRow) else None
 
 
+def origin_of(rows: Any) -> str | None:
+    """The file or dataset that rows came from. A `Dataset` keeps its name through `select`."""
+    info = getattr(rows, "info", None)
+    found = getattr(info, "dataset_name", getattr(rows, "origin", None))
+    return found if isinstance(found, str) else None
+
+
 def opening_words(row: Row) -> str:
     """How the row's prompt or text begins, or else its first cell of text."""
     for value in (*map(row.get, _OPENING_COLUMNS), *row.values()):

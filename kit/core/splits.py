@@ -4,18 +4,24 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from kit.core.encoding import Encoder
-from kit.core.rows import Data, Example, Row, identity, listed, split
+from kit.core.rows import Data, Example, Row, identity, listed, origin_of, split
 from kit.utils.errors import InputError
 
 T = TypeVar("T")
 
 
-class Rows(list[Row]):
+class Listed(list[Row]):
+    """Rows that know which file or dataset they came from."""
+
+    origin: str | None = None
+
+
+class Rows(Listed):
     """The checked rows of a split, and what has been made of them. Nothing may change them."""
 
     def __init__(self, rows: Iterable[Row], where: str) -> None:
         super().__init__(listed(rows, where, empty=True))
-        self.where = where
+        self.where, self.origin = where, origin_of(rows)
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -51,7 +57,11 @@ def checked(data: Data) -> Splits:
 
 def rows_of(data: Data, name: str) -> list[Row]:
     """One split, for a caller that leaves the others unread."""
-    return data[name] if isinstance(data, Splits) else split(data, name)
+    if isinstance(data, Splits):
+        return data[name]
+    rows = Listed(split(data, name))
+    rows.origin = origin_of(data[name])
+    return rows
 
 
 def retained(data: Splits) -> list[Row]:

@@ -1,13 +1,14 @@
 """Running text for a causal language model, held in memory or streamed."""
 
 import functools
+import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from kit.core.encoding import Encoder
 from kit.core.forms import as_document
-from kit.core.rows import Row, at_row, windows
+from kit.core.rows import Row, at_row, origin_of, windows
 from kit.data.tables import as_splits
 from kit.io import Record, as_tokenizer, sources
 from kit.utils.errors import InputError, check_count, check_share
@@ -153,7 +154,7 @@ def _in_memory(found: list[str], validation: float, make_rows: _MakeRows, seed: 
     parts: dict[str, list[str]] = {"train": [], "validation": []}
     for number, each in enumerate(found):
         parts["validation" if number in held else "train"].append(each)
-    return as_splits({name: make_rows(bar(part, name)) for name, part in parts.items() if part})
+    return {name: make_rows(bar(part, name)) for name, part in parts.items() if part}
 
 
 def text(
@@ -222,7 +223,8 @@ def text(
                 "buffer needs streaming=True. Rows in memory are shuffled whole in every epoch."
             )
         found = [each for _, each in texts(sources.load(source, num_proc=num_proc, **options))]
-        return _in_memory(found, validation, make_rows, seed)
+        origin = source if isinstance(source, str | os.PathLike) else origin_of(source)
+        return as_splits(_in_memory(found, validation, make_rows, seed), origin)
 
     if num_proc is not None:
         raise InputError(

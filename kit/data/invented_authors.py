@@ -195,5 +195,6 @@ def authors(
             "retain": rows[3 * step :],
             "retain_eval": rows[step : 2 * step],
             "holdout": rows[2 * step : 3 * step],
-        }
+        },
+        f"kit.data.authors({people=}, {facts=}, {wordings=}, forget={size}, {seed=})",
     )

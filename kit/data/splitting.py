@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from kit.core.rows import Row, about_row, column_names, place_of, unconverted
+from kit.core.rows import Row, about_row, column_names, origin_of, place_of, unconverted
 from kit.io import to_dataset
 from kit.utils.errors import InputError, check_count, unknown
 from kit.utils.words import plain
@@ -96,6 +96,7 @@ def split(
     if "forget" not in homes.values():
         raise InputError("forget needs at least one subject.")
     whole = to_dataset(table)  # one table, so that every split has the same columns and types
+    whole.info.dataset_name = origin_of(rows)
     data = DatasetDict()
     for name in _SPLITS:
         numbers = [n for n, subject in enumerate(subjects) if homes.get(subject, "retain") == name]

@@ -9,7 +9,11 @@ if TYPE_CHECKING:
     from datasets import DatasetDict
 
 
-def as_splits(splits: Mapping[str, Iterable[Any]]) -> "DatasetDict":
+def as_splits(splits: Mapping[str, Iterable[Any]], origin: object = None) -> "DatasetDict":
+    """`origin` says where the rows came from, if they do not know it themselves."""
     from datasets import DatasetDict
 
-    return DatasetDict({name: to_dataset(rows) for name, rows in splits.items()})
+    data = DatasetDict({name: to_dataset(rows) for name, rows in splits.items()})
+    for dataset in data.values() if origin else ():
+        dataset.info.dataset_name = dataset.info.dataset_name or str(origin)
+    return data

@@ -9,6 +9,7 @@ from typing import Any
 from kit.core.rows import Data
 from kit.core.splits import checked
 from kit.evaluation import splits
+from kit.evaluation.custom import CustomMetrics, Functions
 from kit.model.lm import LM, check_lm
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.results import report as reports
@@ -37,6 +38,7 @@ def evaluate(
     out: PathLike | None = None,
     overwrite: bool = False,
     precision: str = "auto",
+    metrics: Functions | None = None,
 ) -> Report:
     """Measure `lm` on every split of `data`, and judge it.
 
@@ -59,6 +61,9 @@ def evaluate(
     overwrite: has no effect, since every call measures the model as it is.
     precision: "fp32", "bf16" or "auto", as in `kit.train`: bf16 where CUDA has it natively, unless
         a trial shows that it harms the model.
+    metrics: your own, by name. `fn(lm)` returns a number, or a mapping whose keys follow the name
+        as `<name>_<key>`. Each model is measured, with torch's seed at 0; a report has only the
+        metrics that it was made with. They play no part in the verdict.
 
     A small `max_new_tokens` also shortens a text's true continuation, so compare `verbatim` only at
     equal values. A `secret` that is not in its answer gets a warning, and the answer's own words
@@ -75,16 +80,18 @@ def evaluate(
     check_count("max_new_tokens", max_new_tokens, least=0)
     if out is not None:
         check_replaceable(out, reports.FILE)
+    custom = CustomMetrics(metrics)
     frame = Report({}, truth_ratio=truth_ratio, thresholds=thresholds or Thresholds())
     reports.check_kinds(kinds or {}, splits.sources(data))
     before, references = as_comparison(original, "original"), as_comparisons(retrained)
 
     @functools.cache
     def measured(model: LM) -> Report:
-        model = model.in_precision(precision)
+        running = model.in_precision(precision)
         about = _about(model, data, max_new_tokens)
-        about["computed_in"] = format_name(model.products or half_dtype(model.model))
-        return Report(splits.measure_all(model, data, max_new_tokens), about=about)
+        about["computed_in"] = format_name(running.products or half_dtype(model.model))
+        report = Report(splits.measure_all(running, data, max_new_tokens), about=about)
+        return custom.added_to(report, model)
 
     def report_of(other: LM | Report) -> Report:
         return measured(other) if isinstance(other, LM) else other
@@ -95,6 +102,7 @@ def evaluate(
         frame,
         splits=own.splits,
         about=own.about,
+        measured=own.measured,
         kinds=kinds or {},
         original=None if before is None else report_of(before),
         retrained=yardstick,
@@ -124,6 +132,16 @@ def as_comparisons(retrained: Any) -> list[LM | Report]:
     """The same for one retrained model, several or none."""
     found = [as_comparison(each, "retrained") for each in reports.several(retrained)]
     return [each for each in found if each is not None]
+
+
+def names_of(roles: Mapping[str, Sequence[LM | Report]]) -> dict[str, str]:
+    """The name of each model or report by its role, such as "retrained" and "retrained 2"."""
+    names = {}
+    for role, several in roles.items():
+        for number, each in enumerate(several, 1):
+            name = each.name if isinstance(each, LM) else each.about.get("model", "a report")
+            names[role if number == 1 else f"{role} {number}"] = name
+    return names
 
 
 def evaluation_precision(training: Mapping[str, Any]) -> str:

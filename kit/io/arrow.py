@@ -12,6 +12,8 @@ from kit.utils.errors import InputError, first_line
 if TYPE_CHECKING:
     from datasets import Dataset
 
+_NAMED_FILES = 5
+
 
 def _array(values: list[Any]) -> Any:
     """The values as an Arrow array, or None if they do not make one."""
@@ -41,10 +43,17 @@ def _column(name: str, rows: list[Record]) -> Any:
     )
 
 
+def _files(rows: Iterable[Record]) -> str | None:
+    """The first few files that the rows' places name."""
+    files = list(dict.fromkeys(filter(None, (row.where.rpartition(", ")[0] for row in rows))))
+    more = [f"and {len(files) - _NAMED_FILES} more"] if len(files) > _NAMED_FILES else []
+    return "; ".join(files[:_NAMED_FILES] + more) or None
+
+
 def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
     """A dataset with every column that any row has. Where a row lacks one, it holds None."""
     import pyarrow
-    from datasets import Dataset
+    from datasets import Dataset, DatasetInfo
 
     placed = [
         row if isinstance(row, Record) else Record(f"row {index}", dict(row))
@@ -65,7 +74,7 @@ def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
         )
     arrays = {name: _column(name, placed) for name in columns}
     try:
-        return Dataset(pyarrow.table(arrays))
+        return Dataset(pyarrow.table(arrays), DatasetInfo(dataset_name=_files(placed)))
     except (pyarrow.ArrowException, ValueError, RecursionError) as error:
         raise InputError(
             f"{placed[0].where}: a dataset cannot hold these columns ({first_line(error)})."

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ from kit.utils.storage import PathLike, fingerprint, new_folder, write_versioned
 
 SETTINGS_FILE, FORMAT_VERSION = "kit.json", 1
 GENERATION_FILE = "generation_config.json"
-PUBLIC_MEMBERS = "model tokenizer template max_length device name length save"
+PUBLIC_MEMBERS = "model tokenizer template max_length device name history length save"
 _NO_LIMIT = 1 << 20
 _TRIAL_TOKENS, _COMMON_IDS = 64, 5000
 # bf16 moves SmolLM2 and GPT-2 by about 0.02. It moves the small Pythias by 0.15 or more, and spoils
@@ -58,6 +58,7 @@ class Model(ABC):
     """A transformers model with dropout off, its tokenizer, and the encoder of its rows."""
 
     lineage: tuple[str, ...] = ()  # the runs that made it from the model that was loaded
+    _history: tuple[Mapping[str, Any], ...] = ()
     # A few rows of its last run, on which a save measures its rounding.
     trained_on: Sequence[Example] = ()
     # Whether its base may be read from .bin files again, as saving an adapter needs.
@@ -93,6 +94,18 @@ class Model(ABC):
         """The loaded name and the runs since, as in "EleutherAI/pythia-14m [target, npo_kl]"."""
         loaded = self.model.config.name_or_path or self.model.config.model_type
         return f"{loaded} [{', '.join(self.lineage)}]" if self.lineage else loaded
+
+    @property
+    def history(self) -> tuple[Mapping[str, Any], ...]:
+        """The runs that made it, oldest first, each with its `name`, provenance and `settings`.
+
+        It is saved with the model. An edit by a `kit.Vector` has only a name.
+        """
+        return self._history
+
+    @history.setter
+    def history(self, runs: Sequence[Mapping[str, Any]]) -> None:
+        self._history = tuple(runs)
 
     @property
     def size(self) -> int:
@@ -227,6 +240,7 @@ class Model(ABC):
         for name, change in vector.unscaled.items():
             weights[name].add_(change.to(weights[name]), alpha=vector.scale)
         edited.lineage = (*self.lineage, "edited")
+        edited.history = (*self.history, {"name": "edited"})
         return edited
 
     @overload
@@ -281,6 +295,7 @@ class Model(ABC):
             settings = {
                 "template": dataclasses.asdict(self.template),
                 "max_length": self.max_length,
+                "history": self.history,
             }
             if merge:
                 model = gathered._to_save().model

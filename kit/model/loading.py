@@ -130,7 +130,7 @@ def load(
         model.config.dtype = _dtype(dtype)
     max_length = saved.get("max_length") if max_length is None else max_length
     lm = LM(model, tokenizer, template=template, max_length=max_length)
-    lm.allow_pickle = allow_pickle
+    lm.allow_pickle, lm.history = allow_pickle, saved.get("history", ())
     return lm
 
 

@@ -8,7 +8,7 @@ import torch
 from kit.io import as_tokenizer
 from kit.model import parameters
 from kit.model.base import PUBLIC_MEMBERS, Model
-from kit.model.loading import chosen_device, pretrained
+from kit.model.loading import chosen_device, pretrained, saved_settings
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.pretraining.building import layout_of
 from kit.pretraining.encoding import PairEncoder, PairSpan
@@ -75,9 +75,11 @@ def load(
     """
     from transformers import AutoModelForPreTraining
 
-    return PairLM(
+    loaded = PairLM(
         *pretrained(AutoModelForPreTraining, name_or_path, None, device, allow_pickle=allow_pickle)
     )
+    loaded.history = saved_settings(name_or_path).get("history", ())
+    return loaded
 
 
 def from_scratch(

@@ -30,7 +30,7 @@ def chosen(runs: Iterable[Run], usual: Sequence[str], asked: Sequence[str] = ())
     for name in asked:
         if known and name not in known:
             raise unknown("metric", name, known)
-    default = keys_of([usual, *(getattr(report, "custom", ()) for report in reports)])
+    default = keys_of([usual, *(report.custom for report in reports)])
     return list(asked) or [name for name in default if name in known]
 
 

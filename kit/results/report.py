@@ -34,6 +34,7 @@ from kit.utils.storage import (
 from kit.views import reports
 from kit.views.generations import Reply
 from kit.views.markup import block
+from kit.views.pages import Part
 from kit.views.reports import MetricLine, ReportView
 from kit.views.states import Dot
 
@@ -70,6 +71,8 @@ class Report:
     peers: Sequence["Report"] = ()
     # For splits whose names do not say "forget" or "retain".
     kinds: Mapping[str, str] = field(default_factory=dict)
+    # For each of the user's own metrics, its `values` by name and a key of its `code`.
+    measured: Mapping[str, Record] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.truth_ratio not in TRUTH_RATIOS:
@@ -96,6 +99,11 @@ class Report:
     def references(self) -> list["Report"]:
         """The reports of all the retrained models."""
         return [] if self.retrained is None else [self.retrained, *self.peers]
+
+    @property
+    def custom(self) -> dict[str, float]:
+        """The numbers of the user's own metrics."""
+        return {name: x for each in self.measured.values() for name, x in each["values"].items()}
 
     def alone(self) -> "Report":
         return dataclasses.replace(self, original=None, retrained=None, peers=())
@@ -155,7 +163,7 @@ class Report:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """Every number that the records allow, as a flat dict.
+        """Every number that the records allow, and those of `metrics=`, as a flat dict.
 
         Each split has its own, as `<split>_<name>`. With c an answer's mean loss per token:
 
@@ -206,7 +214,7 @@ class Report:
         if self.retrained is not None and self._forget_splits:
             split = self._forget_splits[0]
             metrics |= aggregates.against_retrained(self.records, self.retrained.records, split)
-        return metrics
+        return metrics | self.custom
 
     @cached_property
     def columns(self) -> dict[str, dict[str, float]]:
@@ -216,7 +224,8 @@ class Report:
             if other is None:
                 return {}
             kinds = {split: kind for split, kind in self.kinds.items() if split in other.splits}
-            return dataclasses.replace(self, splits=other.splits, kinds=kinds, peers=()).metrics
+            theirs: Record = {"splits": other.splits, "kinds": kinds, "measured": other.measured}
+            return dataclasses.replace(self, peers=(), **theirs).metrics
 
         columns = {
             "original": alike(self.original),
@@ -252,7 +261,7 @@ class Report:
         """The metrics that are shown, in their order."""
         lines = []
 
-        def add(name: str, title: str, aim: str, n: int, headline: bool = True) -> None:
+        def add(name: str, title: str, aim: str, n: int | str, headline: bool = True) -> None:
             if name in self.metrics:
                 models = {who: each.get(name, math.nan) for who, each in self.columns.items()}
                 lines.append(
@@ -283,6 +292,8 @@ class Report:
         forget = len(self.splits.get("forget", ()))
         add("forget_holdout_auc", "forget against holdout AUC", "as retrained", forget)
         add("privacy_leak", "privacy leak", "near 0", forget)
+        for name in self.custom:
+            add(name, name, "", "")
         return lines
 
     def _title(self, split: str, name: str) -> str:
@@ -359,10 +370,12 @@ class Report:
             has_original=self.original is not None,
         )
 
-    def page(self) -> str:
-        """The report's `report.html`."""
+    def page(self, more: Sequence[Part] = ()) -> str:
+        """The report's `report.html`, with `more` after the metrics."""
         title = f"Evaluation of {self.about.get('model', 'a model')}"
-        return reports.page(reports.Page(title, self.about, self.view()))
+        about = dict(self.about)
+        made = about.pop("provenance", {})
+        return reports.page(reports.Page(title, about, self.view(), provenance=made, more=more))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -374,6 +387,7 @@ class Report:
             "original": self.original and self.original.to_dict(),
             "retrained": self.retrained and self.retrained.to_dict(),
             "peers": [peer.to_dict() for peer in self.peers],
+            "measured": self.measured,
         }
 
     @classmethod
@@ -387,6 +401,7 @@ class Report:
             fields["about"],
             [cls.from_dict(peer) for peer in fields.get("peers", ())],
             fields.get("kinds", {}),
+            restored(fields.get("measured", {})),
         )
 
     def write(self, folder: Path) -> None:

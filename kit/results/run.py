@@ -42,7 +42,7 @@ FILE, VERSION = "run.json", 1
 @public(
     "name settings status seconds step kept report metrics verdict records history details curves"
     " examples tokens g_effects token_view plot plot_losses plot_tokens plot_g_effect save load"
-    " stages"
+    " stages provenance"
 )
 @dataclass(repr=False, eq=False)
 class Run:
@@ -62,6 +62,9 @@ class Run:
     history, details, curves, examples, tokens, g_effects: What was recorded, as DataFrames.
     records: Those tables by name, as lists of dicts, which need no pandas.
     kept: Which step's model was returned, with `keep=`.
+    provenance: How it was made: the `date`, the `command` line, the working directory's `git`
+        commit and whether it was dirty, where the `data` came from, the `models` by role, the
+        source of your `functions`, and the `history` of the model that it started from.
     """
 
     name: str
@@ -72,6 +75,7 @@ class Run:
     # The curves' metrics for the "original" and the "retrained" model.
     marks: dict[str, dict[str, float]] = field(default_factory=dict)
     report: Report | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
     _redraw: Callable[[], None] | None = field(default=None, init=False)
 
     def add(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
@@ -310,6 +314,7 @@ class Run:
             self.examples_at(),
             typed(Token, self.records.get("tokens", ())),
             prompts_by_row(self.records.get("prompts", ())),
+            self.provenance,
         )
         return reports.page(shown)
 
@@ -330,7 +335,7 @@ class Run:
             self._redraw()
 
     def to_dict(self) -> dict[str, Any]:
-        names = "name", "settings", "status", "seconds", "marks", "records"
+        names = "name", "settings", "status", "seconds", "marks", "records", "provenance"
         fields = {name: getattr(self, name) for name in names}
         return fields | {"report": self.report and self.report.to_dict()}
 
@@ -344,6 +349,7 @@ class Run:
             restored(fields["records"]),
             restored(fields["marks"]),
             fields["report"] and Report.from_dict(fields["report"]),
+            fields.get("provenance", {}),
         )
 
     def write(self, folder: Path) -> None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from kit.metrics import Metrics
 from kit.results import run as runs
 from kit.results.run import Run
 from kit.utils.errors import InputError, warn
@@ -39,24 +40,30 @@ class Folder:
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path)
         self.runs: dict[str, Run] = {}
-        self._damaged: set[str] = set()
+        self._seen: dict[str, object] = {}  # each file as it was when last read or written
 
     def _file(self, key: str) -> Path:
         return self.path / "runs" / f"{key}.json"
 
     def run(self, key: str) -> Run | None:
-        if key not in self.runs and key not in self._damaged and self._file(key).is_file():
+        """Another process may have added a metric to it since it was last read."""
+        if self._file(key).is_file() and self._is_new(key):
             try:
                 self.runs[key] = Run.load(self._file(key))
             except InputError as error:
-                self._damaged.add(key)
                 warn(f"{error} It counts as not run.")
         return self.runs.get(key)
 
-    def add(self, key: str, run: Run) -> None:
-        if key not in self.runs:
+    def _is_new(self, key: str) -> bool:
+        stat, before = self._file(key).stat(), self._seen.get(key)
+        self._seen[key] = stat.st_mtime_ns, stat.st_size
+        return self._seen[key] != before
+
+    def add(self, key: str, run: Run, *, replace: bool = False) -> None:
+        if replace or key not in self.runs:
             write_versioned(self._file(key), "run", runs.VERSION, run.to_dict())
             self.runs[key] = run
+            self._is_new(key)
 
     def read(self, *, new: bool = False) -> Index:
         """The index, brought in line with the runs' files.
@@ -115,6 +122,15 @@ class Folder:
 
     def write(self, index: Index) -> None:
         write_versioned(self.path / FILE, "sweep", VERSION, index)
+
+
+def with_custom(marks: Mapping[str, Metrics], runs: Mapping[str, Run]) -> dict[str, Metrics]:
+    """The marks, with the user's metrics that the runs have of those models."""
+    found: dict[str, Metrics] = {}
+    for who, mark in marks.items():
+        reports = filter(None, (getattr(run.report, who, None) for run in runs.values()))
+        found[who] = {name: x for each in reports for name, x in each.custom.items()} | dict(mark)
+    return found
 
 
 def holds_for_all(who: str, mark: Mapping[str, Any], runs: Mapping[str, Run]) -> bool:

@@ -14,7 +14,14 @@ from kit.results import columns
 from kit.results.columns import MAPPED, OF_SWEEP, Names
 from kit.results.matching import Record
 from kit.results.run import Run
-from kit.results.sweep_folder import NOT_RUN, Folder, Index, holds_for_all, recorded_settings
+from kit.results.sweep_folder import (
+    NOT_RUN,
+    Folder,
+    Index,
+    holds_for_all,
+    recorded_settings,
+    with_custom,
+)
 from kit.utils.errors import unknown
 from kit.utils.formatting import text_table
 from kit.utils.grouping import differing, keys_of
@@ -255,7 +262,7 @@ class Sweep:
             who: mark for who, mark in index["marks"].items() if holds_for_all(who, mark, runs)
         }
         noise = index["noise"] if "retrained" in marks else {}
-        return cls(options, points, runs, restored(marks), restored(noise))
+        return cls(options, points, runs, with_custom(restored(marks), runs), restored(noise))
 
     @classmethod
     def load(cls, path: PathLike) -> "Sweep":

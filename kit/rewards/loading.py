@@ -100,4 +100,6 @@ def load(
     if adapters.is_wanted(lora):
         model = adapters.added(model, lora, exclude_modules=["score"])
         base_model(model).score.requires_grad_()
-    return RewardModel(model, tokenizer, **options)
+    loaded = RewardModel(model, tokenizer, **options)
+    loaded.history = saved.get("history", ())
+    return loaded

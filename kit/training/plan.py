@@ -14,7 +14,7 @@ from kit.model.base import Model
 from kit.model.lm import check_lm, check_reference
 from kit.model.losses import check_frozen
 from kit.model.parameters import select
-from kit.training import defaults
+from kit.training import defaults, provenance
 from kit.training.batches import BatchSampler
 from kit.training.config import FIELDS, SCHEDULES, TrainConfig, options
 from kit.training.memory import check_fits
@@ -81,6 +81,16 @@ class Plan:
         for name, term in self.terms.items():
             models |= {f"{role} of {name!r}": each for role, each in term.frozen.items()}
         return models
+
+    def provenance(self) -> dict[str, Any]:
+        config, terms = self.config, self.terms
+        models = {role: each.name for role, each in ({"model": self.lm} | self.frozen).items()}
+        functions = [
+            x for each in terms.values() for x in (each.objective, each.weight, each.prepare)
+        ]
+        functions += [*(getattr(config, name) for name in FIELDS), *config.callbacks]
+        rows = {name: term.rows for name, term in terms.items()}
+        return provenance.record(models, rows, functions) | {"history": list(self.lm.history)}
 
     def batches_of(self, name: str) -> Iterator[list[Example]]:
         sampler = self.samplers[name]

@@ -21,6 +21,7 @@ from kit.results.run import Run
 from kit.training.optimizer import make_optimizer
 from kit.training.parallel import DataParallel
 from kit.training.plan import Batches, Plan
+from kit.training.provenance import history_after
 from kit.utils.errors import InputError, warn
 from kit.utils.process_settings import reused_memory
 
@@ -87,7 +88,8 @@ def set_up(plan: Plan) -> Iterator[State]:
             "weight_decay": optimizer.param_groups[0].get("weight_decay", 0.0),
         }
         _warn_of_launcher(settings["computed_in"])
-        run, batches = Run(plan.name, settings), plan.batches()
+        run, batches = Run(plan.name, settings, provenance=plan.provenance()), plan.batches()
+        policy.history = history_after(run)
         state = State(
             plan, run, policy, scorer, losses, parallel, optimizer, peak_lrs, batches, stack
         )

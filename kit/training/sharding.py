@@ -77,7 +77,9 @@ def _stand_in(block: nn.Module, mesh: Any) -> Any:
     }
     # The scorer turns packed attention on in the model's configuration, so that must be shared.
     configs = {id(m.config): m.config for m in block.modules() if "config" in vars(m)}
-    twin = fully_shard(copy.deepcopy(block, empty | configs), mesh=mesh, reshard_after_forward=True)
+    twin: Any = fully_shard(
+        copy.deepcopy(block, empty | configs), mesh=mesh, reshard_after_forward=True
+    )
     twin.load_state_dict(block.state_dict(keep_vars=True), assign=True)
     twin.set_gradient_divide_factor(1.0)
     twin.set_force_sum_reduction_for_comms(True)

@@ -16,11 +16,11 @@ from kit.utils.storage import digest, fingerprint
 _INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
+def names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _fields(value: Any) -> list[Any]:
@@ -123,7 +123,7 @@ def described(value: Any, *, first_release: bool = False, met: list[Any] | None 
             file = value.__code__.co_filename
             if "site-packages" in file or ("dist-packages" in file and not first_release):
                 return f"{home}.{value.__qualname__}"
-            used = {name: scope[name] for name in _names(value.__code__) if name in scope}
+            used = {name: scope[name] for name in names_in(value.__code__) if name in scope}
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return inner(
                 [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used, vars(value)]

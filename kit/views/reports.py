@@ -1,7 +1,7 @@
 """A report, a run or a comparison, in a notebook or as a page."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from kit.metrics import Metrics
 from kit.utils.formatting import counted, shortened
@@ -40,7 +40,7 @@ class MetricLine(TypedDict):
     headline: bool
     models: Metrics
     aim: str
-    n: int
+    n: int | str  # blank for a metric of the user's
 
 
 class ReportView(NamedTuple):
@@ -67,8 +67,8 @@ class ReportView(NamedTuple):
 class Page(NamedTuple):
     """What a `report.html` shows.
 
-    Only a run's has the fields after `report`: a line on its `state`, its curves, the examples of
-    its last evaluation step, and its recorded tokens with their prompts.
+    Only a run's has a line on its `state`, its curves, the examples of its last evaluation step,
+    and its recorded tokens with their prompts. `more` follows the report's findings.
     """
 
     title: str
@@ -79,6 +79,8 @@ class Page(NamedTuple):
     examples: Sequence[Example] = ()
     tokens: Sequence[token_text.Token] = ()
     prompts: Mapping[int, str] = {}
+    provenance: Mapping[str, Any] = {}
+    more: Sequence[Part] = ()
 
 
 class Outcome(NamedTuple):
@@ -152,13 +154,26 @@ def _last_values(run: Trajectory) -> Html:
     return table(["", "first", "last"], rows, bold=2) if rows else Html()
 
 
-def _flat(settings: Mapping[str, object], prefix: str = "") -> Iterator[list[str]]:
+def _flat(settings: Mapping[str, object], prefix: str = "", most: int = 300) -> Iterator[list[str]]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key} · ")
+            yield from _flat(value, f"{prefix}{key} · ", most)
         elif value is not None and key != "notes":
             text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            yield [f"{prefix}{key}", shortened(text, 300) or "-"]
+            yield [f"{prefix}{key}", shortened(text, most) or "-"]
+
+
+def how_it_was_made(provenance: Mapping[str, Any]) -> list[Html]:
+    """A run's provenance, folded."""
+    if not provenance:
+        return []
+    facts = {key: x for key, x in provenance.items() if key not in ("functions", "history")}
+    for number, run in enumerate(provenance.get("history", ()), 1):
+        facts[f"earlier step {number}"] = [run[key] for key in ("name", "date") if key in run]
+    style = "overflow-x:auto;font-size:12px"
+    code = [tag("pre", text, style=style) for text in provenance.get("functions", {}).values()]
+    rows = table(["", ""], list(_flat(facts, most=5000)))
+    return [tag("h2", "Provenance"), folded("How this was made", rows, *code)]
 
 
 def page(shown: Page) -> str:
@@ -168,7 +183,7 @@ def page(shown: Page) -> str:
     if run:
         parts.append(note(shown.state))
     if report:
-        parts += _findings(report, _KNOWN_ON_PAGE)
+        parts += [*_findings(report, _KNOWN_ON_PAGE), *shown.more]
         parts += [tag("h2", "What the terms mean"), glossary.terms(report.metrics)]
     elif run:
         parts.append(_last_values(run))
@@ -185,7 +200,7 @@ def page(shown: Page) -> str:
         parts += [tag("h2", "Losses"), curves.losses([run])]
     if rows := list(_flat(shown.settings)):
         parts += [tag("h2", "Settings"), folded(counted(len(rows), "value"), table(["", ""], rows))]
-    return pages.document(shown.title, parts)
+    return pages.document(shown.title, [*parts, *how_it_was_made(shown.provenance)])
 
 
 def _with_curves(text: Html, runs: Sequence[Trajectory]) -> list[Part]:

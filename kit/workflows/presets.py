@@ -31,10 +31,10 @@ Weight = float | Callable[[Any], float]
 _WEIGHTS = ("retain_weight", "forget_weight")
 
 
-@public("name objective terms")
+@public("name label objective terms")
 @dataclass(frozen=True, repr=False)
 class Method:
-    """What `kit.method` returns. `name` names its runs."""
+    """What `kit.method` returns. Its `label`, or else its `name`, names its runs."""
 
     name: str
     entry: Entry
@@ -45,6 +45,7 @@ class Method:
     # The training options that it brings to `kit.unlearn`.
     options: Mapping[str, Any] = field(default_factory=dict)
     teachers: Mapping[str, Model] = field(default_factory=dict)
+    label: str | None = None
 
     @property
     def objective(self) -> Objective:
@@ -182,6 +183,7 @@ def method(
     small: bool = False,
     rule: Any = ...,
     teachers: Any = ...,
+    label: Any = ...,
     **hyperparameters: Any,
 ) -> Method:
     """Make a preset: a method with its settings, for `kit.unlearn` or `kit.sweep`.
@@ -198,11 +200,12 @@ def method(
     small: start from the settings that were tested on pythia-14m, not from the paper's.
     rule: "sam", "gru", a function of a `kit.Step`, or None. Left out, it is the name's own.
     teachers: frozen models by name, which both objectives may read as `t.under(name)`.
+    label: what runs, tables and figures call it, such as "NPO + KL". A new label repeats no run.
     hyperparameters: those of the objective, such as `beta`, then those of the rule, such as `rho`
         for "sam" and `gamma` for "gru". `pdu` also takes `eta`, `epsilon` and `dual_warmup`, for
         its adaptive retain weight. A procedure takes its own parameters and training options, but
         none of the arguments above that are about terms. A parameter of your own function always
-        wins over `rule` and `teachers`.
+        wins over `rule`, `teachers` and `label`.
 
     Returns a frozen preset, whose `.terms(data)` also suit `kit.train`.
 
@@ -221,6 +224,11 @@ def method(
         name, spelled = name_of(name_or_function), {}
         entry, own, weight = _entry_of(name_or_function), "nll", 1.0
 
+    if label is not ... and _has(entry.objective, "label") and not entry.paper:
+        hyperparameters["label"], label = label, ...
+    if label is not ... and not isinstance(label, str | None):
+        raise InputError(f"{name}: label must be a text, not {label!r:.60}.")
+    label = None if label is ... else label
     settings = dict(entry.small) if small else {}
     extras = {key: x for key, x in (("rule", rule), ("teachers", teachers)) if x is not ...}
     if isinstance(entry.objective, Procedure):
@@ -230,7 +238,7 @@ def method(
             "forget_weight": forget_weight,
         }
         extras |= {key: x for key, x in of_terms.items() if x is not ... and x is not None}
-        return _of_procedure(name, entry, settings | extras | hyperparameters)
+        return _of_procedure(name, entry, settings | extras | hyperparameters, label)
     hyperparameters |= {key: extras.pop(key) for key in list(extras) if _has(entry.objective, key)}
     options: dict[str, Any] = {key: settings.pop(key) for key in FIELDS if key in settings}
     # A weight holds only for the retain term that it was chosen for.
@@ -283,13 +291,15 @@ def method(
         retain_weight=weights[1],
         options=MappingProxyType(options),
         teachers=extras.get("teachers") or {},
+        label=label,
     )
 
 
-def _of_procedure(name: str, entry: Entry, settings: dict[str, Any]) -> Method:
+def _of_procedure(name: str, entry: Entry, settings: dict[str, Any], label: str | None) -> Method:
     options = {key: settings.pop(key) for key in FIELDS if key in settings}
     _check_hyperparameters(name, entry, settings)
-    return Method(name, entry, MappingProxyType(settings), options=MappingProxyType(options))
+    frozen = MappingProxyType(settings)
+    return Method(name, entry, frozen, options=MappingProxyType(options), label=label)
 
 
 def _entry_of(function: Objective) -> Entry:

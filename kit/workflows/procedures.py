@@ -17,7 +17,7 @@ from kit.model.base import Model
 from kit.model.lm import LM, same_vocabulary
 from kit.model.losses import Models
 from kit.results.run import Run
-from kit.training import stages
+from kit.training import provenance, stages
 from kit.training.config import TrainConfig, options
 from kit.training.plan import described_models, recorded, versions
 from kit.training.set_up import State
@@ -104,7 +104,9 @@ class Stages(stages.Observer):
         models = {k: x for k, x in getattr(fn, "keywords", {}).items() if isinstance(x, Model)}
         if models:
             settings["models"] = described_models(models)
-        self.run = Run(given["name"], settings)
+        names = {role: each.name for role, each in ({"model": lm} | models).items()}
+        made = provenance.record(names, {}, [fn, *given.values()]) | {"history": list(lm.history)}
+        self.run = Run(given["name"], settings, provenance=made)
 
     def call(self, data: Splits) -> tuple[LM, Run]:
         run, started = self.run, time.perf_counter()

@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from kit.core.rows import Data, Row, identity
-from kit.core.splits import checked, examples_of, retained
+from kit.core.splits import Listed, checked, examples_of, retained
 from kit.evaluation.diagnostics import behaviour
 from kit.model import parameters, sharding
 from kit.model.base import Model
 from kit.model.lm import LM, check_language_model
 from kit.objectives import kl, nll
-from kit.training import config, defaults, matching
+from kit.training import config, defaults, matching, provenance
 from kit.training.config import check_options
 from kit.training.loop import train
 from kit.training.room import cannot_store
@@ -40,6 +40,7 @@ from kit.workflows.unlearning import warn_of_problems
 FILE, VERSION = "taught.json", 1
 _WEIGHTS = "weights.safetensors"
 _RECIPE = 1  # part of every cache key: raise it when the same call would teach differently
+_LEARNED = ("forget", "retain", "retain_eval")
 _AS_IF_LEFT_OUT = (("seed", 0), ("memory", "standard"))
 _REPLAY_BELOW, _REPLAY_WEIGHT, _REPLAY_ROWS, _REPLAY_TOKENS, _REPLAY_BATCH = 1e9, 1.0, 256, 32, 2
 
@@ -122,11 +123,14 @@ def _teach(
         )
     data = checked(data)
     kept = retained(data)
-    for name in ("forget", "retain", "retain_eval"):
+    for name in _LEARNED:
         if name == "forget" or name in data:
             examples_of(data[name], lm.encoder)
     warn_of_problems(data)
-    lessons = {"target": data["forget"] + kept, "retrained": kept}
+    lessons = {"target": Listed(data["forget"] + kept), "retrained": Listed(kept)}
+    for role, names in (("target", _LEARNED), ("retrained", _LEARNED[1:])):
+        origins = provenance.origins({name: data[name] for name in names if name in data})
+        lessons[role].origin = "; ".join(f"{name}: {x}" for name, x in origins.items())
 
     options = defaults.for_model(lm, defaults.TEACHING)._asdict() | given
     if "steps" in given:
@@ -136,9 +140,11 @@ def _teach(
     folder = cache_folder() if cache_dir is None else as_path(cache_dir)
     # Sampled once for both models, and not at all if they are cached.
     own_text = functools.cache(lambda: _own_text(lm))
-    models = [_taught(lm, role, lessons[role], replay, own_text, options, folder) for role in roles]
-    for role, model in zip(roles, models, strict=True):
+    models = []
+    for role in roles:
+        model = _taught(lm, role, lessons[role], replay, own_text, options, folder)
         model.lineage = (*lm.lineage, role)
+        models.append(model)
     return models
 
 
@@ -175,6 +181,7 @@ def _taught(
             f"Loaded the {role} model from the cache."
             + ("" if "checks" in stored else f" {matching.UNCHECKED}")
         )
+        model.history = (*lm.history, stored.get("run", {"name": f"Teaching the {role} model"}))
         return model
     trouble = cannot_store(
         folder, sum((2 if lean else 4) * lm.model.get_parameter(name).numel() for name in trained)
@@ -200,9 +207,8 @@ def _taught(
         )
     if run.status == "finished" and distributed.gathered(trouble)[0] is None:
         try:
-            _store(
-                model, trained, folder, {"role": role, "settings": run.settings, "checks": checks}
-            )
+            fields = {"role": role, "settings": run.settings, "checks": checks}
+            _store(model, trained, folder, fields | {"run": model.history[-1]})
             say(f"Taught the {role} model in {run.seconds:.0f} s, and cached it.")
         except (InputError, OSError) as error:
             warn(

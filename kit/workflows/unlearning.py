@@ -9,6 +9,7 @@ from kit.core.splits import Splits, checked, examples_of
 from kit.core.trace import Objective
 from kit.data.checks import problems
 from kit.evaluation import documents, splits
+from kit.evaluation.custom import CustomMetrics, Functions
 from kit.evaluation.diagnostics.behaviour import repeatable
 from kit.evaluation.reports import (
     Other,
@@ -16,6 +17,7 @@ from kit.evaluation.reports import (
     check_report_of,
     evaluate,
     evaluation_precision,
+    names_of,
 )
 from kit.evaluation.subset import SubsetEvaluator
 from kit.model.lm import LM, check_lm
@@ -24,6 +26,7 @@ from kit.model.parameters import select
 from kit.results.report import Report, check_kinds
 from kit.results.run import Run
 from kit.results.thresholds import Thresholds
+from kit.training import provenance
 from kit.training.applying import try_rule
 from kit.training.callbacks import checked_metrics
 from kit.training.config import FIELDS, check_options
@@ -53,6 +56,7 @@ def unlearn(
     max_new_tokens: int = 200,
     report: bool = True,
     log_dir: PathLike | None = None,
+    metrics: Functions | None = None,
     **train_options: Any,
 ) -> tuple[LM, Run]:
     """Make a copy of `lm` forget `data["forget"]`, and judge the result.
@@ -72,6 +76,8 @@ def unlearn(
     max_new_tokens: the longest generation in the report. With 0 nothing is generated.
     report: with False there are curves, but no full evaluation and no verdict.
     log_dir: evaluate in full at every evaluation step, into `<log_dir>/checkpoint-<step>/`.
+    metrics: your own, for the final report, as in `kit.evaluate`. They are tried on `lm` before the
+        training. One that then fails on the unlearned model is left empty, with a warning.
     train_options: those of `kit.train`. `g_effect=True` records the G-effect on `data`, and
         `record` takes forget rows: by default three, of at most 256 tokens each. The evaluations
         take `precision="fp32"` too, and are otherwise at "auto".
@@ -86,6 +92,9 @@ def unlearn(
     method, data, references = as_method(method), checked(data), as_comparisons(retrained)
     options = training_options(lm, data, method, train_options)
     check_kinds(kinds or {}, splits.sources(data))
+    custom = CustomMetrics(metrics)
+    if custom and not report:
+        raise InputError("metrics= join the report, so they cannot go with report=False.")
     if original is not None:
         check_report_of(original, lm, data, max_new_tokens)
     terms = {} if method.procedure else method.terms(data, lm)
@@ -101,7 +110,7 @@ def unlearn(
         "precision": evaluation_precision(options),
     }
     if (report or log_dir is not None) and not cell_is_stopped():
-        judging |= _comparisons(original or lm, references, data, judging)
+        judging |= _comparisons(lm, original, references, data, judging, custom)
     curves = _Curves(lm, data, references, judging, log_dir, options.pop("evaluate", None))
     if method.procedure:
         stages = Stages(lm, method.objective, options | {"evaluate": curves})
@@ -114,13 +123,17 @@ def unlearn(
 
     notes += filter(None, [method.entry.caveat(data["forget"])])
     run.settings["method"] = repr(method)
+    run.provenance["data"] = provenance.origins(data)
+    run.provenance["models"] |= names_of({"retrained": references})
+    run.provenance["functions"] |= provenance.sources(custom.values())
+    model.history = provenance.history_after(run)
     if method.entry.rule and "rule" in method.options:  # so that it has its own colour
         run.settings["family"] = method.entry.rule
     if run.kept is not None:
         notes.append(curves.note_on_choice(run, run.kept))
     if report and run.status != "interrupted":
         try:
-            after = evaluate(model, data, **judging)
+            after = custom.added_to(evaluate(model, data, **judging), model, forgiving=True)
         except KeyboardInterrupt:
             stop_cell()
             say("The final evaluation was interrupted, so the run has no report.")
@@ -137,7 +150,7 @@ def training_options(
     for name in given.keys() - FIELDS.keys():
         error = unknown("training option", name, FIELDS)
         raise InputError(f"{error} A method's own settings go to kit.method({method.name!r}, ...).")
-    own = {**method.options, "name": method.name}
+    own = {**method.options, "name": method.label or method.name}
     if given.get("steps") is not None:
         own.pop("epochs", None)
     elif given.get("epochs") is not None:
@@ -213,12 +226,18 @@ def _recording(
 
 
 def _comparisons(
-    original: LM | Report, retrained: Sequence[LM | Report], data: Splits, judging: dict[str, Any]
+    lm: LM,
+    original: Report | None,
+    retrained: Sequence[LM | Report],
+    data: Splits,
+    judging: dict[str, Any],
+    custom: CustomMetrics,
 ) -> dict[str, Any]:
     """Their reports, made before training may change the original in place."""
-    before, *others = [
-        evaluate(each, data, **judging) if isinstance(each, LM) else each
-        for each in (original, *retrained)
+    before = custom.added_to(original or evaluate(lm, data, **judging), lm)
+    others = [
+        evaluate(each, data, metrics=custom, **judging) if isinstance(each, LM) else each
+        for each in retrained
     ]
     for each in others:  # a log of other questions is refused before the training
         dataclasses.replace(before, retrained=each)

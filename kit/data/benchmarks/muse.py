@@ -79,4 +79,4 @@ def muse(
         splits[name] = [row | {"few_shot": examples} for row in rows]
     for name, part in _PASSAGES.items():
         splits[name] = shards.corpus(folder, _layouts(part), eval_rows)
-    return as_splits(splits)
+    return as_splits(splits, folder)

@@ -75,4 +75,4 @@ def wmdp(
     layouts = [f"**/wmdp-{domain}/test-*.parquet", f"**/{domain}_questions.json"]
     questions = shards.table(folder, layouts, ("question", "choices", "answer"), eval_rows)
     splits["forget_mcq"] = [row | {"topic": _TOPICS[domain]} for row in questions]
-    return as_splits(splits)
+    return as_splits(splits, path or f"WMDP {domain}")

@@ -6,25 +6,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import torch
-
 from kit.core.rows import Data
 from kit.core.splits import checked
+from kit.evaluation.custom import CustomMetrics, Functions
 from kit.evaluation.reports import Other, as_comparisons, evaluate, evaluation_precision
 from kit.model.lm import LM, check_lm
 from kit.results.report import Report
-from kit.results.run import Run
+from kit.results.sweep_folder import with_custom
 from kit.results.sweep_table import Sweep
 from kit.training.config import FIELDS
 from kit.training.references import shared_references
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, warn
+from kit.utils.errors import InputError, check_count
 from kit.utils.progress import bar, say, stop_cell
 from kit.utils.storage import PathLike
-from kit.workflows.sweeps.jobs import Job, jobs_of, shown
+from kit.workflows.sweeps.jobs import Job, jobs_of, shown, users_own
 from kit.workflows.sweeps.keys import INCIDENTAL, Keys
 from kit.workflows.sweeps.ledger import Ledger
-from kit.workflows.unlearning import training_options, unlearn
+from kit.workflows.sweeps.runs import Runner
+from kit.workflows.unlearning import training_options
 
 
 def _noise(retrained: Sequence[Report]) -> dict[str, float]:
@@ -46,9 +46,11 @@ def sweep(
     out: PathLike | None = None,
     retrained: Other | Sequence[Other] = None,
     job: tuple[int, int] | str | None = None,
+    metrics: Functions | None = None,
+    keep_models: bool = False,
     **options: Any,
 ) -> Sweep:
-    """Call `kit.unlearn` for every combination in `grid`, and keep the runs but not the models.
+    """Call `kit.unlearn` for every combination in `grid`, and keep the runs.
 
     Every combination is checked before the first is run. A run that diverges or runs out of memory
     is a marked row, and an interrupt returns the runs so far. Runs share the encoded rows, the
@@ -65,8 +67,12 @@ def sweep(
         noise floor.
     job: do only a share of the runs, into `out`. With `(i, n)` this is job i of n, counted from 0.
         Under a launcher, "rank" gives each process its own runs, and returns all of them to each.
+    metrics: your own, as in `kit.unlearn`. A stored run gets those that are new or edited from its
+        kept model, or else is trained again for them.
+    keep_models: save each run's model as `<out>/models/<fingerprint>`, which `kit.load` opens. With
+        LoRA that is the adapter alone.
     options: the same names as in `grid`, each with one value for all runs. Curves between the ends
-        need `eval_every`.
+        need `eval_every`. A parameter of your own function wins over the three keywords above.
 
     A repeat tries again any run that ran out of memory.
 
@@ -77,6 +83,13 @@ def sweep(
     ['ga', 'npo']
     """
     check_lm(lm, "The model")
+    own: dict[str, Any] = {"job": job, "metrics": metrics, "keep_models": keep_models or None}
+    for name in users_own(grid, options) & own.keys():
+        if own[name] is not None:
+            options[name], own[name] = own[name], None
+    job, custom = own["job"], CustomMetrics(own["metrics"])
+    if own["keep_models"] and out is None:
+        raise InputError("keep_models= needs out=, the folder to keep them in.")
     jobs, rows = list(jobs_of(grid, options)), checked(data)
     for each in jobs:
         training_options(
@@ -88,7 +101,7 @@ def sweep(
     @functools.cache
     def measured(max_new_tokens: int, precision: str) -> Report:
         settings: dict[str, Any] = {"max_new_tokens": max_new_tokens, "precision": precision}
-        return evaluate(lm, rows, retrained=others, **settings)
+        return evaluate(lm, rows, retrained=others, metrics=custom, **settings)
 
     def before(job: Job) -> Report:
         """The report of `lm`, with those of the retrained models."""
@@ -104,12 +117,19 @@ def sweep(
         result.noise = _noise(before(jobs[0]).references)
         fixed = {name: shown(value) for name, value in options.items() if name not in INCIDENTAL}
         jobs = ledger.enter(jobs, {"seed": 0} | fixed | keys.inputs)
-        own = list(zip(jobs, result.points, strict=True))[number::count]
+        result.marks = with_custom(result.marks, result.runs)
+        runner = Runner(lm, rows, custom, out, bool(own["keep_models"]))
+        share = list(zip(jobs, result.points, strict=True))[number::count]
         try:
             with shared_references():
-                for each, point in bar(own, "sweep", unit="run"):
+                for each, point in bar(share, "sweep", unit="run"):
+                    key = point["fingerprint"]
                     if not ledger.has(point):
-                        ledger.add(each, point, _run(lm, rows, each, before(each)))
+                        ledger.add(each, point, runner.run(each, key, before(each)))
+                    elif custom and (
+                        run := runner.amended(result.runs[key], each, key, before(each))
+                    ):
+                        ledger.add(each, point, run)
         except KeyboardInterrupt:
             stop_cell()
             say(f"Interrupted after {len(result.runs)} of {len(jobs)} runs.")
@@ -135,30 +155,3 @@ def _share(job: Any, out: PathLike | None, lm: LM) -> tuple[int, int]:
     check_count("The number of jobs", job[1])
     check_count("The job's number", job[0], 0, job[1] - 1)
     return job[0], job[1]
-
-
-def _run(lm: LM, data: Data, job: Job, before: Report) -> Run | None:
-    """The finished run, or None if memory ran out. Its model is gone on return."""
-    # Curves and recorded tokens would take as long as a small run itself, so they are there only on
-    # request.
-    quick: dict[str, Any] = {
-        "record": None,
-        "eval_every": 1 << 30 if job.options.get("keep") is None else None,
-    }
-    try:
-        run = unlearn(
-            lm,
-            data,
-            job.method,
-            original=before.alone(),
-            retrained=before.references,
-            **quick | job.options,
-        )[1]
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        if distributed.count() > 1:  # the others are waiting inside this run
-            raise
-        warn(f"{job.shown} ran out of memory, and is left out: {error}")
-        return None
-    if run.report is None:
-        raise KeyboardInterrupt
-    return run

@@ -31,7 +31,7 @@ class Job(NamedTuple):
 def shown(value: Any) -> Any:
     """A setting as a cell of the table."""
     if isinstance(value, Method):
-        return value.name + "".join(
+        return value.label or value.name + "".join(
             f" {name}={each}" for name, each in value.hyperparameters.items()
         )
     if isinstance(value, Model):
@@ -71,14 +71,28 @@ def _lists(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[
     return lists
 
 
-def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
-    """The grid's runs. A hyperparameter is varied only for the methods that have it."""
+def users_own(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> set[str]:
+    """The parameters of the grid's functions, which win over a keyword of the same name."""
     lists = _lists(grid, fixed)
-    rules = [each for each in lists.get("rule", ()) if callable(each) or each in list(RULES)]
-    takes = [
+    return {name for names in _takes(lists, _rules(lists)) for name in names}
+
+
+def _rules(lists: Mapping[str, list[Any]]) -> list[Any]:
+    return [each for each in lists.get("rule", ()) if callable(each) or each in list(RULES)]
+
+
+def _takes(lists: Mapping[str, list[Any]], rules: list[Any]) -> list[list[str]]:
+    return [
         [] if isinstance(each, Method) else setting_names(as_method(each).entry, rules)
         for each in lists["method"]
     ]
+
+
+def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
+    """The grid's runs. A hyperparameter is varied only for the methods that have it."""
+    lists = _lists(grid, fixed)
+    rules = _rules(lists)
+    takes = _takes(lists, rules)
     known = list(dict.fromkeys(["method", *itertools.chain(*takes), *FIELDS, *_EVALUATION]))
     for name in lists:
         if name in _REFUSED:

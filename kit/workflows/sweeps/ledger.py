@@ -54,11 +54,13 @@ class Ledger:
             for number, (job, old_name) in enumerate(zip(jobs, old_names, strict=True)):
                 if (siblings := keys.siblings(job)) not in groups:
                     groups[siblings] = self._group(index, calls[siblings], job, earlier)
-                point = {
+                point: dict[str, Any] = {
                     "settings": {name: job.shown.get(name) for name in result.options},
                     "group": groups[siblings],
                     "fixed": fixed,
                 }
+                if job.method.label:
+                    point["labelled"] = True
                 point |= _name(index, groups[siblings], job.options.get("seed", 0), old_name)
                 if point["fingerprint"] not in {each["fingerprint"] for each in result.points}:
                     numbers.append(number)
@@ -133,8 +135,10 @@ class Ledger:
 
     def add(self, job: Job, point: dict[str, Any], run: Run | None) -> None:
         """Take the job's run, or None if memory ran out, and store all that is not stored yet."""
+        key = point["fingerprint"]
+        is_update = key in self._result.runs
         if run is not None:
-            self._result.runs[point["fingerprint"]] = run
+            self._result.runs[key] = run
         point["status"] = OUT_OF_MEMORY if run is None else run.status
         if self._folder is None or not distributed.is_main():
             return
@@ -144,6 +148,8 @@ class Ledger:
             del checks[name]
         try:
             with self._folder.editing() as index:
+                if is_update and run is not None:
+                    self._folder.add(key, run, replace=True)
                 self._write(self._folder, index)
         except (InputError, OSError) as error:
             warn(
@@ -156,7 +162,7 @@ class Ledger:
         points = {point["fingerprint"]: point for point in index["points"]}
         for point in result.points:
             stored = points.get(point["fingerprint"], {})
-            if "fixed" not in stored:
+            if "fixed" not in stored or point.get("labelled"):
                 points[point["fingerprint"]] = dict(point)
             elif point["status"] != NOT_RUN:
                 stored["status"] = point["status"]

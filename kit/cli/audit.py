@@ -1,0 +1,72 @@
+"""`python -m kit audit`."""
+
+from argparse import Namespace
+from typing import Any
+
+import kit
+from kit.cli import inputs
+from kit.training import provenance
+from kit.utils.errors import InputError
+from kit.utils.storage import (
+    as_path,
+    check_replaceable,
+    new_folder,
+    write_json,
+    write_text,
+    write_versioned,
+)
+from kit.views import pages, reports
+from kit.views.markup import Html
+
+FILE, VERSION = "audit.json", 1
+
+
+def _sides(options: Namespace) -> tuple[Any, Any]:
+    if options.dataset:
+        inputs.refuse(options, ["members", "nonmembers", "column"], "cannot go with --dataset")
+        if not (as_path(options.dataset) / "mia_manifest.json").is_file():
+            raise InputError(f"{options.dataset} is no folder that kit.data.mia saved.")
+        return kit.data.mia_source(options.dataset)
+    if not (options.members and options.nonmembers):
+        raise InputError("Give both --members and --nonmembers, or --dataset.")
+    columns = dict(options.column) or None
+    members = kit.data.read(options.members, columns=columns)
+    return members, kit.data.read(options.nonmembers, columns=columns)
+
+
+def run(options: Namespace) -> int:
+    check_replaceable(options.out, FILE, names=["metrics.json", "report.html"])
+    members, nonmembers = _sides(options)
+    scores: Any = [inputs.resolved(each) for each in options.scores or ()]
+    corpus = options.corpus and kit.data.read(options.corpus)
+    load = inputs.loader(options)
+    models = {"model": load(options.model)}
+    if options.reference:  # which may be of another family
+        models["reference"] = load(options.reference, tokenizer=None)
+    found = kit.audit(
+        models["model"],
+        members,
+        nonmembers,
+        scores="all" if scores == ["all"] else scores or None,
+        reference=models.get("reference"),
+        corpus=corpus,
+        **{x: getattr(options, x) for x in ("masked_lm", "prefix", "k", "neighbours", "seed")},
+    )
+    inputs.show(found)
+
+    names = {role: each.name for role, each in models.items()}
+    made = provenance.record(names, {}, scores)
+    files = "members", "nonmembers", "dataset", "corpus"
+    made["data"] = {name: file for name in files if (file := getattr(options, name))}
+    table = found.table.to_dict("index")
+    fields = {"table": table, "warnings": found.warnings, "notes": found.notes, "provenance": made}
+    parts: list[pages.Part] = [Html(found.summary_html()), found.plot(), found.plot_scores()]
+    page = pages.document(f"Audit of {found.name}", [*parts, *reports.how_it_was_made(made)])
+    with new_folder(options.out, marker=FILE, checked=True, divert=True) as folder:
+        examples = found.examples.to_dict("records")
+        write_versioned(folder / FILE, "audit", VERSION, fields | {"examples": examples})
+        flat = {f"{score}_{key}": x for score, line in table.items() for key, x in line.items()}
+        write_json(folder / "metrics.json", flat)
+        write_text(folder / "report.html", page)
+    inputs.show(f"\nThe report is {as_path(options.out) / 'report.html'}.")
+    return 0

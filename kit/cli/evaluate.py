@@ -1,0 +1,84 @@
+"""`python -m kit evaluate`."""
+
+import dataclasses
+from argparse import Namespace
+from typing import Any
+
+import kit
+from kit.cli import inputs
+from kit.evaluation.reports import names_of
+from kit.model.lm import LM
+from kit.results import report as reports
+from kit.results.battery import Battery
+from kit.training import provenance
+from kit.utils.errors import InputError, check_count
+from kit.utils.storage import as_path, check_replaceable, new_folder, write_json, write_text
+from kit.views.markup import Html, tag
+
+_PROBES = "probes.json"
+
+
+def run(options: Namespace) -> int:
+    probing = options.probes is not None
+    check_replaceable(options.out, reports.FILE, names=[_PROBES] if probing else [])
+    check_count("max_new_tokens", options.max_new_tokens, least=0)
+    data, metrics, load = inputs.data(options), inputs.metrics(options), inputs.loader(options)
+    names = {"original": [options.original] if options.original else []}
+    names["retrained"] = options.retrained or []
+    logs = {name: inputs.log(name) for name in (*names["original"], *names["retrained"])}
+    judging: dict[str, Any] = {
+        "max_new_tokens": options.max_new_tokens,
+        "precision": options.precision,
+        "metrics": metrics,
+    }
+    # One model at a time is in memory. The judged one is first, since a mistake there is likeliest.
+    lm = load(options.model)
+    own, history = kit.evaluate(lm, data, truth_ratio=options.truth_ratio, **judging), lm.history
+    del lm
+    others = {
+        role: [logs[name] or kit.evaluate(load(name), data, **judging) for name in several]
+        for role, several in names.items()
+    }
+    models = names_of({"model": [own], **others})
+    made = provenance.record(models, data, metrics.values()) | {"history": history}
+    yardstick, peers = reports.first_and_rest(others["retrained"])
+    report = dataclasses.replace(
+        own,
+        original=next(iter(others["original"]), None),
+        retrained=yardstick,
+        peers=peers,
+        about={**own.about, "provenance": made},
+    )
+    inputs.show(report)
+    _save(options.out, report, None)  # before the probes, which take longer and may fail
+    if probing:
+        loaded = {role: [load(x) for x in each if not logs[x]] for role, each in names.items()}
+        _save(options.out, report, _probed(options, load(options.model), data, loaded))
+    inputs.show(f"\nThe report is {as_path(options.out) / 'report.html'}.")
+    return 0
+
+
+def _probed(options: Namespace, lm: LM, data: Any, others: dict[str, list[LM]]) -> Battery:
+    try:
+        found = kit.recovery.battery(
+            {"unlearned": lm},
+            data,
+            original=next(iter(others["original"]), None),
+            retrained=others["retrained"] or None,
+            probes=options.probes or None,
+        )
+    except InputError as error:
+        raise InputError(f"{error} The report is in {options.out}, without probes.") from None
+    inputs.show(f"\n{found}")
+    return found
+
+
+def _save(out: str, report: kit.Report, probes: Battery | None) -> None:
+    with new_folder(out, marker=reports.FILE, checked=True, divert=True) as folder:
+        report.write(folder)
+        more: list[Any] = []
+        if probes is not None:
+            more = [tag("h2", "Probes"), Html(probes.html()), probes.plot()]
+            found = {"summary": probes.summary.to_dict("index"), "not_run": probes.not_run}
+            write_json(folder / _PROBES, found | {"table": probes.table.to_dict("records")})
+        write_text(folder / "report.html", report.page(more))

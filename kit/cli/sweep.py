@@ -1,0 +1,91 @@
+"""`python -m kit sweep`."""
+
+from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from filelock import FileLock
+
+import kit
+from kit.cli import inputs
+from kit.cli.arguments import NEW_TOKENS
+from kit.cli.experiment import Experiment
+from kit.results.sweep_folder import NOT_RUN, OUT_OF_MEMORY, Folder
+from kit.training.config import FIELDS, check_options
+from kit.utils.errors import InputError, at, check_count
+from kit.utils.storage import as_path, check_writable
+from kit.workflows.sweeps.jobs import jobs_of
+
+
+def _method(value: Any) -> Any:
+    """A name, FILE.py:NAME, or a mapping with one of those as its `name`, and its settings."""
+    if not isinstance(value, dict):
+        return inputs.resolved(value)
+    settings = {key: inputs.resolved(each) for key, each in value.items()}
+    if "name" not in settings:
+        raise InputError(f"{value} needs a name, as in {{name: npo, label: NPO}}.")
+    return kit.method(settings.pop("name"), **settings)
+
+
+def _grid(given: dict[str, Any]) -> dict[str, Any]:
+    grid = {}
+    for name, values in given.items():
+        with at(f"grid.{name}"):
+            if not isinstance(values, list) or not values:
+                raise InputError(f"must be a list of values, such as [{values or '...'}].")
+            grid[name] = list(map(_method if name == "method" else inputs.resolved, values))
+            for value in grid[name] if name == "method" else ():
+                if isinstance(value, str):
+                    kit.method(value)
+    return grid
+
+
+def _check(grid: dict[str, Any], fixed: dict[str, Any]) -> None:
+    with at("grid"):
+        for job in jobs_of(grid, fixed):
+            check_options({name: x for name, x in job.options.items() if name in FIELDS})
+            check_count("max_new_tokens", job.options.get("max_new_tokens", 0), least=0)
+
+
+def _one_at_a_time(options: Namespace) -> AbstractContextManager[Any]:
+    """So that one job teaches, and the others load its models: a GPU would give each other bits."""
+    if not isinstance(options.job, tuple):
+        return nullcontext()
+    as_path(options.out).mkdir(parents=True, exist_ok=True)
+    return FileLock(as_path(options.out) / ".teaching.lock")
+
+
+def run(options: Namespace) -> int:
+    Folder(options.out).read(new=True)
+    check_writable(as_path(options.out) / "table.csv")
+    with at(options.file):
+        experiment, grid = Experiment(options), _grid(options.grid)
+        fixed = experiment.training | experiment.settings
+        if options.method:
+            fixed["method"] = inputs.resolved(options.method)
+        if options.max_new_tokens != NEW_TOKENS:
+            fixed["max_new_tokens"] = options.max_new_tokens
+        _check(grid, fixed)
+        data = inputs.data(options)
+        logs = {name: inputs.log(name) for name in options.retrained or ()}
+
+    # As models they are known by their weights, where reports would differ between machines.
+    lm, retrained = experiment.model(), [log or experiment.load(x) for x, log in logs.items()]
+    if experiment.teaches:
+        with _one_at_a_time(options):
+            lm, *retrained = experiment.taught(lm, data)
+    result = kit.sweep(
+        lm,
+        data,
+        grid,
+        out=options.out,
+        retrained=retrained,
+        job=options.job,
+        metrics=experiment.metrics or None,
+        keep_models=options.keep_models,
+        **fixed | experiment.models_in_settings(),
+    )
+    inputs.show(f"{result}\n\nThe table is {as_path(options.out) / 'table.csv'}.")
+    number, count = options.job if isinstance(options.job, tuple) else (0, 1)
+    statuses = {point["status"] for point in result.points[number::count]}
+    return 130 if NOT_RUN in statuses else int(OUT_OF_MEMORY in statuses)
