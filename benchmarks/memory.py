@@ -12,7 +12,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
+from itertools import pairwise, product
 from multiprocessing import get_context
 from typing import Any
 
@@ -25,6 +25,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import kit
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
+TILE = 512
 DEPTHS = {"llama-2-7b": (1, 2, 6), "llama-3-8b": (1, 2, 4)}  # two to fit, and one to check
 
 
@@ -62,7 +63,7 @@ def lean() -> None:
         lm.model.float()
         return kit.evaluate(lm, {"forget": rows}, max_new_tokens=0).metrics["forget_loss"]
 
-    start = loss(kit.load(SMOL))
+    start, _quick = loss(kit.load(SMOL)), products_through_fp32()
     print("| Weights | Bytes with gradients | Between steps | Loss | Fall |\n|---|---|---|---|---|")
     for name, options in ways.items():
         lm = kit.load(SMOL, dtype="bf16" if options else "fp32")
@@ -74,6 +75,26 @@ def lean() -> None:
         print(f"| {name} | {cells} | {start:.3f} to {end:.3f} | {start - end:.3f} |", flush=True)
 
 
+def products_through_fp32() -> Any:
+    """Multiply bf16 matrices in small fp32 tiles, for as long as the returned object lives.
+
+    A CPU with no bf16 instructions is otherwise 10 to 30 times slower. Both ways sum in fp32.
+    """
+
+    def into(a: Any, b: Any, *, out: Any) -> Any:
+        wide = torch.float32 if a.dtype == torch.bfloat16 else a.dtype
+        for rows, columns in product(range(0, len(a), TILE), range(0, b.shape[1], TILE)):
+            left, right = a[None, rows : rows + TILE], b[None, :, columns : columns + TILE]
+            out[rows : rows + TILE, columns : columns + TILE] = left.to(wide).bmm(right.to(wide))[0]
+        return out
+
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):  # of replacing torch's own kernel
+        library.impl("mm.out", into, "CPU")
+        library.impl("mm", lambda a, b: into(a, b, out=a.new_empty(len(a), b.shape[1])), "CPU")
+    return library
+
+
 def step_and_peak(
     shape: str, lora: bool, device: str, blocks: int | None = None, steps: int = 2, rows: int = 8
 ) -> tuple[float, int]:
@@ -83,6 +104,7 @@ def step_and_peak(
     """
     from peft import LoraConfig, get_peft_model
 
+    _quick = products_through_fp32() if device == "cpu" else None
     libraries = 0 if device == "cuda" else psutil.Process().memory_info().rss
     model, tokenizer = speed_models.model_and_tokenizer(shape, device, torch.bfloat16, blocks)
     if lora:

@@ -96,7 +96,7 @@ def contents(folder):
 
 
 def test_the_same_sweep_repeats_no_stored_run(tmp_path, monkeypatch, notices):
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", no_step)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
     again = stored_calls.sweep(shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep"))
     assert again.table.equals(kit.Sweep.load(FIXTURES / "sweep_v1").table)
     assert contents(tmp_path / "sweep") == contents(FIXTURES / "sweep_v1")
@@ -117,7 +117,7 @@ def test_a_sweep_of_version_1_is_finished_and_grown_with_its_runs_untouched(
         "finished"
     }
     notices()
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", no_step)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
     assert list(stored_calls.sweep(folder).table["fingerprint"]) == list(table["fingerprint"][:2])
     assert "1 matched by the old key" in notices()
 
@@ -130,12 +130,12 @@ def test_runs_that_a_sweep_of_version_1_no_longer_listed_are_found(tmp_path, mon
     )
     whole = kit.Sweep.load(FIXTURES / "sweep_v1")
     assert kit.Sweep.load(folder).table.equals(whole.table)
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", no_step)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
     assert stored_calls.sweep(folder).table.equals(whole.table)
 
 
 def test_a_sweep_of_version_2_opens_and_is_not_repeated(tmp_path, monkeypatch):
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", no_step)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
     folder = shutil.copytree(FIXTURES / "sweep_v2", tmp_path / "sweep")
     stored = kit.Sweep.load(folder)
     assert (list(stored.table["seed"]), list(stored.summary()["n"])) == ([0, 1], [2])

@@ -1,6 +1,7 @@
 """`python -m kit evaluate`, `sweep` and `audit`, and methods from a file."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -191,7 +192,8 @@ def test_audit_gives_the_functions_table_from_files_or_a_saved_dataset(capsys):
     Path("not.csv").write_text("\n".join(["text", *texts[1::2]]))
     kit.data.mia(texts[::2], texts[1::2], lengths=(2, 20), sample_size=6, out="both")
     scores = {"scores": ["min_k", "reference"], "k": 0.5, "reference": kit.load("clean")}
-    expected = kit.audit(kit.load("target"), texts[::2], texts[1::2], **scores).table["auc"]
+    expected = kit.audit(kit.load("target"), texts[::2], texts[1::2], **scores).table["auc"][:2]
+    shutil.copytree(Path(__file__).parent / "fixtures/audit_v1", "out")  # which is replaced
     start = "audit --model target --reference clean --k 0.5 --out out"
     for sides in ("--dataset both", "--members in.jsonl --nonmembers not.csv"):
         assert command(f"{start} {sides} --scores min_k reference ideas.py:length") == 0

@@ -183,7 +183,7 @@ def test_a_sweep_gives_each_procedure_only_what_it_takes_and_reuses_its_runs(tmp
     assert list(table["method"]) == ["ga", *["task_vector"] * 2, "repselect", "there_and_back"]
     alone = unlearned(tiny_lm(), "task_vector", {"epochs": 1, "lr": 0.01}, alpha=2.0)[1]
     assert table["forget_prob"][2] == pytest.approx(alone.curves["forget_prob"].iloc[-1])
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", lambda *_, **__: pytest.fail("a run"))
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", lambda *_, **__: pytest.fail("a run"))
     assert kit.sweep(tiny_lm(), DATA, grid, **options).table.equals(table)
 
 

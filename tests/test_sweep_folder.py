@@ -87,7 +87,7 @@ def test_a_value_that_a_grid_has_twice_is_one_run():
 
 
 def test_a_call_takes_the_runs_that_another_made_meanwhile(tmp_path, monkeypatch):
-    seeds, real = [], sweeps.unlearn
+    seeds, real = [], sweeps.runs.unlearn
 
     def unlearn(*args, **options):
         seeds.append(options["seed"])
@@ -95,7 +95,7 @@ def test_a_call_takes_the_runs_that_another_made_meanwhile(tmp_path, monkeypatch
             sweep(tmp_path, {"method": ["ga"], "seed": [1, 2]})
         return real(*args, **options)
 
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", unlearn)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", unlearn)
     assert len(sweep(tmp_path, {"method": ["ga"], "seed": [0, 1]}).runs) == 2
     assert seeds == [0, 1, 2] and list(stored(tmp_path).summary()["n"]) == [3]
 
@@ -157,7 +157,7 @@ def test_a_folder_that_cannot_be_written_is_refused_first_unless_it_has_every_ru
     sweep(tmp_path)
     monkeypatch.setattr("kit.results.sweep_folder.write_versioned", full)
     monkeypatch.setattr(
-        "kit.workflows.sweeps.unlearn", lambda *args, **options: pytest.fail("a run")
+        "kit.workflows.sweeps.runs.unlearn", lambda *args, **options: pytest.fail("a run")
     )
     assert len(sweep(tmp_path).runs) == 1
     with pytest.raises(kit.InputError, match=r"cannot write the sweep here.*No space left"):
@@ -165,7 +165,7 @@ def test_a_folder_that_cannot_be_written_is_refused_first_unless_it_has_every_ru
 
 
 def test_runs_are_returned_while_the_disk_is_full_and_stored_once_it_is_not(tmp_path, monkeypatch):
-    real, write = sweeps.unlearn, storage.write_versioned
+    real, write = sweeps.runs.unlearn, storage.write_versioned
 
     def unlearn(*args, **options):
         monkeypatch.setattr(
@@ -173,7 +173,7 @@ def test_runs_are_returned_while_the_disk_is_full_and_stored_once_it_is_not(tmp_
         )
         return real(*args, **options)
 
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", unlearn)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", unlearn)
     with pytest.warns(kit.KitWarning, match="could not be stored.*No space left"):
         assert len(sweep(tmp_path, {"method": ["ga"], "seed": [0, 1, 2]}).runs) == 3
     loaded = stored(tmp_path)

@@ -36,9 +36,9 @@ def swept(lm, tmp_path_factory):
 @pytest.fixture
 def trained(monkeypatch):
     """The names of the runs that were really trained."""
-    names, real = [], kit.workflows.sweeps.unlearn
+    names, real = [], kit.workflows.sweeps.runs.unlearn
     monkeypatch.setattr(
-        "kit.workflows.sweeps.unlearn",
+        "kit.workflows.sweeps.runs.unlearn",
         lambda *args, **o: names.append(args[2].name) or real(*args, **o),
     )
     return names
@@ -87,7 +87,7 @@ def test_a_stored_sweep_opens_whole(swept):
 def test_an_interrupted_sweep_does_only_what_is_missing_and_gives_the_same_table(
     lm, swept, tmp_path, monkeypatch
 ):
-    names, real = [], kit.workflows.sweeps.unlearn
+    names, real = [], kit.workflows.sweeps.runs.unlearn
 
     def unlearn(*args, **options):
         names.append(args[2].name)
@@ -95,7 +95,7 @@ def test_an_interrupted_sweep_does_only_what_is_missing_and_gives_the_same_table
             raise KeyboardInterrupt
         return real(*args, **options)
 
-    monkeypatch.setattr("kit.workflows.sweeps.unlearn", unlearn)
+    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", unlearn)
     options = {"out": tmp_path, "retrained": [tiny_lm(seed=1), tiny_lm(seed=2)], **QUICK}
     assert (
         list(kit.sweep(lm, DATA, GRID, **options).table["status"])
