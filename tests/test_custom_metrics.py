@@ -147,11 +147,12 @@ def test_a_job_sees_what_another_adds_meanwhile(tmp_path):
     [
         ({"job": (0, 2)}, "needs out="),
         ({"keep_models": True}, "needs out="),
+        ({"metrics": {"steps": mass}, **QUICK}, "'steps' is a setting's too"),
         ({"job": (2, 2), "out": "."}, "from 0 to 1"),
         ({"job": "1/2", "out": "."}, "must be a pair"),
     ],
 )
-def test_a_share_that_cannot_be_done_is_refused(options, message):
+def test_a_sweep_that_cannot_be_done_is_refused(options, message):
     with pytest.raises(kit.InputError, match=message):
         kit.sweep(tiny_lm(), DATA, GRID, **options)
 

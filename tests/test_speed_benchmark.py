@@ -105,7 +105,7 @@ def test_the_command_fails_if_the_results_differ(speed, loss, text, status, monk
         yield lambda work: speed.Result(*found)
 
     monkeypatch.setattr(speed, "process", process)
-    monkeypatch.setattr(speed, "matrix_rate", lambda options: 4.0)
+    monkeypatch.setattr(speed, "matrix_rate", lambda *_: 4.0)
     assert speed.main([*TINY, "--only", "rmu"]) == status
     printed = capsys.readouterr().out
     assert "2.00×" in printed and "4×, missed" in printed and "25%" in printed

@@ -107,7 +107,7 @@ def _is_users(function: Any) -> bool:
 def _source(function: Any) -> str:
     try:
         return _without_secrets(inspect.getsource(function))
-    except OSError:
+    except Exception:  # as for a file that is gone, or was edited since it ran
         return "# Its source is not available."
 
 

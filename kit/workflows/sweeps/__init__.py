@@ -111,6 +111,8 @@ def sweep(
         keys = Keys(lm, rows, others)
         ledger = Ledger(out, result, keys)
         columns = before(jobs[0]).columns
+        for name in before(jobs[0]).custom.keys() & {*grid, *options}:
+            raise InputError(f"The metric's name {name!r} is a setting's too. Choose another.")
         result.marks = {"original": columns["model"]}
         if "retrained" in columns:
             result.marks["retrained"] = columns["retrained"]
