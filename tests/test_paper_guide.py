@@ -14,7 +14,7 @@ import kit
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- not run: needs Slurm -->\n)?```(\w+)\n((?s:.*?))```")
-PAPER = r"""\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}
+PAPER = r"""\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}
 \noindent\input{table}\par\bigskip\noindent\includegraphics{trade_off}\end{document}"""
 
 

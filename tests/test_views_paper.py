@@ -12,7 +12,8 @@ import pytest
 from bs4 import BeautifulSoup
 
 import kit
-from kit.views import latex
+from kit.views import latex, sweeps
+from kit.views.means import Mean, Trial
 from tests.view_samples import HOSTILE, make_report, make_run
 
 RETRAINED = {"forget_prob": 0.3, "retain_prob": 0.95}
@@ -203,3 +204,12 @@ def test_saving_names_a_wrong_format_and_a_missing_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "kaleido", None)
     with pytest.raises(kit.InputError, match="pip install kaleido"):
         make_run().plot().save(tmp_path / "a.pdf")
+
+
+def test_an_interval_of_a_share_ends_at_0_and_1_and_no_spread_is_shown_as_none():
+    trials = [Trial({}, {"a_prob": x, "b": x, "c": 25 + x / 10}, "") for x in (0.1, 0.3)]
+    means = [Mean({"method": "ga"}, trials)]
+    drawn = sweeps.trade_off("a_prob", "b", means, [], {}, {}).data[1]
+    assert [*drawn.error_x.arrayminus, *drawn.error_x.array] == pytest.approx([0.2, 0.8])
+    assert [*drawn.error_y.arrayminus, *drawn.error_y.array] == pytest.approx([1.2706] * 2, 1e-4)
+    assert r"$25.0 \pm 0.01$" in latex.table(means, {}, {"c": ""}, {}, "sd")

@@ -73,7 +73,8 @@ def _cell(value: float, spread: float = math.nan) -> str:
     text = number(float(value))
     if not math.isnan(spread):
         decimals = len(text.partition(".")[2])
-        text += rf" \pm {number(spread)}" if "e" in text else rf" \pm {spread:.{decimals}f}"
+        rounded = number(spread) if "e" in text else f"{spread:.{decimals}f}"
+        text += rf" \pm {rounded if float(rounded) or not spread else f'{spread:.1g}'}"
     text = re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", text)
     return "$" + text.replace("inf", r"\infty") + "$"
 

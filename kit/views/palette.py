@@ -85,15 +85,17 @@ def look(name: str, objective: str | None = None) -> Look:
 def looks(
     names: Sequence[str], objectives: Sequence[str | None] = (), fixed: Mapping[str, Look] = {}
 ) -> list[Look]:
-    """Looks for one figure, in which a method of the user's takes a colour that no other has."""
+    """Looks for one figure, in which a method of the user's takes a free colour and marker."""
     pairs = list(zip(names, objectives or [None] * len(names), strict=True))
     methods = [name if name in fixed else _method(name, objective) for name, objective in pairs]
     wanted = [fixed.get(name) or look(name, objective) for name, objective in pairs]
     own = list(zip(methods, wanted, strict=True))
-    colours = {method: each.colour for method, each in own if method in (*_METHODS, *fixed)}
+    given = {method: each for method, each in own if method in (*_METHODS, *fixed)}
     for method, each in own:
-        colours.setdefault(method, min((each.colour, *COLOURS), key=[*colours.values()].count))
-    found = apart([each._replace(colour=colours[method]) for method, each in own])
+        colour = min((each.colour, *COLOURS), key=[x.colour for x in given.values()].count)
+        symbol = min((each.symbol, *_SYMBOLS), key=[x.symbol for x in given.values()].count)
+        given.setdefault(method, Look(colour, symbol, each.dash))
+    found = apart([given[method]._replace(dash=each.dash) for method, each in own])
     return [fixed.get(name, each) for name, each in zip(names, found, strict=True)]
 
 

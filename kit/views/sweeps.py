@@ -15,6 +15,7 @@ from kit.views.means import Mean, Settings, Trial, outcomes, setting
 from kit.views.palette import INK
 
 _FAR, _NEAR = "#F1F4F7", palette.SKY  # from a metric's aim
+_SHARES = ("_prob", "_rouge", "_known", "_lost", "_utility", "_ks")
 
 
 def _spelled(settings: Settings, names: Sequence[str]) -> list[str]:
@@ -33,6 +34,17 @@ def _label_sides(x: Sequence[float], y: Sequence[float]) -> list[str]:
         f"{'bottom' if order.index(at) % 2 else 'top'} {'left' if x[at] > middle else 'right'}"
         for at in range(len(x))
     ]
+
+
+def _bars(means: Sequence[Mean], metric: str) -> dict[str, Any]:
+    """The intervals. That of a share ends at 0 and 1, which few seeds would take it far past."""
+    pairs = [(mean.of(metric), mean.spread(metric)) for mean in means]
+    is_share = metric.endswith(_SHARES) and all(0 <= value <= 1 for value, _ in pairs)
+    low, high = (0, 1) if is_share else (-math.inf, math.inf)
+    return {
+        "array": with_gaps(min(spread, high - value) for value, spread in pairs),
+        "arrayminus": with_gaps(min(spread, value - low) for value, spread in pairs),
+    }
 
 
 def trade_off(
@@ -71,8 +83,8 @@ def trade_off(
             textfont={"color": look.colour, "size": 11},
             hovertext=["<br>".join(map(label, lines)) for lines in said],
             hovertemplate=f"%{{hovertext}}<br>{hover}",
-            error_x=bars | {"array": with_gaps(mean.spread(forget) for mean in own)},
-            error_y=bars | {"array": with_gaps(mean.spread(utility) for mean in own)},
+            error_x=bars | _bars(own, forget),
+            error_y=bars | _bars(own, utility),
         )
         seeds = [Mean({}, [trial]) for mean in own for trial in mean.trials if trial.metrics]
         add_line(result, {}, method, look, *coordinates(seeds), mode="markers", hovertemplate=hover)
