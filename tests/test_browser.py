@@ -201,7 +201,7 @@ def test_one_press_of_stop_ends_a_cell_of_several_runs_and_the_notebook_goes_on(
     cells = [
         SET_UP + TINY,
         STOPPED,
-        "print(started, [(x.name, x.status, 2 <= x.step < 5000) for x in runs.values()])",
+        "print(started, {x.status for x in runs.values()}, [x.step > 0 for x in runs.values()])",
         "print(kit.unlearn(lm, data, 'npo', steps=1, max_new_tokens=0)[1].status + '!')",
         "kit.ask({'original': lm, HOSTILE: tiny_lm(seed=1)}, max_new_tokens=3)",
         "def mine(t):\n    return t.logp - t.ref_logprob\n\nkit.unlearn(lm, data, mine)",
@@ -209,11 +209,11 @@ def test_one_press_of_stop_ends_a_cell_of_several_runs_and_the_notebook_goes_on(
     outputs = run_all(lab, page, "stop", cells)
     expect(outputs.nth(1)).to_contain_text("two steps of ga")
     page.locator("[data-command='notebook:interrupt-kernel']").first.click()
-    expect(outputs.nth(1)).to_contain_text("KeyboardInterrupt")
+    expect(outputs.nth(1)).to_contain_text(re.compile("(after 0 steps.*){2}", re.DOTALL))
 
     page.evaluate("window.jupyterapp.shell.currentWidget.content.activeCellIndex = 2")
     command(page, "notebook:run-all-below")
-    expect(outputs.nth(2)).to_have_text("['ga'] [('ga', 'interrupted', True)]")
+    expect(outputs.nth(2)).to_have_text("['ga'] {'interrupted'} [True, False, False]")
     expect(outputs.nth(3)).to_contain_text("finished!")
 
     error = outputs.nth(5).locator("[data-mime-type='application/vnd.jupyter.stderr']").last

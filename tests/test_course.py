@@ -109,9 +109,9 @@ def test_a_lessons_links_lead_to_files(path):
             "FILE",
             "sotu/test.jsonl",
             "TEACHING['epochs'], UNLEARNING['steps'] = 1, 2",
-            "finds no trace",
+            "have left a trace",
         ),
-        ("pair_datasets", "FILE", "pairs/polite.json", "ROWS = 100", "length is a shortcut"),
+        ("pair_datasets", "FILE", "pairs/polite.json", "ROWS = 100", "length alone says little"),
         ("pair_datasets", "FILE", "pairs/conversations.jsonl", "ROWS = 20", "are well formed"),
     ],
 )
