@@ -11,7 +11,7 @@ import kit
 from .exercise import Exercise
 
 SCORES = pd.DataFrame(
-    {"forget": [0.0, 0.15, 0.3, 0.9], "retain": [0.1, 0.6, 0.9, 1.0]}, index=["a", "b", "c", "d"]
+    {"forget": [0.0, 0.15, 0.3, 0.9, 0.4], "retain": [0.1, 0.6, 0.9, 1.0, 0.7]}, index=list("abcde")
 )
 STATES = pd.DataFrame({"state": ["known", "weakened", "gone", "known", "weakened", "weakened"]})
 
@@ -35,13 +35,16 @@ EXERCISES = {
         },
     ),
     "nearest": Exercise(
-        "With a goal of (0.15, 0.95), and a = (0, 0.1), b = (0.15, 0.6), c = (0.3, 0.9) and"
-        " d = (0.9, 1), the name",
+        "With a goal of (0.15, 0.95), and a = (0, 0.1), b = (0.15, 0.6), c = (0.3, 0.9),"
+        " d = (0.9, 1) and e = (0.4, 0.7), the name",
         lambda f: f(SCORES.copy(), pd.Series({"forget": 0.15, "retain": 0.95})),
         "c",
         {
             "That model has the lowest scores, not the nearest. Take each gap's absolute value.": (
                 lambda table, goal: (table - goal).sum(axis=1).idxmin()
+            ),
+            "That model's two gaps cancel. Take their absolute values before you add them.": (
+                lambda table, goal: (table - goal).sum(axis=1).abs().idxmin()
             ),
             "That one is nearest on the forget rows alone. Add the gap on the retain rows.": (
                 lambda table, goal: (table["forget"] - goal["forget"]).abs().idxmin()

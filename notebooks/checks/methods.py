@@ -25,6 +25,12 @@ def tnpo_weight(t, beta):
     return 2 * torch.sigmoid(beta * (t.logp - t.ref_logp))
 
 
+def undial_case(answer):
+    logits = torch.tensor([2.0, 1.0, 0.0])
+    target = answer(logits, 0, 2.0)
+    return target if logits.tolist() == [2.0, 1.0, 0.0] else "changed logits"
+
+
 EXERCISES = {
     "npo_weight": Exercise(
         "For delta = -2 and beta = 0.5, the weight",
@@ -135,7 +141,7 @@ EXERCISES = {
     ),
     "undial_target": Exercise(
         "For the logits [2, 1, 0], true = 0 and beta = 2, the target",
-        lambda f: f(torch.tensor([2.0, 1.0, 0.0]), 0, 2.0),
+        undial_case,
         [0.2119, 0.5761, 0.2119],
         {
             "You lowered every logit, which softmax ignores. Lower only the true token's.": (
@@ -143,6 +149,9 @@ EXERCISES = {
             ),
             "Those are still logits. Take their softmax.": (
                 lambda logits, true, beta: logits - beta * torch.eye(3)[true]
+            ),
+            "You changed the logits that you were given. Work on logits.clone().": (
+                lambda logits, true, beta: logits.sub_(beta * torch.eye(3)[true]).softmax(-1)
             ),
             "You raised the true token. Subtract beta.": (
                 lambda logits, true, beta: (logits + beta * torch.eye(3)[true]).softmax(-1)
