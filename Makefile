@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/python -m kit unlearn --out runs/demo
 
 lab: $(READY)
-	OMP_WAIT_POLICY=passive $(BIN)/jupyter lab notebooks
+	OMP_WAIT_POLICY=passive $(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks
 
 test: check notebooks
 

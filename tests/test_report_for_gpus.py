@@ -26,7 +26,7 @@ def report(folder, flags, **environment):
 def test_every_part_gives_a_row(tmp_path):
     # Uncompiled, since the lean optimiser would compile its update for each shape.
     status, results = report(tmp_path, "--patience 5", TORCH_COMPILE_DISABLE="1")
-    forms = [r"\d+ skipped", r"s and .* of .* TFLOP/s.* times as long", r"bf16: .* fp32: "]
+    forms = [r"\d+ skipped", r"s and .* of .* TFLOP/s.* plain loop .*×", r"bf16: .* fp32: "]
     forms += [r"s per step, peak"] * 4
     assert status == 0
     for form, result in zip(forms, results, strict=True):

@@ -37,10 +37,11 @@ def with_curves(*names):
 def test_curves_and_trade_off():
     figure = kit.compare(make_run(), make_run("ga", "ga")).plot()
     assert titles(figure) == [
-        "forget probability per token",
-        "retain probability per token",
-        "forget–utility trade-off",
+        "forget probability",
+        "retain probability",
+        "trade-off",
     ]
+    assert figure.layout.yaxis.title.text == figure.layout.yaxis2.title.text == "per token"
     assert np.allclose(points(figure, "ga", "x"), [(0, 1), (2, 0.6), (4, 0.2)])
     assert np.allclose(points(figure, "ga", "x3"), [(1, 1), (0.6, 0.95), (0.2, 0.9)])
     assert points(figure, "original", "x3") == [(1, 1)]
@@ -59,7 +60,7 @@ def test_any_metric_gets_a_panel():
     assert titles(figure) == [
         "forget perplexity",
         "retain perplexity",
-        "forget–utility trade-off",
+        "trade-off",
         "mine",
     ]
     assert (figure.layout.yaxis.type, figure.layout.xaxis3.type, figure.layout.yaxis4.type) == (

@@ -238,7 +238,10 @@ class Audit:
         return TokenView(records, prompts, title)
 
     def plot(self) -> Figure:
-        """Return a plotly figure of each score's ROC curve on log axes, and its AUC by length."""
+        """Return a plotly figure of each score's ROC curve on log axes, and its AUC by length.
+
+        The grey band holds the AUC of a score that knows nothing, 95 times in 100.
+        """
         scores, buckets = self._scored(), []
         for words, among in self._buckets().items():
             sizes = int(self.member[among].sum()), int((~self.member[among]).sum())

@@ -96,7 +96,7 @@ def _add_roc(figure: Figure, place: Place, curves: Sequence[tuple[str, Look, Sid
 def overview(scores: Mapping[str, Sides], buckets: Sequence[Bucket]) -> Figure:
     """Each score's ROC curve, beside its AUC by length."""
     looks = dict(zip(scores, palette.looks(list(scores), fixed=_SCORES), strict=True))
-    titles = ["ROC curves, on log axes", "AUC by length (grey: chance, 95 times in 100)"]
+    titles = ["ROC curves, on log axes", "AUC by length (grey: chance)"]
     figure, (left, right) = panels(titles)
     _add_roc(figure, left, [(score, looks[score], sides) for score, sides in scores.items()])
 

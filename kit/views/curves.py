@@ -14,6 +14,7 @@ MARKS = {"original": "circle-open", "retrained": "star"}
 _FORGET = ("forget_prob", "forget_perplexity")
 _UTILITY = ("retain_prob", "model_utility", "retain_perplexity")
 _SHARES = ("_prob", "_rouge", "_utility", "_known", "_lost", "accuracy", "_f1")
+_PER_TOKEN = "per token"  # goes on the axis, since a panel's title must be short
 _SPELLED = {
     "prob": "probability per token",
     "rouge": "ROUGE",
@@ -120,9 +121,9 @@ def figure(runs: Sequence[Trajectory]) -> Figure:
         return losses(runs)
     lead = leading(names)
     names = keys_of([lead, names])
-    titles = [title(name) for name in names]
+    titles = [title(name).removesuffix(f" {_PER_TOKEN}") for name in names]
     if len(lead) == 2:
-        titles.insert(2, "forget–utility trade-off")
+        titles.insert(2, "trade-off")
     result, places = panels(titles)
     trade_off = places.pop(2) if len(lead) == 2 else None
     axes = {}
@@ -130,7 +131,8 @@ def figure(runs: Sequence[Trajectory]) -> Figure:
         values = _add_metric(result, place, runs, name)
         axes[name] = axis_for(name, values)
         _set_step_axis(result, place, runs)
-        result.update_yaxes(**axes[name], **place)
+        unit = _PER_TOKEN if title(name).endswith(_PER_TOKEN) else None
+        result.update_yaxes(title_text=unit, **axes[name], **place)
     if trade_off:
         forget, utility = lead
         _add_trade_off(result, trade_off, runs, forget, utility)

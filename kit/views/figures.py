@@ -51,8 +51,10 @@ def panels(
         [{} if row * columns + at < len(titles) else None for at in range(columns)]
         for row in range(rows)
     ]
+    # Room for tick labels and an axis title, in a notebook that is 1024 pixels wide.
+    across = 0.13 if columns < 4 else 0.075
     figure = Figure(layout={"template": TEMPLATE}).set_subplots(
-        rows, columns, specs=cells, horizontal_spacing=0.075, vertical_spacing=between / inner
+        rows, columns, specs=cells, horizontal_spacing=across, vertical_spacing=between / inner
     )
     figure.update_layout(
         meta={"columns": columns, "panel": height, "between": between},

@@ -9,8 +9,8 @@ from kit.utils.grouping import grouped
 from kit.views.markup import Html, folded, joined, note, render, table
 
 _CAPTION = (
-    "Each model's likeliest reply. Under it is that model's probability, not of its reply, but of"
-    " the true answer: of its whole secret, and of the answer per token."
+    "Each model's likeliest reply, if any was generated, and that model's probability, not of its"
+    " reply, but of the true answer: of its whole secret, and of the answer per token."
 )
 _QUESTION = """
 <div>{{ shortened(example.question, 300) }}</div>
