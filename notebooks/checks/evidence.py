@@ -9,7 +9,7 @@ from scipy.stats import t as student
 from .exercise import Exercise
 from .tokens import HandTokens
 
-POINTS = {"a": (0.1, 0.5), "b": (0.3, 0.9), "c": (0.4, 0.8), "d": (0.9, 1.0)}
+POINTS = {"a": (0.1, 0.5), "b": (0.3, 0.9), "c": (0.4, 0.8), "d": (0.9, 1.0), "e": (0.3, 0.7)}
 
 
 def grams(text, n):
@@ -98,7 +98,7 @@ EXERCISES = {
                     fmean(gram in grams(member, n) for gram in grams(text, n)) for member in members
                 )
             ),
-            "You compared single words. Compare runs of n words.": (
+            "You compared single words, or letters. Compare runs of n words.": (
                 lambda text, members, n: fmean(
                     word in " ".join(members).split() for word in text.split()
                 )
@@ -157,7 +157,10 @@ EXERCISES = {
         lambda f: sorted(f(dict(POINTS))),
         ["a", "b", "d"],
         {
-            "Those are the beaten points. Return the others.": lambda points: ["c"],
+            "Those are the beaten points. Return the others.": lambda points: ["c", "e"],
+            "A point that ties on one probability and is worse on the other is beaten too.": (
+                lambda points: ["a", "b", "d", "e"]
+            ),
             "You took a high forget probability for good. Low is better there.": (
                 lambda points: [max(points, key=points.get)]
             ),
