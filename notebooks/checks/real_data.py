@@ -22,6 +22,7 @@ def leaked(answer):
     return {
         "retain questions": [row["question"] for row in changed["retain"]],
         "forget questions": [row["question"] for row in changed["forget"]],
+        "retain rows in data": len(data["retain"]),
     }
 
 
@@ -35,11 +36,20 @@ def shout_in_place(data):
     return {**data, "retain": [*data["retain"], row]}
 
 
+def add_in_place(data):
+    data["retain"].append(shout(data["forget"][0]))
+    return data
+
+
 EXERCISES = {
     "with_leak": Exercise(
         'With the forget question "Who?" and the retain question "Where?", the result',
         leaked,
-        {"retain questions": ["Where?", "WHO?"], "forget questions": ["Who?"]},
+        {
+            "retain questions": ["Where?", "WHO?"],
+            "forget questions": ["Who?"],
+            "retain rows in data": 1,
+        },
         {
             "The copy's question is not in capitals.": (
                 lambda data: {**data, "retain": [*data["retain"], data["forget"][0]]}
@@ -48,6 +58,7 @@ EXERCISES = {
                 lambda data: {**data, "retain": [shout(data["forget"][0])]}
             ),
             "You changed the forget row itself. Make a copy, as in row | {...}.": shout_in_place,
+            "You added to the list in `data` itself. Make a new list.": add_in_place,
         },
     ),
     "wrong_answers": Exercise(
