@@ -56,12 +56,15 @@ EXERCISES = {
         },
     ),
     "damp": Exercise(
-        "With a median of 10 and strength 0.5, the counts for n = 40 and n = 4",
-        lambda f: [f(n, 10, 0.5) for n in (40, 4)],
+        "With a median of 10 and strength 0.75, the counts for n = 160 and n = 4",
+        lambda f: [f(n, 10, 0.75) for n in (160, 4)],
         [20.0, 4.0],
         {
             "A rare token must keep its count. Damp only above the median.": (
                 lambda n, median, strength: median**strength * n ** (1 - strength)
+            ),
+            "The powers are swapped. The median takes the strength.": (
+                lambda n, median, strength: min(n, n**strength * median ** (1 - strength))
             ),
             "You cut at the median, which is strength 1. Use the strength as a power.": (
                 lambda n, median, strength: min(n, median)
@@ -108,6 +111,9 @@ EXERCISES = {
         {
             "You compared counts, so writing less would look like success. Compare rates.": (
                 lambda before, after: 1 - after[0] / before[0]
+            ),
+            "That is the fall in the rate. Give it as a share of the rate before.": (
+                lambda before, after: before[0] / before[1] - after[0] / after[1]
             ),
             "That is the share that is left. Take it from 1.": (
                 lambda before, after: after[0] / after[1] / (before[0] / before[1])
