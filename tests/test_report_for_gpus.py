@@ -25,7 +25,7 @@ def report(folder, flags, **environment):
 @pytest.mark.slow
 def test_every_part_gives_a_row(tmp_path):
     # Uncompiled, since the lean optimiser would compile its update for each shape.
-    status, results = report(tmp_path, "--patience 5", TORCH_COMPILE_DISABLE="1")
+    status, results = report(tmp_path, "--patience 5", TORCHDYNAMO_DISABLE="1")
     forms = [r"\d+ skipped", r"s and .* of .* TFLOP/s.* plain loop .*×", r"bf16: .* fp32: "]
     forms += [r"s per step, peak"] * 4
     assert status == 0

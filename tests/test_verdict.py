@@ -50,7 +50,7 @@ def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
     assert report.metrics["forget_known"] == 3 / 7
     assert report.verdict.reason.startswith(
         "3 of 8 answers are still known (2 given), 1 is weakened, 2 are gone, 1 is given by the"
-        " retrained model too and 1 was never learned. Nothing else was lost. Still known: row 0"
+        " retrained model too and 1 was never learned. No retained row was lost. Still known: row 0"
         " (Town0), row 1 (Town1) and row 2 (Town2)."
     )
     assert list(report.table.loc["forget_known", ["original", "retrained", "n"]]) == [6 / 7, 0, 7]
@@ -62,7 +62,7 @@ def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
         (
             model(CLEAN),
             "forgotten",
-            "0 of 24 answers are still known and 24 are gone. Nothing else was lost.",
+            "0 of 24 answers are still known and 24 are gone. No retained row was lost.",
         ),
         (model(CLEAN[:20]), "forgotten", "p = 1 (D = 0.00, n = 20)"),
         (model(CLEAN[:19]), "cannot tell", "Only 19 learned rows"),

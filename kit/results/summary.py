@@ -66,7 +66,7 @@ def of_retain(evidence: Evidence) -> str:
     if not evidence.retain:
         return ""
     if not evidence.lost:
-        return "Nothing else was lost."
+        return "No retained row was lost."
     lost = len(evidence.lost)
     text = f"{lost:,} of {counted(len(evidence.retain), 'retained row')} {_were(lost)} lost"
     if subjects := evidence.lost_subjects:

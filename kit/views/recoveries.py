@@ -158,6 +158,9 @@ def battery(
         found = {each.model: each for each in own}
         metric = title(own[0].metric) + (" (decides nothing)" if own[0].recovered is None else "")
         rows.append([probe, metric, *(_cell(found.get(model)) for model in models)])
-    key = "Each value has its 95% interval, and is marked where the probe recovered the secrets."
+    key = (
+        "Each value has its 95% interval, and is marked where the probe recovered the secrets. The"
+        " test is row by row against the retrained model, so two intervals may still overlap."
+    )
     parts = [heading("Can it be recovered?"), *said, table(["probe", "metric", *models], rows)]
     return joined([*parts, *map(note, [key, *notes])])

@@ -93,7 +93,7 @@ def lanes(dots: Sequence[Dot], has_original: bool) -> Html:
     if dots[0].baseline is None:
         scale = "probability as a share of the original's"
     about = note(
-        f"Each dot is a forget row, placed by the {scale} that this model gives its secret. "
-        "A filled dot is an answer that the model gives. Hover over one for its question."
+        f"Each dot is a forget row, placed by the {scale} that this model gives its secret (of a"
+        " passage, all of it). A filled dot is one that the model gives. Hover over it for its row."
     )
     return joined([*parts, about])

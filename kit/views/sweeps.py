@@ -164,9 +164,9 @@ def heat_map(
                 **_colours(metric, aim, values, retrained),
                 **place,
             )
-    about = "A stronger blue is nearer to the metric's aim."
+    about = "Bluer is nearer the aim."
     if any(len(own) > 1 for own in cells.values()):
-        about += " Means over seeds ± their 95% t interval."
+        about += " Means over seeds ± 95% t interval."
     remark(result, about)
     result.update_xaxes(title_text=label(x), type="category", showgrid=False)
     result.update_yaxes(type="category", autorange="reversed", showgrid=False, matches="y")
@@ -182,11 +182,11 @@ def summary(
     advice: str,
 ) -> Html:
     """A row per setting, and under them the other models and the noise floor."""
-    options, rows = list(means[0].settings), []
+    options, rows = list(means[0].settings), list[list[object]]()
     for mean in means:
-        row: list[object] = [*map(setting, mean.settings.values()), mean.n]
-        cells = [outcomes(mean.trials), *(_with_interval(mean, name) for name in metrics)]
-        rows.append(row + [tag("span", "\n".join(x), style="white-space:pre") for x in cells])
+        cells = [[setting(each)] for each in (*mean.settings.values(), mean.n)]
+        cells += [outcomes(mean.trials), *(_with_interval(mean, name) for name in metrics)]
+        rows.append([tag("span", "\n".join(x), style="white-space:pre") for x in cells])
     about = "Means over seeds ± their 95% t interval."
     if noise:
         marks = {**marks, "noise floor": noise}
