@@ -8,6 +8,7 @@ python benchmarks/memory.py shard     what a process holds; run it alone, then u
 import argparse
 import os
 import statistics
+import sys
 import tempfile
 import time
 import warnings
@@ -26,7 +27,7 @@ import kit
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 TILE = 512
-DEPTHS = {"llama-2-7b": (1, 2, 6), "llama-3-8b": (1, 2, 4)}  # two to fit, and one to check
+DEPTHS = {"llama-2-7b": (1, 2, 6), "llama-3-8b": (1, 2)}  # two to fit, and any third to check
 
 
 def held(lm: kit.LM, optimizer: Any = None) -> int:
@@ -138,8 +139,12 @@ def peak() -> None:
                 peaks.append(
                     pool.submit(step_and_peak, shape, False, "cpu", depth).result()[1] / 1e9
                 )
+            print(f"{shape}, {depth} blocks: {peaks[-1]:.2f} GB", file=sys.stderr, flush=True)
         slope, fixed = statistics.linear_regression(depths[:2], peaks[:2])
-        check = f"{depths[2]} blocks: {fixed + slope * depths[2]:.2f}, {peaks[2]:.2f} GB"
+        check = " ".join(
+            f"{depth} blocks: {fixed + slope * depth:.2f}, {found:.2f} GB"
+            for depth, found in zip(depths[2:], peaks[2:], strict=True)
+        )
         slope, fixed = statistics.linear_regression(depths, peaks)
         whole = fixed + slope * speed_models.SHAPES[shape][1]
         print(

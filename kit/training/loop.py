@@ -137,7 +137,7 @@ def train(
     memory: "standard", or "lean", which rounds the model to bf16 and trains it with torchao's AdamW
         (β₂ = 0.99) and stochastic rounding. In place that takes 8 bytes per parameter, not 16. The
         optimiser compiles its update, which on a CPU needs a C++ compiler.
-    compile: run the blocks under `torch.compile`. It pays only in a long run.
+    compile: run the blocks under `torch.compile`. On a CPU it has not been seen to pay.
 
     A stopped run is taken from its checkpoint only by a call that still has the callback that
     stopped it, and a new `kit.stop_when` starts any run again. Other callbacks may come and go. To
