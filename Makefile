@@ -36,7 +36,7 @@ gpu-report:
 	PYTHONPATH=.:$$PYTHONPATH $(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_report.py $(FLAGS)
 
 slow: taught
-	$(PYTEST) -m "slow and not gpu" --durations 5
+	$(PYTEST) -m "slow and not gpu" --dist worksteal --durations 5
 
 # notebooks/conftest.py also runs the solution of each exercise.
 notebooks: taught
@@ -57,9 +57,11 @@ api: $(READY)
 constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
-# torch goes first and alone, so that no other package's range chooses its build.
+# torch goes first and alone, so that no other package's range chooses its build. pip would compile
+# the bytecode on one core. Some packages hold files that do not compile, which pip ignores too.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib kit || true
 	touch $@
