@@ -212,4 +212,8 @@ def test_an_interval_of_a_share_ends_at_0_and_1_and_no_spread_is_shown_as_none()
     drawn = sweeps.trade_off("a_prob", "b", means, [], {}, {}).data[1]
     assert [*drawn.error_x.arrayminus, *drawn.error_x.array] == pytest.approx([0.2, 0.8])
     assert [*drawn.error_y.arrayminus, *drawn.error_y.array] == pytest.approx([1.2706] * 2, 1e-4)
+    marks, noise = {"retrained": {"a_prob": 0.1, "b": 0.1}}, {"a_prob": 0.3, "b": 0.3}
+    star = sweeps.trade_off("a_prob", "b", means, [], marks, noise).data[-1]
+    assert (star.error_x.arrayminus, star.error_x.array) == ((0.1,), (0.3,))
+    assert star.error_y.arrayminus == (0.3,)
     assert r"$25.0 \pm 0.01$" in latex.table(means, {}, {"c": ""}, {}, "sd")

@@ -36,9 +36,8 @@ def _label_sides(x: Sequence[float], y: Sequence[float]) -> list[str]:
     ]
 
 
-def _bars(means: Sequence[Mean], metric: str) -> dict[str, Any]:
-    """The intervals. That of a share ends at 0 and 1, which few seeds would take it far past."""
-    pairs = [(mean.of(metric), mean.spread(metric)) for mean in means]
+def _bars(metric: str, pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
+    """Error bars for (value, spread) pairs. Those of a share end at 0 and 1."""
     is_share = metric.endswith(_SHARES) and all(0 <= value <= 1 for value, _ in pairs)
     low, high = (0, 1) if is_share else (-math.inf, math.inf)
     return {
@@ -83,8 +82,8 @@ def trade_off(
             textfont={"color": look.colour, "size": 11},
             hovertext=["<br>".join(map(label, lines)) for lines in said],
             hovertemplate=f"%{{hovertext}}<br>{hover}",
-            error_x=bars | _bars(own, forget),
-            error_y=bars | _bars(own, utility),
+            error_x=bars | _bars(forget, [(x.of(forget), x.spread(forget)) for x in own]),
+            error_y=bars | _bars(utility, [(x.of(utility), x.spread(utility)) for x in own]),
         )
         seeds = [Mean({}, [trial]) for mean in own for trial in mean.trials if trial.metrics]
         add_line(result, {}, method, look, *coordinates(seeds), mode="markers", hovertemplate=hover)
@@ -96,7 +95,8 @@ def trade_off(
             if who == "retrained" and forget in noise and utility in noise:
                 star = result.data[-1].update(name="retrained ± noise floor")
                 for bar, name in ((star.error_x, forget), (star.error_y, utility)):
-                    bar.update(array=[noise[name]], color=INK, thickness=1.5, width=9)
+                    ends = _bars(name, [(marks[who][name], noise[name])])
+                    bar.update(ends, color=INK, thickness=1.5, width=9)
     about = [f"Labels give {varied[0]}."] if only else []
     if any(mean.n > 1 for mean in means):
         about.append("Means over seeds, with 95% t intervals. Each seed is a dot.")
