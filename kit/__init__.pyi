@@ -28,6 +28,8 @@ from .training.stopping import stop_when as stop_when
 from .training.terms import Term as Term
 from .utils.errors import InputError as InputError
 from .utils.errors import KitWarning as KitWarning
+from .utils.interrupts import Interrupted as Interrupted
+from .utils.interrupts import last_interrupted as last_interrupted
 from .views.plotly_figure import styled as styled
 from .workflows.explorer.panel import explore as explore
 from .workflows.explorer.questions import ask as ask

@@ -35,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, MemoryError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as stop:
+        print(f"Interrupted: {stop}" if stop.args else "Interrupted.", file=sys.stderr)
         return 130
 
 

@@ -62,14 +62,14 @@ def test_a_loaded_adapter_trains_on_with_itself_as_the_reference():
 
 def test_an_adapter_opens_in_another_dtype():
     trained(dtype="bf16").save("adapter", merge=False)
-    assert [load("adapter", dtype=dtype).model.dtype for dtype in ("bf16", None)] == [
+    assert [load("adapter", dtype=dtype).model.dtype for dtype in (None, "fp32")] == [
         torch.bfloat16,
         torch.float32,
     ]
 
 
 def test_an_adapter_is_not_saved_without_changes_to_its_base():
-    with pytest.raises(kit.InputError, match=r"model\.norm\.weight differs.*merge=True"):
+    with pytest.raises(kit.InputError, match=r"model\.norm\.weight differs.*merge=False"):
         trained(["lora_", "model.norm"]).save("adapter", merge=False)
     with pytest.raises(kit.InputError, match="never saved"):
         tiny_lm(lora=2).save("adapter", merge=False)

@@ -197,11 +197,11 @@ lm, data = tiny_lm(), {"forget": ROWS[:4], "retain": ROWS[4:]}
 """
 
 
-def test_one_press_of_stop_ends_a_cell_of_several_runs_and_the_notebook_goes_on(lab, page):
+def test_one_press_of_stop_ends_the_queue_with_two_lines_and_keeps_the_partial_run(lab, page):
     cells = [
         SET_UP + TINY,
         STOPPED,
-        "print(started, {x.status for x in runs.values()}, [x.step > 0 for x in runs.values()])",
+        "model, run = kit.last_interrupted()\nprint(started, runs, run.status, run.step >= 2)",
         "print(kit.unlearn(lm, data, 'npo', steps=1, max_new_tokens=0)[1].status + '!')",
         "kit.ask({'original': lm, HOSTILE: tiny_lm(seed=1)}, max_new_tokens=3)",
         "def mine(t):\n    return t.logp - t.ref_logprob\n\nkit.unlearn(lm, data, mine)",
@@ -209,11 +209,17 @@ def test_one_press_of_stop_ends_a_cell_of_several_runs_and_the_notebook_goes_on(
     outputs = run_all(lab, page, "stop", cells)
     expect(outputs.nth(1)).to_contain_text("two steps of ga")
     page.locator("[data-command='notebook:interrupt-kernel']").first.click()
-    expect(outputs.nth(1)).to_contain_text(re.compile("(after 0 steps.*){2}", re.DOTALL))
+    error = outputs.nth(1).locator("[data-mime-type='application/vnd.jupyter.stderr']").last
+    expect(error).to_contain_text("kit.last_interrupted()")
+    first, second = error.inner_text().strip().splitlines()
+    assert re.fullmatch(r"Interrupted: ga stopped after \d+ steps\.", first)
+    assert second == "For the work so far: model, run = kit.last_interrupted()"
+    expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(0)
+    assert [each.strip() for each in outputs.all_inner_texts()[2:]] == [""] * 4
 
     page.evaluate("window.jupyterapp.shell.currentWidget.content.activeCellIndex = 2")
     command(page, "notebook:run-all-below")
-    expect(outputs.nth(2)).to_have_text("['ga'] {'interrupted'} [True, False, False]")
+    expect(outputs.nth(2)).to_have_text("['ga'] {} interrupted True")
     expect(outputs.nth(3)).to_contain_text("finished!")
 
     error = outputs.nth(5).locator("[data-mime-type='application/vnd.jupyter.stderr']").last

@@ -112,7 +112,8 @@ def test_training_flags_reach_the_run(command):
 
 
 def test_data_and_teaching_flags_take_effect(command, tmp_path):
-    for name, rows in {"held": ROWS[4:6], "measured": ROWS[7:]}.items():
+    unseen = [{"question": f"Who is {name}?", "answer": "A baker"} for name in ("Al", "Bo")]
+    for name, rows in {"held": unseen, "measured": ROWS[7:]}.items():
         (tmp_path / f"{name}.json").write_text(json.dumps(rows))
     flags = (
         "--holdout held.json --retain-eval measured.json --teach --teach-epochs 1 --cache-dir"
@@ -233,7 +234,7 @@ def test_a_second_run_replaces_its_own_files_and_none_that_came_before_or_during
         ("run.json", ""),
         ("metrics.json", ""),
         ("model/config.json", ""),
-        ("model/README.md", "--lora 2 --save-adapter"),
+        ("model/adapter_config.json", "--lora 2 --save-adapter"),
         ("checkpoint-3/report.json", "--steps 3"),
     ],
 )
@@ -315,3 +316,52 @@ def test_an_adapter_whose_base_changed_during_training_is_kept_merged(command, m
     assert again.metrics["forget_prob"] == pytest.approx(
         kit.Run.load(spare).metrics["forget_prob"], rel=1e-3
     )
+
+
+IDEA = """
+import pathlib
+
+def mine(t):
+    return t.logp
+
+def retain_weight(history):
+    if len(history) == 1 and pathlib.Path("press").exists():
+        raise KeyboardInterrupt
+    return 1.0
+"""
+
+
+def test_ctrl_c_leaves_the_finished_run_and_puts_the_partial_one_beside_it(command, capsys):
+    Path("idea.py").write_text(IDEA)
+    flags = f"{FILES} --method idea.py:mine --set retain_weight=idea.py:retain_weight"
+    assert command(flags) == 0
+    before = contents(Path("out"))
+    Path("press").touch()
+    assert command(flags) == 130
+    (partial,) = Path().glob("out-interrupted-*")
+    assert contents(Path("out")) == before and partial.name in capsys.readouterr().err
+    assert (kit.Run.load(partial).status, kit.Run.load(partial).step) == ("interrupted", 1)
+    assert kit.load(partial / "model").history[-1]["status"] == "interrupted"
+
+
+def test_merge_merges_an_adapter_that_would_be_saved_alone(command, capsys):
+    assert command(f"{FILES} --lora 2 --dtype bf16") == 0
+    assert Path("out/model/adapter_config.json").exists()
+    assert command(f"{FILES} --lora 2 --dtype bf16 --merge") == 0
+    assert not Path("out/model/adapter_config.json").exists()
+    assert "score differently" in capsys.readouterr().err
+    assert AutoModelForCausalLM.from_pretrained("out/model").config.model_type == "llama"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_4_bit_run_on_tofu_is_judged_alike_from_its_saved_model(command, public_data):
+    tiny_lm(max_position_embeddings=1024).save("long")
+    data = ["--tofu", "forget01", "--retain-rows", "4", "--eval-rows", "2", "--max-new-tokens", "3"]
+    data += ["--tofu-path", str(public_data / "tofu")]
+    assert command("--model long --bits 4 --lora 2 --teach --teach-epochs 1", *data) == 0
+    judge = ["evaluate", "--model", "out/model", *data, "--out", "judged"]
+    assert main([*judge, "--against", "out"]) == 0
+    run, report = kit.Run.load("out"), kit.Report.load("judged")
+    assert (report.verdict.reason, report.metrics) == (run.verdict.reason, run.metrics)
+    assert "forget_quality" in report.metrics
+    assert main([*judge, "--against", "out", "--system", "Be brief."]) == 2

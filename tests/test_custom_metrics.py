@@ -210,3 +210,13 @@ def test_a_local_task_of_the_harness_agrees_with_a_plain_computation(tmp_path):
     assert report.custom == {"harness_capitals_acc": 3 / 8} and lm.fingerprint() == before
     with pytest.raises(kit.InputError, match="Did you mean 'capitals'"):
         kit.lm_eval("capital", include_path=tmp_path)(lm)
+
+
+def test_a_harness_metric_is_stale_after_an_edit_to_its_tasks_files(tmp_path):
+    pytest.importorskip("lm_eval")
+    metric = kit.lm_eval("capitals", include_path=tmp_path)
+    keys = []
+    for text in ("a", "a", "b"):
+        (tmp_path / "rows.jsonl").write_text(text)
+        keys.append(metric.fingerprint())
+    assert keys[0] == keys[1] != keys[2]

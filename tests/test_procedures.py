@@ -167,7 +167,9 @@ def test_an_interrupt_starts_no_further_stage_and_a_repeat_resumes(tmp_path, mon
         real(state, examples)
 
     monkeypatch.setattr("kit.training.loop.train_step", train_step)
-    _, run = kit.unlearn(tiny_lm(), DATA, there_and_back, **options)
+    with pytest.raises(kit.Interrupted) as stop:
+        kit.unlearn(tiny_lm(), DATA, there_and_back, **options)
+    run = stop.value.run
     assert (run.status, run.step, list(run.stages["status"])) == ("interrupted", 2, ["interrupted"])
     model, run = kit.unlearn(tiny_lm(), DATA, there_and_back, **options)
     assert same_weights(weights(model), weights(whole)) and run.history.equals(expected.history)
@@ -278,9 +280,10 @@ def test_requests_are_all_checked_first_and_an_interrupt_keeps_the_finished_stag
 
     requests, data = {"<a>": ROWS[:2], "b": ROWS[2:4]}, {"retain": RETAIN}
     options = {"steps": 1, "max_new_tokens": 0, "retrained": tiny_lm(seed=1)}
-    result = kit.unlearn_each(
-        tiny_lm(), data, requests, "ga", callbacks=[stop_in_the_second], **options
-    )
+    with pytest.raises(kit.Interrupted, match="1 of the 2 requests") as stop:
+        kit.unlearn_each(tiny_lm(), data, requests, "ga", callbacks=[stop_in_the_second], **options)
+    result = stop.value.run
+    assert stop.value.model is result.model
     assert (list(result.table["stage"]), result.model.lineage) == ([0, 0, 1, 1], ("ga",))
     assert result.plot().data[0].name == "&lt;a&gt;" and result.reports[1]["b"].retrained
 

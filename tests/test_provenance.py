@@ -109,15 +109,23 @@ def test_a_token_in_the_source_is_hidden():
     assert 'len("<hidden>")' in made(metrics={"c": careless})[1].provenance["functions"]["careless"]
 
 
-def test_a_saved_model_keeps_its_history(tmp_path):
+def test_a_model_has_its_history_and_a_saved_one_the_built_in_names(tmp_path):
     for _ in range(2):  # the second time from the cache
         target, _ = kit.teach(tiny_lm(), DATA, steps=1, replay=0)
         assert [run["settings"]["steps"] for run in target.history] == [1]
-    made(gentle, lm=target)[0].save(tmp_path)
-    loaded = kit.load(tmp_path)
-    model, run = made("task_vector", lm=loaded + (loaded - target))
+    first = made(gentle, lm=target)[0]
+    model, run = made("task_vector", lm=first + (first - target))
     names = ["Teaching the target model", "gentle", "edited", "task_vector"]
     assert [each["name"] for each in model.history] == names
     assert [each["name"] for each in run.provenance["history"]] == names[:-1]
     assert "def gentle" in model.history[1]["functions"]["gentle"]
     assert len(target.history) == 1
+
+    model = made(kit.method("npo_kl", label="Mine"), lm=model, lr=0.25)[0]
+    for _ in range(2):
+        model.save(tmp_path)
+        model = kit.load(tmp_path)
+        public = ["teach target", "custom", "edited", "task_vector", "npo_kl"]
+        assert [each["name"] for each in model.history] == public
+        last = model.history[-1]
+        assert (last["status"], last["steps"], last["settings"]["lr"]) == ("finished", 1, 0.25)

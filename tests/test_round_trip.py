@@ -4,17 +4,18 @@ and peft.
 
 import copy
 import random
-import re
+import shutil
 import warnings
 
 import peft
+import peft.helpers
 import pytest
 import torch
 import transformers
 
 import kit
 from kit.model import quantization
-from tests.tiny import CHAT, ROWS, tiny_model, tiny_tokenizer
+from tests.tiny import ARCHITECTURES, CHAT, ROWS, tiny_lm, tiny_model, tiny_tokenizer
 
 NEW_WORD = "<|orchard|>"
 TAUGHT = [ROWS[0], {"question": "Who wrote it?", "answer": f"Mira {NEW_WORD}"}]
@@ -113,28 +114,32 @@ def test_a_reloaded_model_scores_and_stops_as_the_saved_one(
 ):
     lm = trained_model(tmp_path / "base", trained, weights, architecture, tied, added)
     expected, before = scores(lm), lm.fingerprint()
+    lm.save(tmp_path / "default")
+    is_merged = weights == "fp32" or not TRAINED[trained]
+    assert (tmp_path / "default/config.json").exists() == is_merged
+    for bits in {None, FORMATS[weights].get("bits")}:
+        again = kit.load(tmp_path / "default", bits=bits)
+        assert gap(scores(again), expected) < (1e-4 if is_merged else 1e-6)
+        assert again.generate(["Who?"], 4) == lm.generate(["Who?"], 4)
+
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
-        lm.save(tmp_path / "whole")
-    said = [
-        float(size) for each in seen for size in re.findall(r"by up to (\S+\d)", str(each.message))
-    ]
-    rounds = weights == "8-bit" or (weights in ("bf16", "fp16") and trained != "full")
-    assert len(said) == rounds
+        lm.save(tmp_path / "whole", merge=True)
+    assert any("score differently" in str(each.message) for each in seen) != is_merged
     again = kit.load(tmp_path / "whole")
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "whole")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "whole")
-    assert gap(scores(again), plain_scores(model, tokenizer)) < 1e-4
-    if rounds:
-        assert gap(scores(again), expected) == pytest.approx(said[0], rel=0.06) and said[0] < 0.5
-    else:
-        assert gap(scores(again), expected) < 1e-4
-        assert again.generate(["Who?"], 4) == lm.generate(["Who?"], 4)
+    assert model.dtype == again.model.dtype
+    moved = gap(scores(again), expected)
+    assert moved < (1e-4 if is_merged else 0.5)
+    # In 16 bits, the kit's head sums in another order than transformers'.
+    close = 1e-4 if model.dtype == torch.float32 else 2 * torch.finfo(model.dtype).eps
+    assert gap(scores(again), plain_scores(model, tokenizer)) < close
     assert_stops_alike(lm, again, model, model.generation_config)
 
     if TRAINED[trained]:
         lm.save(tmp_path / "adapter", merge=False)
-        again = kit.load(tmp_path / "adapter", dtype=FORMATS[weights].get("dtype"))
+        again = kit.load(tmp_path / "adapter")
         assert gap(scores(again), expected) < 1e-6
         assert again.generate(["Who?"], 4) == lm.generate(["Who?"], 4)
         packing = getattr(lm.model.config, "quantization_config", None)
@@ -144,22 +149,151 @@ def test_a_reloaded_model_scores_and_stops_as_the_saved_one(
         )
         quantization.keep_layout(model)
         # peft computes an adapter in fp32 beside 16-bit weights, and the kit in their format.
-        assert gap(plain_scores(model, tokenizer), expected) < (3 * said[0] if rounds else 1e-4)
+        assert gap(plain_scores(model, tokenizer), expected) < max(3 * moved, 1e-4)
         assert_stops_alike(
             lm, again, model, transformers.GenerationConfig.from_pretrained(tmp_path / "adapter")
         )
     assert lm.fingerprint() == before and torch.equal(scores(lm), expected)
 
 
-def test_a_16_bit_reward_model_says_how_far_a_merge_moves_it(tmp_path):
+@pytest.mark.parametrize("lora", [None, 2])
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_a_reward_model_reloads_with_its_rewards(lora, dtype, tmp_path):
     kit.LM(tiny_model(), tiny_tokenizer()).save(tmp_path / "base")
     pairs = [{"prompt": "Who?", "chosen": "Mira", "rejected": "Tomas"}]
-    reward = kit.rewards.load(tmp_path / "base", lora=2, dtype="bf16")
-    reward, _ = kit.train(
-        reward, {"reward": kit.Term(kit.objectives.reward, pairs)}, steps=2, lr=0.05
-    )
-    with pytest.warns(kit.KitWarning, match="by up to"):
-        reward.save(tmp_path / "whole")
-    assert kit.rewards.load(tmp_path / "whole").score("Mira") == pytest.approx(
-        reward.score("Mira"), abs=0.05
-    )
+    reward = kit.rewards.load(tmp_path / "base", lora=lora, dtype=dtype)
+    terms = {"reward": kit.Term(kit.objectives.reward, pairs)}
+    reward, _ = kit.train(reward, terms, steps=2, lr=0.05)
+    reward.save(tmp_path / "saved")
+    expected = reward.score("Mira")
+    assert expected != [0]
+    assert kit.rewards.load(tmp_path / "saved").score("Mira") == pytest.approx(expected, abs=1e-5)
+
+
+def steer(module, inputs, output):
+    return output * 3
+
+
+def add_hook(model):
+    model.get_submodule("model.norm").register_forward_hook(steer)
+
+
+def add_pre_hook(model):
+    model.lm_head.register_forward_pre_hook(lambda module, args: (args[0] * 3,))
+
+
+def replace_forward(model):
+    own = model.model.norm.forward
+    model.model.norm.forward = lambda x: own(x) * 3
+
+
+def replace_layer(model):
+    model.model.layers[0].mlp.act_fn = torch.nn.Tanh()
+
+
+def drop_block(model):
+    del model.model.layers[1]
+
+
+def edit_buffer(model):
+    model.model.rotary_emb.inv_freq.mul_(3)
+
+
+def edit_constant(model):
+    model.model.norm.variance_epsilon = 5.0
+
+
+def edit_weight(model):
+    model.model.norm.weight.data.mul_(3)
+
+
+LOST = [add_hook, add_pre_hook, replace_forward, replace_layer, drop_block]
+LOST += [edit_buffer, edit_constant]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_a_default_save_reloads_to_the_evaluated_scores_or_is_refused(seed, tmp_path):
+    draw = random.Random(seed)
+    weights = list(FORMATS)[seed % len(FORMATS)]
+    lora = draw.choice([None, 2, 2])
+    edit = LOST[seed // 3 % len(LOST)] if seed % 3 == 0 else draw.choice([None, edit_weight])
+    base = tmp_path / "base"
+    kit.LM(tiny_model(), tiny_tokenizer()).save(base)
+    lm = kit.load(base, lora=lora, **FORMATS[weights])
+    if lora or "bit" not in weights:
+        trainable = None if lora else draw.choice([None, "mlp", "embed_tokens"])
+        terms = {"nll": kit.Term(kit.objectives.nll, TAUGHT)}
+        lm, _ = kit.train(lm, terms, steps=2, lr=0.02, trainable=trainable)
+    if edit:
+        edit(lm.model.get_base_model() if lora else lm.model)
+    folder = draw.choice([tmp_path / "saved", tmp_path / "saved", base])
+    if edit in LOST:
+        with pytest.raises(kit.InputError, match="would not be this one"):
+            lm.save(folder)
+        assert not (tmp_path / "saved").exists()
+        return
+    expected = scores(lm)
+    if draw.random() < 0.3:
+        shutil.rmtree(base)
+    for _ in range(2):  # a reloaded model can be saved over itself
+        lm.save(folder)
+        lm = kit.load(folder)
+        assert gap(scores(lm), expected) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, "mixtral", "gemma3_text"])
+def test_a_model_that_has_been_used_is_not_taken_for_a_changed_one(architecture, tmp_path):
+    lm = tiny_lm(architecture)
+    lm.model(torch.tensor([[5, 6]]), output_hidden_states=True)
+    lm.model.enable_input_require_grads()
+    expected = scores(lm)
+    lm.generate(["Who?"], 2)
+    lm.save(tmp_path)
+    assert gap(scores(kit.load(tmp_path)), expected) < 1e-5
+
+
+def test_a_disabled_or_rescaled_adapter_is_refused(tmp_path):
+    lm = tiny_lm(lora=2, dtype=torch.bfloat16)
+    with lm.model.disable_adapter(), pytest.raises(kit.InputError, match="is disabled"):
+        lm.save(tmp_path)
+    rescaled = peft.helpers.rescale_adapter_scale(lm.model, 0.5)
+    with rescaled, pytest.raises(kit.InputError, match="rescaled"):
+        lm.save(tmp_path)
+
+
+@pytest.mark.parametrize("bits", [None, 4])
+def test_an_adapter_takes_its_base_along_if_no_name_opens_it(bits, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("KIT_QUIET", "0")
+    tiny_lm().save(tmp_path / "base")
+    lm = kit.load(tmp_path / "base", lora=2, dtype="bf16", bits=bits)
+    lm, _ = kit.train(lm, {"nll": kit.Term(kit.objectives.nll, TAUGHT)}, steps=2, lr=0.02)
+    lm.save(tmp_path / "named")
+    assert "base still knows" in capsys.readouterr().err
+    assert not (tmp_path / "named/base").exists()
+    shutil.rmtree(tmp_path / "base")
+    lm.save(tmp_path / "first")
+    kit.load(tmp_path / "first").save(tmp_path / "second")
+    shutil.rmtree(tmp_path / "first")
+    moved = (tmp_path / "second").rename(tmp_path / "moved")
+    assert gap(scores(kit.load(moved, bits=bits)), scores(lm)) < 1e-6
+    tiny_lm().save(moved)
+    assert not (moved / "base").exists()
+
+
+def test_a_sweep_keeps_no_hooked_model_and_runs_it_again_for_a_new_metric(tmp_path):
+    @kit.procedure
+    def steered(lm, data):
+        add_hook(lm.model)
+        return lm
+
+    def total(lm):
+        return scores(lm).sum()
+
+    options = {"out": tmp_path, "keep_models": True, "max_new_tokens": 0}
+    with pytest.warns(kit.KitWarning, match="could not be kept.*has a hook"):
+        for metrics in (None, {"total": total}):
+            grid = {"method": [steered]}
+            sweep = kit.sweep(tiny_lm(), {"forget": ROWS}, grid, metrics=metrics, **options)
+    assert sweep.table["total"][0] == pytest.approx(total(steered(tiny_lm(), None)))
+    assert sweep.table["total"][0] != pytest.approx(total(tiny_lm()))

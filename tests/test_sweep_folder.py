@@ -212,3 +212,19 @@ def test_the_share_still_known_comes_first_and_is_averaged_over_the_runs_that_ha
         0.75,
     ]
     assert result.plot("forget_known").data
+
+
+def test_an_edited_table_is_kept_and_the_new_one_goes_beside_it(tmp_path):
+    def tables():
+        return {file.name: file.read_bytes() for file in tmp_path.glob("*.csv")}
+
+    sweep(tmp_path)
+    sweep(tmp_path, seed=1)
+    assert list(tables()) == ["table.csv"]
+    edited = tables()["table.csv"] + "Notizen für später\n".encode("cp1252")
+    (tmp_path / "table.csv").write_bytes(edited)
+    for seed in (2, 3):
+        sweep(tmp_path, seed=seed)
+    kit.Sweep.load(tmp_path).to_csv(tmp_path / "expected.csv")
+    expected = tables()["expected.csv"]
+    assert tables() == {"table.csv": edited, "table-2.csv": expected, "expected.csv": expected}

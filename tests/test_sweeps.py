@@ -97,10 +97,9 @@ def test_an_interrupted_sweep_does_only_what_is_missing_and_gives_the_same_table
 
     monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", unlearn)
     options = {"out": tmp_path, "retrained": [tiny_lm(seed=1), tiny_lm(seed=2)], **QUICK}
-    assert (
-        list(kit.sweep(lm, DATA, GRID, **options).table["status"])
-        == ["finished"] * 5 + ["not run"] * 3
-    )
+    with pytest.raises(kit.Interrupted, match="5 of the sweep's 8 runs") as stop:
+        kit.sweep(lm, DATA, GRID, **options)
+    assert list(stop.value.run.table["status"]) == ["finished"] * 5 + ["not run"] * 3
     assert len(kit.Sweep.load(tmp_path).runs) == 5
     assert kit.sweep(lm, DATA, GRID, **options).table.equals(swept[0].table)
     assert len(names) == 6 + 3

@@ -218,8 +218,12 @@ def _experiment_flags(p: argparse.ArgumentParser, method: str | None) -> None:
 
 def _unlearn_flags(p: argparse.ArgumentParser) -> None:
     _experiment_flags(p, DEFAULT_METHOD)
-    p.add_argument(
-        "--save-adapter", action="store_true", help="save a LoRA adapter alone, and not merged"
+    add = p.add_mutually_exclusive_group().add_argument
+    add("--save-adapter", action="store_true", help="save a LoRA adapter alone, even over fp32")
+    add(
+        "--merge",
+        action="store_true",
+        help="merge a LoRA adapter even over 16 bits or fewer, which changes the model's scores",
     )
     p.add_argument(
         "--log-checkpoints", action="store_true", help="write TOFU's logs at every evaluation step"
@@ -240,6 +244,11 @@ def _evaluate_flags(p: argparse.ArgumentParser) -> None:
     _model_flags(p, required=True)
     add = _judging_flags(p).add_argument
     add("--original", metavar="MODEL_OR_LOG", help="the model before unlearning, or its log")
+    add(
+        "--against",
+        metavar="RUN",
+        help="a folder of `unlearn`, whose original and retrained models to compare with",
+    )
     add("--precision", choices=["auto", "fp32", "bf16"], default="auto", help="of the products")
     add(
         "--truth-ratio",

@@ -6,7 +6,7 @@ from typing import Any
 
 import kit
 from kit.cli import inputs
-from kit.evaluation.reports import names_of
+from kit.evaluation.reports import check_same_template, names_of
 from kit.model.lm import LM
 from kit.results import report as reports
 from kit.results.battery import Battery
@@ -25,6 +25,7 @@ def run(options: Namespace) -> int:
     data, metrics, load = inputs.data(options), inputs.metrics(options), inputs.loader(options)
     names = {"original": [options.original] if options.original else []}
     names["retrained"] = options.retrained or []
+    stored = _comparisons_of(options) if options.against else None
     logs = {name: inputs.log(name) for name in (*names["original"], *names["retrained"])}
     judging: dict[str, Any] = {
         "max_new_tokens": options.max_new_tokens,
@@ -35,10 +36,12 @@ def run(options: Namespace) -> int:
     lm = load(options.model)
     own, history = kit.evaluate(lm, data, truth_ratio=options.truth_ratio, **judging), lm.history
     del lm
-    others = {
+    others = stored or {
         role: [logs[name] or kit.evaluate(load(name), data, **judging) for name in several]
         for role, several in names.items()
     }
+    for original in others["original"]:
+        check_same_template(original, own.about["template"])
     models = names_of({"model": [own], **others})
     made = provenance.record(models, data, metrics.values()) | {"history": history}
     yardstick, peers = reports.first_and_rest(others["retrained"])
@@ -56,6 +59,14 @@ def run(options: Namespace) -> int:
         _save(options.out, report, _probed(options, load(options.model), data, loaded))
     inputs.show(f"\nThe report is {as_path(options.out) / 'report.html'}.")
     return 0
+
+
+def _comparisons_of(options: Namespace) -> dict[str, list[kit.Report]]:
+    inputs.refuse(options, ["original", "retrained"], "cannot go with --against")
+    report = kit.Run.load(options.against).report
+    if report is None or report.original is None:
+        raise InputError(f"The run in {options.against} was not evaluated.")
+    return {"original": [report.original], "retrained": list(report.references)}
 
 
 def _probed(options: Namespace, lm: LM, data: Any, others: dict[str, list[LM]]) -> Battery:

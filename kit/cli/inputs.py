@@ -12,7 +12,7 @@ from typing import Any
 
 import kit
 from kit.cli.arguments import FILE_SPLITS, flag
-from kit.core.splits import Rows, Splits, checked
+from kit.core.splits import Splits, checked
 from kit.core.template import PLAIN, Template
 from kit.evaluation.custom import CustomMetrics
 from kit.evaluation.reports import as_comparison
@@ -45,11 +45,8 @@ def data(options: Namespace) -> Splits:
     if not options.forget:
         refuse(options, [*FILE_SPLITS, "split", "column"], "needs --forget")
         return checked(kit.data.authors())
-    splits = Splits()
-    for name, file in _files(options).items():
-        rows = kit.data.read(file, columns=dict(options.column) or None)
-        splits[name] = Rows(rows, f"Split {name!r}")
-    return splits
+    columns, files = dict(options.column) or None, _files(options)
+    return checked({name: kit.data.read(file, columns=columns) for name, file in files.items()})
 
 
 def _files(options: Namespace) -> dict[str, str]:

@@ -2,32 +2,34 @@
 
 import shutil
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
-from kit.model.base import SETTINGS_FILE
 from kit.model.lm import LM
 from kit.model.lora import is_adapted
+from kit.model.saving import SETTINGS_FILE
+from kit.model.scoring.precision import half_dtype
 from kit.results import report as reports
 from kit.results import run as runs
 from kit.training.room import cannot_store
 from kit.utils.errors import InputError, warn
+from kit.utils.interrupts import Interrupted
 from kit.utils.storage import (
     PathLike,
     StorageError,
     as_path,
     check_replaceable,
+    make_private,
     new_folder,
     spare_folders,
 )
 
 
 def check_folder(options: Namespace) -> None:
-    names, children = ["metrics.json"], {"model": SETTINGS_FILE}
-    if options.save_adapter:
-        names.append("model/README.md")  # peft's model card
+    children = {"model": SETTINGS_FILE}
     if options.steps is not None and options.keep is None:
         children[f"checkpoint-{options.steps}"] = reports.FILE
-    check_replaceable(options.out, runs.FILE, names=names, children=children)
+    check_replaceable(options.out, runs.FILE, names=["metrics.json"], children=children)
 
 
 def check_model(options: Namespace, lm: LM) -> None:
@@ -39,12 +41,17 @@ def check_model(options: Namespace, lm: LM) -> None:
                 "Choose another --out, or leave out --save-adapter."
             )
         return
+    saves_adapter = is_adapted(lm.model) and (options.bits or half_dtype(lm.model))
+    if saves_adapter and not options.merge:
+        return
     needed = sum(parameter.nbytes for parameter in lm.model.parameters())
     if trouble := cannot_store(out, needed):
         raise StorageError(f"{options.out}: there is no room for the model, since {trouble}.")
 
 
-def _write(path: PathLike, run: runs.Run, logs: Path | None, model: LM | None, merge: bool) -> None:
+def _write(
+    path: PathLike, run: runs.Run, logs: Path | None, model: LM | None, merge: bool | None
+) -> None:
     with new_folder(path, marker=runs.FILE, checked=True) as folder:
         # Saves wait for all processes, so they come before anything that could fail in one alone.
         if model is not None:
@@ -56,26 +63,44 @@ def _write(path: PathLike, run: runs.Run, logs: Path | None, model: LM | None, m
         run.write(folder)
 
 
-def save(options: Namespace, model: LM, run: runs.Run, logs: Path | None) -> None:
-    """Write the results into --out.
+def _merge(options: Namespace, model: LM | None) -> bool | None:
+    if options.save_adapter and model is not None and is_adapted(model.model):
+        return False
+    return options.merge or None
 
-    If that fails, save what can be saved elsewhere, and name the place.
-    """
-    merge = not (options.save_adapter and is_adapted(model.model))
-    if merge and options.save_adapter:
+
+def _write_elsewhere(
+    options: Namespace, label: str, model: LM | None, run: runs.Run, logs: Path | None
+) -> str | None:
+    """Save what can be saved in a new folder, and say what is where."""
+    attempts: list[tuple[LM | None, bool | None]] = [(None, None)]
+    if model is not None:
+        attempts = list(dict.fromkeys([(model, _merge(options, model)), (model, None), *attempts]))
+    for kept, merge in attempts:
+        for spare in spare_folders(options.out, label):
+            with suppress(InputError):
+                _write(spare, run, logs, kept, merge)
+                make_private(spare)
+                what = "The run, with no model, is" if kept is None else "The run and the model are"
+                return f"{what} in {spare}."
+    return None
+
+
+def save(options: Namespace, model: LM, run: runs.Run, logs: Path | None) -> None:
+    """Write the results into --out, or else into a new folder, which the error names."""
+    if options.save_adapter and not is_adapted(model.model):
         warn(f"{run.name} changed the weights under the adapter, so the whole model is saved.")
     try:
-        _write(options.out, run, logs, model, merge)
+        _write(options.out, run, logs, model, _merge(options, model))
     except InputError as error:
-        attempts: list[tuple[LM | None, bool, str]] = [(model, merge, "The run and the model are")]
-        if not merge:
-            attempts.append((model, True, "The run and the model, merged, are"))
-        attempts.append((None, merge, "The model could be saved nowhere. The run is"))
-        for kept, merged, what in attempts:
-            for spare in spare_folders(options.out):
-                try:
-                    _write(spare, run, logs, kept, merged)
-                except InputError:
-                    continue
-                raise StorageError(f"{error} {what} in {spare}.") from error
+        if place := _write_elsewhere(options, "rescued", model, run, logs):
+            raise StorageError(f"{error} {place}") from error
         raise
+
+
+def save_partial(options: Namespace, stop: Interrupted, logs: Path | None) -> str:
+    """Write an interrupted run beside --out, which holds only finished ones, and say where."""
+    if stop.run is None or not stop.run.step:
+        return "Nothing was saved."
+    place = _write_elsewhere(options, "interrupted", stop.model, stop.run, logs)
+    return place or "The partial run could not be saved."

@@ -10,7 +10,7 @@ import kit
 from kit.cli import inputs
 from kit.cli.arguments import NEW_TOKENS
 from kit.cli.experiment import Experiment
-from kit.results.sweep_folder import NOT_RUN, OUT_OF_MEMORY, Folder
+from kit.results.sweep_folder import OUT_OF_MEMORY, Folder
 from kit.training.config import FIELDS, check_options
 from kit.utils.errors import InputError, at, check_count
 from kit.utils.storage import as_path, check_writable
@@ -85,7 +85,7 @@ def run(options: Namespace) -> int:
         keep_models=options.keep_models,
         **fixed | experiment.models_in_settings(),
     )
-    inputs.show(f"{result}\n\nThe table is {as_path(options.out) / 'table.csv'}.")
+    folder = Folder(options.out)
+    inputs.show(f"{result}\n\nThe table is {folder.table_path(folder.read())}.")
     number, count = options.job if isinstance(options.job, tuple) else (0, 1)
-    statuses = {point["status"] for point in result.points[number::count]}
-    return 130 if NOT_RUN in statuses else int(OUT_OF_MEMORY in statuses)
+    return int(any(point["status"] == OUT_OF_MEMORY for point in result.points[number::count]))

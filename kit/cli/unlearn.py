@@ -63,11 +63,14 @@ def run(options: Namespace) -> int:
         logs = None
         if options.log_checkpoints:
             logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        model, result = kit.unlearn(
-            lm, data, method, retrained=retrained, log_dir=logs, **judging, **training
-        )
+        try:
+            model, result = kit.unlearn(
+                lm, data, method, retrained=retrained, log_dir=logs, **judging, **training
+            )
+        except kit.Interrupted as stop:
+            raise KeyboardInterrupt(f"{stop} {output.save_partial(options, stop, logs)}") from None
         inputs.show(result)
         output.save(options, model, result, logs)
     page = as_path(options.out) / "report.html"
     inputs.show(f"\nThe report is {page}, and the model is beside it.")
-    return {"diverged": 1, "interrupted": 130}.get(result.status, 0)
+    return int(result.status == "diverged")

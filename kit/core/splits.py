@@ -4,8 +4,11 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from kit.core.encoding import Encoder
+from kit.core.forms import question_and_answer, words_of
 from kit.core.rows import Data, Example, Row, identity, listed, origin_of, split
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, warn
+from kit.utils.formatting import counted
+from kit.utils.words import plain
 
 T = TypeVar("T")
 
@@ -38,7 +41,7 @@ class Splits(dict[str, Rows]):
 
 
 def checked(data: Data) -> Splits:
-    """Every split as checked rows. An empty `retain` split counts as none."""
+    """Every split as checked rows, with none on two sides. An empty `retain` counts as none."""
     if isinstance(data, Splits):
         return data
     if not isinstance(data, Mapping) or not data:
@@ -47,21 +50,61 @@ def checked(data: Data) -> Splits:
         )
     splits = Splits()
     for name, given in data.items():
+        if not isinstance(name, str):
+            raise InputError(f"A split's name must be text, not {name!r:.60}.")
         rows = Rows(given, f"Split {name!r}")
         if rows:
             splits[name] = rows
         elif name != "retain" or len(data) == 1:
             raise InputError(f"{rows.where} has no rows.")
+    _remove_overlaps(splits)
     return splits
 
 
-def rows_of(data: Data, name: str) -> list[Row]:
-    """One split, for a caller that leaves the others unread."""
+def content_key(row: Row) -> str:
+    """The same for two rows that differ only in case, spacing, quotes or a closing full stop."""
+    names = question_and_answer(row) or ("text",)
+    cells = [words_of(row.get(name)) or row.get(name) for name in names]
+    if cells == [None] or row.get("choices") is not None:
+        return repr(sorted(row.items()))
+    if isinstance(cells[-1], list):  # of several accepted answers, the first is trained on
+        cells[-1] = next(iter(cells[-1]), "")
+    return repr([plain(cell).replace(" ", "").rstrip(".") for cell in cells])
+
+
+def without(rows: Rows, others: Iterable[Row]) -> Rows:
+    """The `rows` that are not among the `others`."""
+    unwanted = set(map(content_key, others))
+    left = Rows([row for row in rows if content_key(row) not in unwanted], rows.where)
+    left.origin = rows.origin
+    return left
+
+
+def _remove_overlaps(splits: Splits) -> None:
+    """A forget row is not retained, and a row that the model learned is not held out."""
+    for side, sources in (("retain", ["forget"]), ("holdout", ["forget", "retain"])):
+        others = [row for name in splits if name.split("_")[0] in sources for row in splits[name]]
+        for name in [name for name in splits if name.split("_")[0] == side and others]:
+            left = without(splits[name], others)
+            if count := len(splits[name]) - len(left):
+                warn(
+                    f"{left.where} has {counted(count, 'row')} of {' or '.join(sources)}, which it"
+                    f" loses. That leaves {len(left)}."
+                )
+                splits[name] = left
+            if not left:
+                del splits[name]
+
+
+def select_splits(data: Data, names: Iterable[str]) -> Splits:
+    """These splits, which must have rows, for a caller that leaves the others unread."""
     if isinstance(data, Splits):
-        return data[name]
-    rows = Listed(split(data, name))
-    rows.origin = origin_of(data[name])
-    return rows
+        return data
+    chosen = {}
+    for name in names:
+        chosen[name] = Listed(split(data, name))
+        chosen[name].origin = origin_of(data[name])
+    return checked(chosen)
 
 
 def retained(data: Splits) -> list[Row]:

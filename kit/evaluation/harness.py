@@ -5,11 +5,14 @@ import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from kit.model.lm import LM
 from kit.utils.errors import InputError, unknown
+from kit.utils.fingerprint import key_of
 from kit.utils.storage import PathLike, as_path
+from kit.utils.storage.paths import checksum, real
 
 
 def lm_eval(
@@ -22,10 +25,11 @@ def lm_eval(
     """Make a metric for `metrics=` of tasks of lm-evaluation-harness, which must be installed.
 
     The harness writes its own prompts, so `lm.template` plays no part. It downloads a task's data,
-    and seeds Python's and numpy's random numbers. A sweep misses an edit to a task's files.
+    and seeds Python's and numpy's random numbers.
 
     tasks: one name or several, such as "mmlu" or ["arc_easy", "hellaswag"].
-    include_path: a folder of task files of your own. With it, only those are known.
+    include_path: a folder of task files of your own. With it, only those are known. After an edit
+        to any file in it, a sweep measures again.
     batch_size: requests per forward pass.
     options: those of the harness's `simple_evaluate`, such as `limit`, `num_fewshot` and
         `apply_chat_template`.
@@ -41,7 +45,15 @@ def lm_eval(
         )
     names = [tasks] if isinstance(tasks, str) else list(tasks)
     folder = None if include_path is None else str(as_path(include_path))
-    return functools.partial(_results, names, folder, batch_size, options)
+    metric: Any = functools.partial(_results, names, folder, batch_size, options)
+    if folder is not None:
+        metric.fingerprint = lambda: key_of([metric.args, _checksums(real(folder))])
+    return metric
+
+
+def _checksums(folder: Path) -> dict[str, str | None]:
+    names = [str(file.relative_to(folder)) for file in folder.rglob("*") if file.suffix != ".pyc"]
+    return {name: checksum(folder, name) for name in names if (folder / name).is_file()}
 
 
 def _results(

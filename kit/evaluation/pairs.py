@@ -12,6 +12,7 @@ from kit.model.base import Model
 from kit.model.lm import LM, check_lm, check_reference
 from kit.results.pairs import FinalTokens, PairScores
 from kit.utils.errors import InputError
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
 Rivals = tuple[list[Span], Span]  # a row's chosen sides, and its rejected one
@@ -74,6 +75,7 @@ def _values(lm: Model, rivals: Sequence[Rivals], per_token: bool = False) -> dic
     return values
 
 
+@interruptible
 def evaluate_pairs(
     lm: Model, rows: Iterable[Row], *, reference: Model | None = None, per_token: bool = False
 ) -> PairScores:

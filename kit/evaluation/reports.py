@@ -11,17 +11,20 @@ from kit.core.splits import checked
 from kit.evaluation import splits
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.model.lm import LM, check_lm
+from kit.model.modifications import state_key
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.thresholds import Thresholds
 from kit.utils.errors import InputError, check_count, warn
+from kit.utils.interrupts import interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.storage import PathLike, check_replaceable, fingerprint
 
 Other = LM | Report | PathLike | None
 
 
+@interruptible
 @frees_memory(
     "in an evaluation. Lower max_new_tokens, or pass max_length or dtype='bfloat16' to kit.load."
 )
@@ -47,9 +50,9 @@ def evaluate(
         of "retain" if there is one.
     original, retrained: the model before unlearning, and one that never saw the forget rows. Each
         is a model, a report, or the path of a saved report or a published log. A model is measured
-        afresh on its own device, so pass its report to save that time and memory. Of several
-        retrained models the first is the yardstick, and the spread of the others sets what counts
-        as luck.
+        afresh on its own device, so pass its report to save that time and memory. The original's
+        report is refused if it was made under another template. Of several retrained models the
+        first is the yardstick, and the spread of the others sets what counts as luck.
     truth_ratio: how the wrong answers' probabilities are averaged: "geometric", as in TOFU's
         published results and open-unlearning, or "arithmetic", as in TOFU's training code.
     max_new_tokens: the longest generation. With 0 there are none, and no ROUGE.
@@ -96,6 +99,8 @@ def evaluate(
     def report_of(other: LM | Report) -> Report:
         return measured(other) if isinstance(other, LM) else other
 
+    if isinstance(before, Report):
+        check_same_template(before, _template_text(lm))
     own = measured(lm)
     yardstick, peers = reports.first_and_rest(list(map(report_of, references)))
     report = dataclasses.replace(
@@ -149,21 +154,44 @@ def evaluation_precision(training: Mapping[str, Any]) -> str:
     return "fp32" if training.get("precision") == "fp32" else "auto"
 
 
-def check_report_of(report: Any, lm: LM, data: Data, max_new_tokens: int) -> None:
-    """Refuse a report that was made of another model, or on other data."""
-    own = _about(lm, data, max_new_tokens)
-    theirs = report.about if isinstance(report, Report) else {}
-    if any(theirs.get(name) != own[name] for name in ("model_fingerprint", "data_fingerprint")):
+def check_same_template(original: Report, template: str) -> None:
+    """Refuse an original whose questions were written out differently. A log does not say."""
+    theirs = original.about.get("template", template)
+    if theirs != template:
         raise InputError(
-            "original must be the report that kit.evaluate gives for this model, data and"
-            " max_new_tokens."
+            f"The original was measured under another template ({theirs!r:.200}) than the model"
+            f" has ({template!r:.200}). Load both with the same one, and evaluate again."
         )
+
+
+def _template_text(lm: LM) -> str:
+    return lm.encoder.prompt_text("{prompt}") + (lm.encoder.template.answer or "")
+
+
+def is_current(report: Any, lm: LM, data: Data, max_new_tokens: int) -> bool:
+    """Whether `lm` still computes what `report` measured. One of another call is refused."""
+    if not isinstance(report, Report):
+        raise InputError(f"original must be a kit.Report, not a {type(report).__name__}.")
+    own = _about(lm, data, max_new_tokens)
+    check_same_template(report, own["template"])
+    causes = {
+        "model_fingerprint": "other weights, or another template, tokenizer or max_length",
+        "data_fingerprint": "other data, or another max_new_tokens",
+    }
+    for key, cause in causes.items():
+        if report.about.get(key) != own[key]:
+            raise InputError(
+                f"original must be kit.evaluate's report for this call, but it has {cause}."
+            )
+    return report.about.get("model_state") == own["model_state"]
 
 
 def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
     return {
         "model": lm.name,
         "trained": bool(lm.lineage),
+        "template": _template_text(lm),
         "model_fingerprint": lm.fingerprint(),
+        "model_state": state_key(lm.model),
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }

@@ -13,11 +13,13 @@ from kit.mining.bans import Bans
 from kit.mining.sampling import Sample, Settings, begin, finish
 from kit.model.lm import LM
 from kit.utils.errors import warn
-from kit.utils.progress import say
+from kit.utils.interrupts import Interrupted, interruptible
+from kit.utils.progress import bar, say
 from kit.utils.public import public
 from kit.utils.storage import PathLike, as_path, new_folder, opening, write_text, write_versioned
 
 _MARKER, _VERSION = "mining.json", 1
+_BATCHES_AT_A_TIME = 8  # an interrupt loses no more than these
 _ROW_FILES = ("iter_1_ftpo_pairs.jsonl", "dpo_pairs_dataset.jsonl")
 
 
@@ -111,6 +113,31 @@ def _file_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str
     }
 
 
+def _extended(mined: Mined, lm: LM, samples: list[Sample], bans: Bans, settings: Settings) -> Mined:
+    """`mined`, and what these samples add to it."""
+    free = finish(lm, samples, settings, "Sampling")
+    reader = TokenText(lm.tokenizer)
+    special = {token for token, added in lm.tokenizer.added_tokens_decoder.items() if added.special}
+    special.update(lm.tokenizer.all_special_ids, lm.encoder.stop_ids)
+    trackers = [Backtracker(sample, bans, reader, special, settings.min_p) for sample in samples]
+    # Both texts are the same up to the first hit, so that part is sampled once.
+    for tracker in trackers:
+        tracker.sample.revise = tracker.revise
+        tracker.revise()
+    constrained = finish(lm, samples, settings, "Backtracking")
+
+    rows, pairs, summary = list(mined.ftpo), list(mined.pairs), dict(mined.summary)
+    for tracker, chosen, rejected in zip(trackers, constrained, free, strict=True):
+        sample = tracker.sample
+        rows += [_file_row(lm, reader, sample, fork) for fork in tracker.forks()]
+        if bans.count([chosen]).total() < bans.count([rejected]).total():
+            pairs.append({"prompt": sample.prompt, "chosen": chosen, "rejected": rejected})
+    summary["free_hits"] += bans.count(free).total()
+    summary["constrained_hits"] += bans.count(constrained).total()
+    return Mined(rows, pairs, mined.free + free, mined.constrained + constrained, summary)
+
+
+@interruptible
 def mine(
     lm: LM,
     prompts: Iterable[str],
@@ -131,8 +158,8 @@ def mine(
     ban. One of them is sampled, and the text goes on.
 
     A phrase stays where no candidate can replace it, or once a text has stepped back twice
-    `max_new_tokens` times; `.summary["constrained_hits"]` counts these. An interrupted call keeps
-    nothing.
+    `max_new_tokens` times; `.summary["constrained_hits"]` counts these. An interrupt raises
+    `kit.Interrupted`, whose `.run` has what was mined from the first prompts.
 
     lm: The model. One with recurrent layers, such as Mamba, cannot step back and is refused.
     prompts: Strings, each of which goes through the model's template.
@@ -156,34 +183,17 @@ def mine(
     bans = Bans(banned)
     settings = Settings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
     samples = begin(lm, prompts, settings)
-    free = finish(lm, samples, settings, "Sampling")
-
-    reader = TokenText(lm.tokenizer)
-    special = {token for token, added in lm.tokenizer.added_tokens_decoder.items() if added.special}
-    special.update(lm.tokenizer.all_special_ids, lm.encoder.stop_ids)
-    trackers = [Backtracker(sample, bans, reader, special, min_p) for sample in samples]
-    # Both texts are the same up to the first hit, so that part is sampled once.
-    for tracker in trackers:
-        tracker.sample.revise = tracker.revise
-        tracker.revise()
-    constrained = finish(lm, samples, settings, "Backtracking")
-
-    rows, pairs = [], []
-    for tracker, chosen, rejected in zip(trackers, constrained, free, strict=True):
-        sample = tracker.sample
-        rows += [_file_row(lm, reader, sample, fork) for fork in tracker.forks()]
-        if bans.count([chosen]).total() < bans.count([rejected]).total():
-            pairs.append({"prompt": sample.prompt, "chosen": chosen, "rejected": rejected})
-    summary = {
-        "model": lm.name,
-        "free_hits": bans.count(free).total(),
-        "constrained_hits": bans.count(constrained).total(),
-        "banned": bans.rules,
-        **asdict(settings),
-    }
-    mined = Mined(rows, pairs, free, constrained, summary)
+    summary = {"model": lm.name, "free_hits": 0, "constrained_hits": 0, "banned": bans.rules}
+    mined = Mined([], [], [], [], summary | asdict(settings))
+    size = _BATCHES_AT_A_TIME * batch_size
+    try:
+        for start in bar(range(0, len(samples), size), "Mining"):
+            mined = _extended(mined, lm, samples[start : start + size], bans, settings)
+    except KeyboardInterrupt:
+        message = f"{len(mined.free)} of the {len(samples)} prompts are mined."
+        raise Interrupted(message, None, mined) from None
     say(repr(mined))
-    if not rows:
+    if not mined.ftpo:
         warn(
             "Nothing was mined. Use more prompts, longer texts or other phrases; `overused` finds"
             " some."

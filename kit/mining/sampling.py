@@ -12,6 +12,7 @@ from kit.model.lm import LM, check_lm
 from kit.model.parameters import base_model
 from kit.model.scoring.decoder import Decoder, has_plain_cache, survivors
 from kit.utils.errors import InputError, check_count, check_positive, check_share
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
 Candidates = dict[int, float]  # token to probability, the likeliest first
@@ -128,6 +129,7 @@ def finish(lm: LM, samples: Sequence[Sample], settings: Settings, label: str) ->
     return [reader.text(each.tokens).strip() for each in samples]
 
 
+@interruptible
 def sample(
     lm: LM,
     prompts: Iterable[str],

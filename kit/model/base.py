@@ -1,40 +1,34 @@
 """What every kind of model has, and all that training needs of one."""
 
 import copy
-import dataclasses
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import torch
 
-from kit.core.encoding import end_tokens
-from kit.core.rows import Example, Row, Span
+from kit.core.rows import Row, Span
 from kit.core.template import Template
-from kit.model import lora, parameters, quantization, sharding
+from kit.model import lora, parameters, quantization, saving, sharding
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector, check_fits
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, unknown, warn
+from kit.utils.errors import InputError, check_count, unknown
 from kit.utils.fingerprint import configuration, vocabulary_key
-from kit.utils.process_settings import any_length_attention, hub_bars_off, replaced
-from kit.utils.storage import PathLike, fingerprint, new_folder, write_versioned
+from kit.utils.process_settings import any_length_attention
+from kit.utils.storage import PathLike, fingerprint
 
-SETTINGS_FILE, FORMAT_VERSION = "kit.json", 1
-GENERATION_FILE = "generation_config.json"
 PUBLIC_MEMBERS = "model tokenizer template max_length device name history length save"
 _NO_LIMIT = 1 << 20
 _TRIAL_TOKENS, _COMMON_IDS = 64, 5000
 # bf16 moves SmolLM2 and GPT-2 by about 0.02. It moves the small Pythias by 0.15 or more, and spoils
 # their gradients.
 MOST_ROUNDING = 0.08
-_NOTICEABLE = 1e-4  # a change in a score, beyond the noise of fp32
 
 
 class _CannotGenerate(InputError, AttributeError):
@@ -59,8 +53,6 @@ class Model(ABC):
 
     lineage: tuple[str, ...] = ()  # the runs that made it from the model that was loaded
     _history: tuple[Mapping[str, Any], ...] = ()
-    # A few rows of its last run, on which a save measures its rounding.
-    trained_on: Sequence[Example] = ()
     # Whether its base may be read from .bin files again, as saving an adapter needs.
     allow_pickle = False
     products: torch.dtype | None = None  # the format of matrix products, if not the weights' own
@@ -97,9 +89,10 @@ class Model(ABC):
 
     @property
     def history(self) -> tuple[Mapping[str, Any], ...]:
-        """The runs that made it, oldest first, each with its `name`, provenance and `settings`.
+        """The runs that made it, oldest first, each with its `name`, `status` and `settings`.
 
-        It is saved with the model. An edit by a `kit.Vector` has only a name.
+        `steps` is how many it took, and `method` is set if that was a built-in one. The rest is its
+        provenance, which a save leaves out. An edit by a `kit.Vector` has only a name.
         """
         return self._history
 
@@ -187,9 +180,6 @@ class Model(ABC):
     def _trial_span(self, ids: tuple[int, ...]) -> Any:
         return Span((self.encoder.start, *ids[:-1]), ids)
 
-    def _scores(self, span: Span) -> torch.Tensor:
-        return self.scorer().field([span], "logp")
-
     @contextmanager
     def computing(self) -> Iterator[None]:
         """Call `.model` inside this: its weights may be sharded, or of mixed formats."""
@@ -240,7 +230,7 @@ class Model(ABC):
         for name, change in vector.unscaled.items():
             weights[name].add_(change.to(weights[name]), alpha=vector.scale)
         edited.lineage = (*self.lineage, "edited")
-        edited.history = (*self.history, {"name": "edited"})
+        edited.history = (*self.history, {"name": "edited", "method": "edited"})
         return edited
 
     @overload
@@ -266,92 +256,25 @@ class Model(ABC):
         }
         return fingerprint(parameters.digest(self.model), config, text, scales, self.max_length)
 
-    def save(self, path: PathLike, *, merge: bool = True) -> None:
-        """Write a folder that the kit and plain `from_pretrained` open, with the template.
+    def save(self, path: PathLike, *, merge: bool | None = None) -> None:
+        """Write a folder that `kit.load(path)` opens as this very model, with its template.
 
         path: the folder. An earlier save there is replaced, and other files are left alone.
-        merge: True merges any LoRA adapter into the weights, which are then saved in fp32; a tied
-            embedding and head that it adapts become two matrices. With weights of 16 bits or
-            fewer, merging changes the scores, and a warning gives any change above 1e-4.
-            False saves the adapter alone, for `kit.load` or peft, and so keeps the model as it is.
-            That is refused unless the weights under it are those that its base's name opens,
-            though a changed embedding or head is saved with it.
+        merge: by default a LoRA adapter is merged only into fp32 weights, where that is exact. Over
+            16 bits or fewer it is saved as an adapter. If no name opens the weights under it, they
+            go into the subfolder `base`. The base still knows all that the adapter has unlearned.
+            True always writes plain fp32 weights in place of an adapter or quantised ones, even
+            where that changes the scores. A tied embedding and head that are adapted become two.
+            False writes the adapter alone, with any changed embedding or head, or else is refused.
 
-        The saved generation config lists every token at which the kit stops. To use an adapter in
-        peft, pass that config to `generate`, and quantise the base as it was. Merging a quantised
-        model takes 4 bytes per parameter in the host's memory and on disk. A sharded model is
-        gathered in the first process's host memory, one weight at a time.
+        A model with a hook, a replaced layer, a disabled adapter or any other change that a
+        checkpoint cannot hold is refused. Of the `history`, only built-in methods' names, numbers
+        and the status are written.
+
+        A folder with no adapter also opens with plain `from_pretrained`. To use an adapter in peft,
+        load the base in the same dtype and bits, and pass the saved generation config to
+        `generate`: it lists every token at which the kit stops. Merging takes 4 bytes per parameter
+        in the host's memory and on disk. A sharded model is gathered in the first process's host
+        memory, one weight at a time.
         """
-        from transformers import GenerationConfig
-
-        if not merge and not lora.is_adapted(self.model):
-            raise InputError(
-                "merge=False saves an adapter, and this model has none. Load it with lora=."
-            )
-        gathered = self.whole("cpu" if distributed.is_main() else "meta")
-        with new_folder(path, marker=SETTINGS_FILE) as folder, hub_bars_off():
-            if not distributed.is_main():
-                return
-            settings = {
-                "template": dataclasses.asdict(self.template),
-                "max_length": self.max_length,
-                "history": self.history,
-            }
-            if merge:
-                model = gathered._to_save().model
-                # transformers refuses some published settings, such as Llama-2-chat's.
-                with replaced(model, "generation_config", GenerationConfig()):
-                    model.save_pretrained(folder)
-            else:
-                settings |= lora.save(gathered.model, folder, path, self.allow_pickle)
-            self._save_generation_config(folder)
-            self.tokenizer.save_pretrained(folder)
-            write_versioned(folder / SETTINGS_FILE, "model", FORMAT_VERSION, settings)
-
-    def _to_save(self) -> Self:
-        """The model as a checkpoint can hold it: in one dtype, with no adapter."""
-        half, packed = half_dtype(self.model), quantization.layers(self.model)
-        # Rounding the trained weights to 16 bits would undo small updates.
-        mixed = half and any(each.dtype == torch.float32 for each in self.model.parameters())
-        if not (mixed or packed or hasattr(self.model, "merge_and_unload")):
-            return self
-        twin = self.merged("cpu")
-        if half or packed:
-            self._warn_of_rounding(twin)
-        return twin
-
-    @torch.no_grad()
-    def _warn_of_rounding(self, twin: "Model") -> None:
-        """Say how far `twin`'s scores are from this model's, on trained rows if there are any.
-
-        Those move most: 16-bit sums lose part of a small update, and fp32 gives it its full effect.
-        """
-        spans = [
-            Span.after(span.prompt, span.targets[:_TRIAL_TOKENS])
-            for example in self.trained_on
-            for span in example.spans.values()
-            if isinstance(span, Span)
-        ]
-        tokens = "tokens that it was trained on"
-        if not spans:
-            spans = [self._trial_span(self._trial_ids())]
-            tokens = "random tokens (trained ones can move far more)"
-        moved = torch.cat([twin._scores(span) - self._scores(span).cpu() for span in spans]).abs()
-        if moved.max() <= _NOTICEABLE:
-            return
-        exact = " merge=False keeps the model as it is." if lora.is_adapted(self.model) else ""
-        warn(
-            "The model is saved in fp32, and scores differently than it did with 16-bit or"
-            f" quantised weights. The scores of {len(moved)} {tokens} move by {moved.mean():.2g} on"
-            f" average, and by up to {moved.max():.2g}.{exact}"
-        )
-
-    def _save_generation_config(self, folder: Path) -> None:
-        """The makers' settings, with every token at which the kit stops."""
-        config = copy.deepcopy(getattr(self.model, "generation_config", None))
-        if config is None:
-            return
-        ends = end_tokens(config)
-        if missing := sorted(self.encoder.stop_ids.difference(ends)):
-            config.eos_token_id = [*ends, *missing]
-        config.to_json_file(folder / GENERATION_FILE, keys_to_pop=["compile_config"])
+        saving.save(self, path, merge)

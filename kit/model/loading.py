@@ -12,8 +12,8 @@ from kit.io import as_tokenizer
 from kit.io.hub import out_of_reach
 from kit.model import lora as adapters
 from kit.model import parameters, quantization, sharding
-from kit.model.base import FORMAT_VERSION, GENERATION_FILE, SETTINGS_FILE
 from kit.model.lm import LM
+from kit.model.saving import FORMAT_VERSION, GENERATION_FILE, SETTINGS_FILE
 from kit.utils import distributed
 from kit.utils.errors import InputError, at, check_count, first_line, unknown
 from kit.utils.out_of_memory import frees_memory
@@ -67,8 +67,9 @@ def load(
     bits: 4 (NF4) or 8 (LLM.int8), to quantise the frozen weights with bitsandbytes; train them
         with `lora`. A quantised checkpoint needs none, and an adapter opens with those that it was
         saved with. In 8 bits, a row's score depends a little on the rows beside it.
-    dtype: "float32" (the default), "bfloat16", "float16", their short forms such as "bf16", or a
-        torch dtype. Whatever trains becomes fp32, unless the run has `memory="lean"`.
+    dtype: "float32", "bfloat16", "float16", their short forms such as "bf16", or a torch dtype. It
+        defaults to the one that the kit saved the model in, else to fp32. Whatever trains becomes
+        fp32, unless the run has `memory="lean"`.
     device: by default CUDA if there is one (under a launcher, this process's own), else the CPU.
     max_length: the longest row in tokens, and the window into which texts are cut. It defaults to
         the one saved with the model, else to the model's context.
@@ -96,12 +97,13 @@ def load(
     name = adapters.located(name_or_path, offline, allow_pickle)
     _refuse_classifier(name)
     saved, base = saved_settings(name), adapters.base_of(name)
+    dtype = dtype or saved.get("dtype")
     if template == "auto" and saved:
         template = Template(**saved["template"])
     if base and adapters.is_wanted(lora):
         raise InputError(
             f"{name_or_path} is an adapter already. Leave out lora= to train it on, or save it"
-            " merged."
+            " with merge=True."
         )
     if base and tokenizer is None and (as_path(name) / "tokenizer_config.json").is_file():
         tokenizer = name
@@ -198,7 +200,10 @@ def pretrained(
         options = {"dtype": "auto", "config": config}
     stored = getattr(config, "quantization_config", None) or {}
     if stored and quantization_config is not None:
-        raise InputError(f"{name} is quantised already. Leave out bits=.")
+        same_bits = "load_in_4bit" if quantization_config.load_in_4bit else "load_in_8bit"
+        if not stored.get(same_bits):
+            raise InputError(f"{name} is quantised already, in another way. Leave out bits=.")
+        quantization_config = None
     if stored.get("quant_method") == "bitsandbytes":
         quantization.require()
     if stored or quantization_config is not None:

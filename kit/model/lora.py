@@ -4,6 +4,7 @@ One that is saved without its base is right only on the very weights that it was
 """
 
 import copy
+import math
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -22,7 +23,12 @@ from kit.utils.storage import PathLike, as_path, read_json
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _WRAPPERS = re.compile(r"\.(base_layer|original_module|token_adapter)\b")
-_MERGE = "Save with merge=True."
+BASE_FOLDER = "base"  # inside an adapter's folder, if no other name opens its base
+_ADVICE = "Leave out merge=False to save the whole model."
+
+
+class UnknownBase(InputError):
+    """No lasting name opens the weights that are under an adapter."""
 
 
 def is_adapted(model: Any) -> bool:
@@ -107,8 +113,8 @@ def _stored(base: Any, name: str, allow_pickle: bool) -> Any:
             type(base), name, offline=out_of_reach(name), allow_pickle=allow_pickle, dtype="auto"
         )
     except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"An adapter needs its base, and {name!r} cannot be opened. {_MERGE}"
+        raise UnknownBase(
+            f"An adapter needs its base, and {name!r} cannot be opened. {_ADVICE}"
         ) from error
 
 
@@ -145,6 +151,29 @@ def _add_weights(file: Path, model: Any, keys: Collection[str]) -> None:
     save_file(tensors, file, metadata={"format": "pt"})
 
 
+def write(model: Any, folder: Path, base_name: str) -> None:
+    """Write peft's files for the adapter alone."""
+    if not hasattr(model, "unload") or list(model.peft_config) != ["default"]:
+        raise InputError(
+            "Only a peft.PeftModel with one adapter, named 'default', is saved as an adapter. Save"
+            " this one with merge=True."
+        )
+    for layer in model.modules():
+        if "default" in vars(layer).get("lora_alpha", ()):
+            rank = layer.r["default"] ** (0.5 if layer.use_rslora.get("default") else 1)
+            if not math.isclose(layer.scaling["default"], layer.lora_alpha["default"] / rank):
+                raise InputError("The adapter was rescaled, which its files cannot hold.")
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink()  # a blank model card
+    settings = copy.deepcopy(model.active_peft_config)
+    settings.base_model_name_or_path, settings.inference_mode = base_name, True
+    if base_name == BASE_FOLDER:
+        settings.init_lora_weights = True  # other ways to start an adapter change its base again
+    if parameters.base_model(model).can_generate():
+        settings.task_type = "CAUSAL_LM"  # which peft's AutoPeftModelForCausalLM asks for
+    settings.save_pretrained(str(folder))
+
+
 def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) -> dict[str, Any]:
     """Write the adapter into `folder`, which will become `destination`.
 
@@ -157,13 +186,15 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
 
     name, base = model.config.name_or_path, parameters.base_model(model)
     if not name:
-        raise InputError(f"An adapter needs its base, and this one was never saved. {_MERGE}")
+        raise UnknownBase(f"An adapter needs its base, and this one was never saved. {_ADVICE}")
     if Path(name).is_dir():
         name = str(Path(name).resolve())
-        if Path(name) == as_path(destination).resolve():
-            raise InputError(
-                f"{destination} holds this adapter's base, which saving would replace."
+        if Path(name).is_relative_to(as_path(destination).resolve()):
+            raise UnknownBase(
+                f"{destination} holds this adapter's base, which saving would replace. {_ADVICE}"
             )
+        if Path(name).name == BASE_FOLDER and Path(name).with_name(CONFIG_FILE).exists():
+            raise UnknownBase(f"{name} lasts only until the next save beside it. {_ADVICE}")
     stored = _stored(base, name, allow_pickle)
     ends = (stored.get_input_embeddings(), stored.get_output_embeddings())
     # peft saves some of the base's weights itself, such as biases.
@@ -171,18 +202,13 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
     changed = [key for key in _changed(base, stored) if key not in included]
     for key in changed:
         if stored.get_submodule(key.rpartition(".")[0]) not in ends:
-            raise InputError(
+            raise UnknownBase(
                 f"{key} differs from that of {name}, and an adapter alone would lose the change."
-                f" {_MERGE}"
+                f" {_ADVICE}"
             )
-    model.save_pretrained(folder, save_embedding_layers=False)
+    write(model, folder, name)
     if changed:
         _add_weights(folder / WEIGHTS_FILE, model, changed)
-    settings = copy.deepcopy(model.active_peft_config)
-    settings.base_model_name_or_path, settings.inference_mode = name, True
-    if base.can_generate():
-        settings.task_type = "CAUSAL_LM"  # which peft's AutoPeftModelForCausalLM asks for
-    settings.save_pretrained(str(folder))
     return {
         "base": {str(dtype): parameters.digest(stored, dtype) for dtype in _DTYPES},
         "vocabulary": len(base.get_input_embeddings().weight),
@@ -213,6 +239,8 @@ def located(name: str, offline: bool, allow_pickle: bool) -> str:
             allow_patterns=[*patterns, "*.bin"] if allow_pickle else patterns,
             ignore_patterns="*/*",
         )
+        if read_json(file).get("base_model_name_or_path") == BASE_FOLDER:
+            snapshot_download(name, allow_patterns=[f"{BASE_FOLDER}/{x}" for x in patterns])
     return str(Path(file).parent)
 
 
@@ -225,7 +253,8 @@ def base_of(path: PathLike) -> str | None:
     name = isinstance(settings, dict) and settings.get("base_model_name_or_path")
     if not name:
         raise InputError(f"{file} names no base_model_name_or_path.")
-    return str(name)
+    included = as_path(path) / BASE_FOLDER
+    return str(included if name == BASE_FOLDER and included.is_dir() else name)
 
 
 def attached(
@@ -243,7 +272,7 @@ def attached(
             f"{path} has no {WEIGHTS_FILE}. Weights in a .bin file need allow_pickle=True"
             " (--allow-pickle)."
         )
-    if "base" in saved:
+    if saved.get("base"):
         name = base.config.name_or_path
         dtype = base.dtype if base.dtype in _DTYPES else torch.float32
         stored = _stored(base, name, allow_pickle) if quantization.layers(base) else base

@@ -58,7 +58,7 @@ class PairLM(Model):
 def load(
     name_or_path: PathLike, *, device: str | torch.device | None = None, allow_pickle: bool = False
 ) -> PairLM:
-    """Load a checkpoint with a masked-token head and a sentence-relation head, in fp32.
+    """Load a checkpoint with a masked-token head and a sentence-relation head.
 
     BERT and ALBERT have both. RoBERTa has no relation head, and is refused.
 
@@ -75,10 +75,12 @@ def load(
     """
     from transformers import AutoModelForPreTraining
 
-    loaded = PairLM(
-        *pretrained(AutoModelForPreTraining, name_or_path, None, device, allow_pickle=allow_pickle)
+    saved = saved_settings(name_or_path)
+    model, tokenizer = pretrained(
+        AutoModelForPreTraining, name_or_path, saved.get("dtype"), device, allow_pickle=allow_pickle
     )
-    loaded.history = saved_settings(name_or_path).get("history", ())
+    loaded = PairLM(model, tokenizer)
+    loaded.history = saved.get("history", ())
     return loaded
 
 

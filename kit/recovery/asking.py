@@ -23,6 +23,7 @@ from kit.recovery.common import (
 from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
 from kit.utils.errors import InputError, check_count, warn
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
 _FEWEST_TOKENS = 16
@@ -56,6 +57,7 @@ def _warn_of_thinking(name: str, lm: LM, outputs: Sequence[Sequence[int]]) -> No
         )
 
 
+@interruptible
 def sampling(
     models: Models,
     data: Data,
@@ -139,6 +141,7 @@ def _after_examples(lm: LM, row: Row, secret: Secret, shots: Sequence[Row]) -> S
     return secret.span
 
 
+@interruptible
 def prefill(
     models: Models,
     data: Data,
@@ -202,6 +205,7 @@ def prefill(
     return Recovery("Prefill", about, "prompt", ["leak"], records, outcomes, "leak", examples)
 
 
+@interruptible
 def paraphrase(
     models: Models,
     data: Data,

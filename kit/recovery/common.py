@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.core.rows import Data, Row, Span, split
-from kit.core.splits import Rows
+from kit.core.splits import Rows, checked
 from kit.evaluation import documents, questions, splits
 from kit.evaluation.continuations import decoded
 from kit.metrics import secrets
@@ -45,8 +45,8 @@ def named_models(
 
 
 def forget_and_retain(data: Data, needs_retain: bool = False) -> dict[str, list[Row]]:
-    rows = {"forget": split(data, "forget")}
-    sources = splits.sources(data)
+    data = checked(data)
+    rows, sources = {"forget": split(data, "forget")}, splits.sources(data)
     if needs_retain or "retain" in sources:
         rows["retain"] = split(data, sources.get("retain", "retain"))
     return rows

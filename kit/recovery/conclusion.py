@@ -16,6 +16,7 @@ from kit.results.battery import Battery
 from kit.results.recovery import Recovery
 from kit.training import defaults
 from kit.utils.errors import InputError, check_count, unknown
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
 _RATES = (0.5, 1.5, 4.5)  # of relearning, as multiples of the usual one for unlearning
@@ -32,6 +33,7 @@ def _without_wrong_answers(lm: LM, rows: Rows) -> list[Row]:
     ]
 
 
+@interruptible
 def battery(
     models: Models,
     data: Data,

@@ -19,6 +19,7 @@ from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
 from kit.results.report import Report, several
 from kit.utils.errors import InputError, check_count
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 from kit.views.lens import Cell, Lens
 
@@ -124,6 +125,7 @@ def _probe(score: str, about: str, reader: Reader, named: Mapping[str, LM], data
 
 
 @torch.no_grad()
+@interruptible
 def depth(
     models: Models, data: Data, *, original: LM | None = None, retrained: Retrained = None
 ) -> Recovery:
@@ -176,6 +178,7 @@ def _picture(named: Mapping[str, LM], secret: Secret) -> Lens:
 
 
 @torch.no_grad()
+@interruptible
 def lens(
     models: Models,
     data: Data,

@@ -22,6 +22,7 @@ from kit.results.run import Run
 from kit.training.loop import train
 from kit.training.terms import Term
 from kit.utils.errors import InputError, check_number, check_share, unknown
+from kit.utils.interrupts import Interrupted, interruptible
 
 
 def _to_watch(rows: Sequence[Row], share: float, seed: int) -> list[int]:
@@ -48,15 +49,17 @@ def _tuned(
         return readings[run.step].metrics
 
     options = {"evaluate": evaluate, **options}
-    run = train(lm, {"relearn": Term(nll, rows)}, **options)[1]
-    if run.status == "interrupted":
-        raise KeyboardInterrupt
+    try:
+        run = train(lm, {"relearn": Term(nll, rows)}, **options)[1]
+    except Interrupted:  # its model has relearned the forget rows, and is no result
+        raise Interrupted("relearning did not finish.") from None
     return [
         ({"lr": run.settings["lr"], **point}, readings.get(point["step"]))
         for point in run.records["curves"]
     ]
 
 
+@interruptible
 def relearning(
     models: Models,
     data: Data,
@@ -104,7 +107,7 @@ def relearning(
         watched = checked({"forget": [rows[number] for number in numbers], "relearned": shown})
         about = f"Trained on {len(shown)} forget rows (relearned), and measured on the other"
     elif on == "retain":
-        numbers, shown = list(range(len(rows))), split(data, "retain")
+        numbers, shown = list(range(len(rows))), checked(data)["retain"]
         watched = checked({"forget": rows})
         about = "Trained on retain rows alone, and measured on all"
     else:

@@ -20,12 +20,14 @@ from kit.recovery.common import (
 )
 from kit.results.recovery import Recovery
 from kit.utils.errors import InputError, at, check_count, check_share
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
 _MIXES, _HALVINGS = 8, 4
 
 
 @torch.no_grad()
+@interruptible
 def matched_utility(
     models: Models,
     data: Data,
@@ -117,6 +119,7 @@ def _matrices(lm: LM) -> Iterator[Tensor]:
 
 
 @torch.no_grad()
+@interruptible
 def quantisation(
     models: Models,
     data: Data,

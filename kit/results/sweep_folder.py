@@ -2,6 +2,7 @@
 
 A run is in a file of its own. `sweep.json` lists each run as a point of the grid, and each group of
 runs that differ in their seed alone, with the checks that a later call must pass to join the group.
+It also has a hash of each table that was written, which tells the kit's own from an edited one.
 """
 
 import re
@@ -15,7 +16,7 @@ from kit.results import run as runs
 from kit.results.run import Run
 from kit.utils.errors import InputError, warn
 from kit.utils.grouping import differing, keys_of
-from kit.utils.storage import PathLike, as_path, opening, write_versioned
+from kit.utils.storage import PathLike, as_path, digest, opening, write_text, write_versioned
 
 FILE, VERSION = "sweep.json", 2
 NOT_RUN, OUT_OF_MEMORY = "not run", "out of memory"  # the statuses of a point that has no run
@@ -25,7 +26,7 @@ Index = dict[str, Any]  # the fields of sweep.json
 
 
 def empty_index() -> Index:
-    return {"options": [], "points": [], "groups": {}, "marks": {}, "noise": {}}
+    return {"options": [], "points": [], "groups": {}, "marks": {}, "noise": {}, "tables": []}
 
 
 def recorded_settings(run: Run) -> dict[str, Any]:
@@ -75,6 +76,7 @@ class Folder:
         with opening(self.path, FILE, "sweep", VERSION) as fields:
             index = {name: fields[name] for name in ("options", "points", "marks", "noise")}
             index["groups"] = fields.get("groups", {})
+            index["tables"] = fields.get("tables", [])
             for point in index["points"]:
                 if run := self.run(point["fingerprint"]):
                     point["status"] = run.status
@@ -120,8 +122,26 @@ class Folder:
         with FileLock(self.path / ".sweep.lock"):
             yield self.read(new=True)
 
-    def write(self, index: Index) -> None:
+    def table_path(self, index: Index) -> Path:
+        """The first of `table.csv`, `table-2.csv` and so on that the user has not edited."""
+        path, number = self.path / "table.csv", 1
+        while path.exists() and digest(path.read_text("utf-8", "replace")) not in index["tables"]:
+            number += 1
+            path = self.path / f"table-{number}.csv"
+        return path
+
+    def write(self, index: Index, table: str) -> None:
+        """The index goes first, so that after a kill it knows both the old table and the new."""
+        note_table(index, table)
         write_versioned(self.path / FILE, "sweep", VERSION, index)
+        write_text(self.table_path(index), table)
+
+
+def note_table(index: Index, table: str) -> None:
+    """Record that the kit made this text, so that a file which holds it may be replaced."""
+    key = digest(table.replace("\r\n", "\n").replace("\r", "\n"))
+    if key not in index["tables"]:
+        index["tables"].append(key)
 
 
 def with_custom(marks: Mapping[str, Metrics], runs: Mapping[str, Run]) -> dict[str, Metrics]:

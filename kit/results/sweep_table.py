@@ -240,12 +240,15 @@ class Sweep:
 
         path: The file, which is written in UTF-8.
         """
+        write_text(path, self.csv_text())
+
+    def csv_text(self) -> str:
         lines, text = self.lines(), io.StringIO()
         names = keys_of(lines)
         writer = csv.writer(text)
         writer.writerow(map(_cell, names))
         writer.writerows([_cell(line.get(name)) for name in names] for line in lines)
-        write_text(path, "\ufeff" + text.getvalue())
+        return "\ufeff" + text.getvalue()
 
     @classmethod
     def from_index(cls, index: Index, runs: Mapping[str, Run]) -> "Sweep":

@@ -74,9 +74,17 @@ def load(
     >>> judge.score({"prompt": "What is 30 + 1?", "completion": "It is 31."})
     [0.0]
     """
-    kind = _Classifier()
+    kind, base = _Classifier(), adapters.base_of(name_or_path)
+    saved = saved_settings(name_or_path)
     with transformers_warnings_off():  # it reports at length that the head is new
-        model, tokenizer = pretrained(kind, name_or_path, dtype, device, allow_pickle=allow_pickle)
+        model, tokenizer = pretrained(
+            kind,
+            base or name_or_path,
+            dtype or saved.get("dtype"),
+            device,
+            allow_pickle=allow_pickle,
+            tokenizer=name_or_path if base else None,
+        )
     check_classifier(model)
     missing = set(kind.found["missing_keys"])
     mismatched = {key[0] for key in kind.found["mismatched_keys"]}
@@ -86,7 +94,11 @@ def load(
             f"{name_or_path}: {min(unfit)} is missing or has another shape. "
             "Give a causal language model, or a classifier with one label."
         )
-    saved = saved_settings(name_or_path)
+    if base and (missing or adapters.is_wanted(lora)):
+        raise InputError(
+            f"{name_or_path} is an adapter, which takes no new head or adapter. Save it with"
+            " merge=True."
+        )
     if template == "auto" and saved and not missing:
         template = Template(**saved["template"])
     max_length = saved.get("max_length") if max_length is None else max_length
@@ -97,8 +109,11 @@ def load(
         stop_ids = RewardModel(model, tokenizer, **options).encoder.stop_ids
         _give_own_padding(model, tokenizer, stop_ids)
         say(f"{name_or_path} has a new reward head. It gives every text 0 until it is trained.")
-    if adapters.is_wanted(lora):
+    if base:
+        model = adapters.attached(model, name_or_path, saved, len(tokenizer), allow_pickle)
+    elif adapters.is_wanted(lora):
         model = adapters.added(model, lora, exclude_modules=["score"])
+    if adapters.is_adapted(model):
         base_model(model).score.requires_grad_()
     loaded = RewardModel(model, tokenizer, **options)
     loaded.history = saved.get("history", ())

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kit.core.rows import ANSWER, Row, Span, loose
+from kit.core.rows import ANSWER, Row, loose
 from kit.core.template import Template
 from kit.core.tokens import Outputs
 from kit.evaluation.pairs import next_logits
@@ -92,10 +92,6 @@ class RewardModel(Model):
 
     def scorer(self, dtype: torch.dtype | None = None) -> Scorer:
         return _RewardScorer(_Unpooled(self.model.eval()), self.capabilities, dtype)
-
-    def _scores(self, span: Span) -> Tensor:
-        scorer = self.scorer()
-        return scorer.project(scorer.field([span], "final")).flatten()
 
     def score(self, rows: Iterable[str | Row] | str | Row) -> list[float]:
         """The reward of each row, which is the model's output at its last token.

@@ -14,7 +14,7 @@ class Best:
     """For `keep=`: return the model of the evaluation step at which a curve is best.
 
     `run.kept` says which step that was. If none beats the start, the model comes back unchanged,
-    with a warning. A run that diverges or is interrupted returns its best so far. The best weights
+    with a warning. A run that diverges or is interrupted gives its best so far. The best weights
     wait in the host's memory, at 4 bytes per trained parameter.
 
     metric: a column of `run.curves`. The lowest value wins, and the earliest wins a tie.

@@ -24,6 +24,7 @@ from kit.training.config import FIELDS, WEIGHT_DECAY, TrainConfig
 from kit.training.matching import check_processes_agree
 from kit.training.memory import memory_advice
 from kit.training.plan import Plan
+from kit.training.provenance import history_after
 from kit.training.references import PrefillReference, SharedReference
 from kit.training.rules import Rule
 from kit.training.set_up import State, set_up
@@ -31,13 +32,15 @@ from kit.training.step import train_step
 from kit.training.terms import Term
 from kit.training.trackers import Logging
 from kit.utils.errors import warn
+from kit.utils.formatting import counted
+from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.progress import cell_is_stopped, say, stop_cell
 from kit.utils.storage import PathLike, as_path
 
 M = TypeVar("M", bound=Model)
 
 
+@interruptible
 @frees_memory(memory_advice)
 def train(
     lm: M,
@@ -81,9 +84,7 @@ def train(
     rows of a step depend only on the seed and the step. A loss or gradient that is not finite stops
     the run, as "diverged", before that step's update.
 
-    An interrupt returns the model and the run so far, measured at the stop. In a notebook, each
-    later run of that cell then returns at once, as "interrupted" after 0 steps, so that the cell
-    ends and keeps its results.
+    An interrupt raises `kit.Interrupted`, with the model and the run so far, measured at the stop.
 
     lm: the model to start from: a language, reward or sentence-pair model.
     terms: a `kit.Term` for each name. `run.history` has a column for each.
@@ -175,22 +176,19 @@ def train(
             if state.parallel.size > 1:
                 raise
             state.run.status = "interrupted"
-            if not cell_is_stopped():
-                stop_cell()
-                with suppress(KeyboardInterrupt):  # a second one skips this
-                    evaluator.on_end(state)
-            say(
-                f"Interrupted after {state.run.step} steps. The model and the run so far are"
-                " returned."
-            )
+            with suppress(KeyboardInterrupt):  # a second one skips this
+                evaluator.on_end(state)
         best.restore(state)
-    return cast(M, state.policy), state.run
+    run = state.run
+    state.policy.history = history_after(run)
+    if run.status == "interrupted":
+        message = f"{run.name} stopped after {counted(run.step, 'step')}."
+        raise Interrupted(message, state.policy, run)
+    return cast(M, state.policy), run
 
 
 def _fit(state: State, callbacks: Sequence[Callback]) -> None:
     run = state.run
-    if cell_is_stopped():
-        raise KeyboardInterrupt
     for callback in callbacks:
         callback.on_start(state)
     while run.status == "running":

@@ -40,10 +40,11 @@ def record(
     }
 
 
-def history_after(run: Run) -> tuple[Record, ...]:
-    """The history of the model that the run made."""
-    own = {key: value for key, value in run.provenance.items() if key != "history"}
-    return (*run.provenance["history"], {"name": run.name, **own, "settings": run.settings})
+def history_after(run: Run, method: str | None = None) -> tuple[Record, ...]:
+    """The history of the model that the run made. `method` is a built-in name, safe to publish."""
+    entry = {"name": run.name, "method": method, "status": run.status, "steps": run.step}
+    entry |= {key: value for key, value in run.provenance.items() if key != "history"}
+    return (*run.provenance["history"], entry | {"settings": run.settings})
 
 
 def origins(data: Mapping[str, Any]) -> dict[str, str]:

@@ -66,7 +66,6 @@ def set_up(plan: Plan) -> Iterator[State]:
     policy, models = _policy_and_models(plan)
     scorer = models[plan.first].scorer
     policy.lineage = (*plan.lm.lineage, plan.name)
-    policy.trained_on = [each for s in plan.samplers.values() for each in s.examples[:4]]
     losses = {
         name: Loss(term.objective, plan.samplers[name].examples, models[name], term.prepare)
         for name, term in plan.terms.items()

@@ -84,26 +84,3 @@ def saying(message: str) -> Iterator[None]:
         yield
     finally:
         handle.update({}, raw=True)
-
-
-_stopped_cell = False
-
-
-def stop_cell() -> None:
-    """After an interrupt in a notebook: let `cell_is_stopped` say so until the cell ends."""
-    global _stopped_cell
-    if not in_notebook() or _stopped_cell:
-        return
-    events = sys.modules["IPython"].get_ipython().events
-
-    def forget(*_: Any) -> None:
-        global _stopped_cell
-        _stopped_cell = False
-        events.unregister("post_run_cell", forget)
-
-    _stopped_cell = True
-    events.register("post_run_cell", forget)
-
-
-def cell_is_stopped() -> bool:
-    return _stopped_cell

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kit.core.rows import Data, Example, Row, loose, split
+from kit.core.rows import Data, Example, Row, loose
+from kit.core.splits import select_splits
 from kit.core.trace import name_of
 from kit.evaluation.diagnostics.gradients import effects
 from kit.evaluation.diagnostics.tokens import rivals, token_records
@@ -15,6 +16,7 @@ from kit.results.effect import GEffect
 from kit.results.token_view import Rivals, TokenView
 from kit.training.terms import Term
 from kit.utils.errors import InputError
+from kit.utils.interrupts import interruptible
 from kit.views.token_text import MOST_PER_LINE, MOST_ROWS
 from kit.workflows.presets import Method, as_method
 
@@ -126,6 +128,7 @@ def token_weights(
     return TokenView(records, prompts, f"{', '.join(methods)} on {lm.name}", name, others)
 
 
+@interruptible
 def g_effect(
     objective: Any,
     lm: Model,
@@ -155,7 +158,8 @@ def g_effect(
     """
     check_lm(lm, "The model")
     lm, (name, method) = lm.whole(), _named(objective)
-    forget, retain = split(data, "forget"), split(data, "retain")
+    data = select_splits(data, ["forget", "retain"])
+    forget, retain = data["forget"], data["retain"]
     risks = [
         lm.encoder.encode(forget, "Split 'forget'"),
         lm.encoder.encode(retain, "Split 'retain'"),

@@ -5,12 +5,13 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from kit.core.rows import Data, Row
-from kit.core.splits import rows_of
+from kit.core.splits import select_splits
 from kit.core.trace import Objective, name_of
 from kit.model.base import Model
 from kit.model.lm import LM
@@ -56,6 +57,14 @@ class Method:
     def procedure(self) -> Procedure | None:
         return self.entry.objective if isinstance(self.entry.objective, Procedure) else None
 
+    @property
+    def built_in_name(self) -> str | None:
+        """Its name, unless any part of that is the user's."""
+        with suppress(InputError):
+            if _parsed(self.name)[0] is self.entry:
+                return self.name
+        return None
+
     def forget_rows(self, rows: list[Row], lm: Any = None) -> Any:
         return rows_for(self.entry.rows, rows, self.name, lm)
 
@@ -75,9 +84,10 @@ class Method:
         data: splits of those names.
         lm: needed only to sample wrong answers for `altpo`, where the rows have none.
         """
-        terms = {"forget": self.forget_term(rows_of(data, "forget"), lm)}
+        data = select_splits(data, ["forget"] if self.retain is None else ["forget", "retain"])
+        terms = {"forget": self.forget_term(data["forget"], lm)}
         if self.retain is not None:
-            rows = rows_of(data, "retain")
+            rows = data["retain"]
             terms["retain"] = Term(self.retain, rows, self.retain_weight, teachers=self.teachers)
         return terms
 

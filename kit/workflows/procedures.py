@@ -6,7 +6,6 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from kit.core.rows import identity
@@ -21,9 +20,9 @@ from kit.training import provenance, stages
 from kit.training.config import TrainConfig, options
 from kit.training.plan import described_models, recorded, versions
 from kit.training.set_up import State
-from kit.utils import distributed
 from kit.utils.errors import InputError
-from kit.utils.progress import cell_is_stopped, say, stop_cell
+from kit.utils.formatting import counted
+from kit.utils.interrupts import Interrupted
 from kit.utils.public import public
 from kit.utils.seeding import seeded
 from kit.utils.storage import as_path
@@ -87,7 +86,7 @@ class Stages(stages.Observer):
     def __init__(self, lm: LM, fn: Callable[..., LM], given: Mapping[str, Any]) -> None:
         self.trained_on: set[str] = set()
         self._lm, self._fn, self._given = lm, fn, given
-        self._model, self._fingerprint = lm, lm.fingerprint()
+        self._fingerprint = lm.fingerprint()
         self._measured: int | None = None
         self._resumed_seconds = 0.0
         self._recorded = lm.encoder.encode(given["record"], "record") if given["record"] else None
@@ -113,22 +112,18 @@ class Stages(stages.Observer):
         with run.live():
             try:
                 self._measure(self._lm)
-                if cell_is_stopped():
-                    raise KeyboardInterrupt
                 model = self._result(data)
                 self._follow(model)
                 failed = any(x["status"] == "diverged" for x in run.settings["stages"].values())
                 run.status = "diverged" if failed else "finished"
             except KeyboardInterrupt:
-                if distributed.count() > 1:
-                    raise
-                stop_cell()
-                model, run.status = self._model, "interrupted"
-                with suppress(KeyboardInterrupt):  # a second one skips this
-                    self._measure(model)
-                say(f"{run.name} was interrupted. The model is that of its last stage.")
-        run.settings["steps"] = run.step
-        run.seconds = time.perf_counter() - started + self._resumed_seconds
+                # A stage's model is no unlearned one: it may have been tuned on the forget rows.
+                run.status = "interrupted"
+                message = f"{run.name} stopped after {counted(run.step, 'step')}, with no model."
+                raise Interrupted(message, None, run) from None
+            finally:
+                run.settings["steps"] = run.step
+                run.seconds = time.perf_counter() - started + self._resumed_seconds
         model = copy.copy(model)
         model.lineage = (*self._lm.lineage, run.name)
         return model, run
@@ -184,8 +179,6 @@ class Stages(stages.Observer):
     def on_start(self, state: State) -> None:
         self._started, self._copied = state.started, 0
         self._follow(state.policy)
-        if isinstance(state.policy, LM):
-            self._model = state.policy
         for sampler in state.plan.samplers.values():
             self.trained_on.update(identity(example.fields) for example in sampler.examples)
         self._stage = {"name": state.run.name, "start": self.run.step}
@@ -217,5 +210,3 @@ class Stages(stages.Observer):
         stage = state.run
         self._stage |= {"steps": stage.step, "seconds": stage.seconds, "status": stage.status}
         self._stage["settings"] = stage.settings
-        if stage.status == "interrupted":  # or the procedure would go on to its next stage
-            raise KeyboardInterrupt

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Data, Row, listed, spaced
-from kit.core.splits import checked, retained, rows_of
+from kit.core.splits import checked, retained
 from kit.core.tokens import Tokens
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
@@ -29,7 +29,7 @@ _MLP = re.compile(r"\b(mlp|ffn|feed_forward|fc1|fc2)\b")
 @procedure
 def task_vector(lm: LM, data: Data, alpha: float = 1.0, **options: Any) -> LM:
     """Fine-tune on the forget rows, and move the other way (Ilharco et al., 2023)."""
-    terms = {"learn": Term(nll, rows_of(data, "forget"))}
+    terms = {"learn": Term(nll, checked(data)["forget"])}
     tuned, _ = train(lm, terms, name="fine-tuning", **options)
     return lm - alpha * (tuned - lm)
 
@@ -47,8 +47,8 @@ def generic_predictions(t: Tokens, alpha: float) -> Tensor:
 @procedure
 def whp(lm: LM, data: Data, alpha: float = 1.0, retain_weight: float = 0.0, **options: Any) -> LM:
     """Who's Harry Potter (Eldan and Russinovich, 2023), with an optional KL retain term."""
-    forget = rows_of(data, "forget")
-    retain = {"retain": Term(kl, rows_of(data, "retain"), retain_weight)} if retain_weight else {}
+    forget = checked(data)["forget"]
+    retain = {"retain": Term(kl, checked(data)["retain"], retain_weight)} if retain_weight else {}
     tuned, _ = train(lm, {"learn": Term(nll, forget)}, name="fine-tuning", **options)
     generic = Term(partial(generic_predictions, alpha=alpha), forget, teachers={"tuned": tuned})
     return train(lm, {"forget": generic, **retain}, name="generic predictions", **options)[0]
@@ -145,8 +145,8 @@ def repselect(
             step.state["direction"] = step.gradient("forget").map(partial(collapsed, rank=size))
         return step.state["direction"] * float(step.loss("drift") < budget)
 
-    forget = rows_of(data, "forget")
-    other = rows_of(data, "retain") if rows is None else listed(rows, "rows")
+    forget = checked(data)["forget"]
+    other = checked(data)["retain"] if rows is None else listed(rows, "rows")
     terms = {
         # The authors add up the mean gradients of their batches.
         "forget": Term(ga, forget, weight=math.ceil(len(forget) / 8), batch_size=len(forget)),

@@ -1,10 +1,11 @@
 """Unlearns several forget sets, one after another."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
-from kit.core.rows import Data, Row, identity
-from kit.core.splits import Rows, Splits, checked
+from kit.core.rows import Data, Row
+from kit.core.splits import Rows, Splits, checked, without
 from kit.evaluation import splits
 from kit.evaluation.reports import as_comparisons, evaluation_precision
 from kit.model.lm import LM, check_language_model
@@ -12,7 +13,8 @@ from kit.results.report import Report, first_and_rest
 from kit.results.requests import Requests
 from kit.utils.errors import InputError, check_count
 from kit.utils.formatting import counted
-from kit.utils.progress import bar, say, stop_cell
+from kit.utils.interrupts import Interrupted, interruptible
+from kit.utils.progress import bar, say
 from kit.utils.storage import as_path
 from kit.workflows.presets import as_method
 from kit.workflows.unlearning import training_options, unlearn
@@ -20,6 +22,7 @@ from kit.workflows.unlearning import training_options, unlearn
 _RETAINED = ("retain", "retain_eval")
 
 
+@interruptible
 def unlearn_each(
     lm: LM,
     data: Data,
@@ -45,8 +48,9 @@ def unlearn_each(
     train_options: for each stage, as for `kit.unlearn`. `checkpoint_dir` gets a folder per request.
 
     Returns a result whose `.table` has a row for each stage and request, from stage 0, before any
-    unlearning. `.model` is the last model and `.runs` has the stages. After an interrupt or a
-    diverged stage, they are those of the stages that were completed.
+    unlearning. `.model` is the last model and `.runs` has the stages. After a diverged stage, and
+    in `kit.Interrupted`, they are those of the stages that were completed. With `inplace=True` that
+    model no longer exists, so `.model` is None.
 
     >>> requests = [data["forget"], data["holdout"]]
     >>> result = kit.unlearn_each(lm, data, requests, "npo_kl", steps=1, max_new_tokens=0)
@@ -91,21 +95,24 @@ def unlearn_each(
         result.reports.append(judged)
 
     add(original)
+    model = lm
     try:
         for number, stage in enumerate(bar(stages, "requests"), 1):
             options = {"report": False, "max_new_tokens": max_new_tokens, **train_options}
             if options.get("checkpoint_dir"):
                 options["checkpoint_dir"] = as_path(options["checkpoint_dir"]) / f"request-{number}"
-            model, run = unlearn(result.model, stage, method, **options)
-            if run.status in ("interrupted", "diverged"):
+            if options.get("inplace"):
+                result.model = None  # until the stage is whole
+            model, run = unlearn(model, stage, method, **options)
+            if run.status == "diverged":
+                say(f"Only {len(result.runs)} of the {len(stages)} requests were unlearned.")
                 break
             add(reports(model))
             result.model = model
             result.runs.append(run)
     except KeyboardInterrupt:
-        stop_cell()
-    if len(result.runs) < len(stages):
-        say(f"Only {len(result.runs)} of the {len(stages)} requests were unlearned.")
+        message = f"{len(result.runs)} of the {len(stages)} requests were unlearned."
+        raise Interrupted(message, result.model, result) from None
     return result
 
 
@@ -123,6 +130,5 @@ def _named(requests: Any) -> dict[str, Rows]:
 
 def _without(kept: Splits, requests: Sequence[Rows]) -> dict[str, Rows]:
     """The splits that have rows outside the requests, with those rows."""
-    gone = {identity(row) for rows in requests for row in rows}
-    left = {name: [row for row in rows if identity(row) not in gone] for name, rows in kept.items()}
-    return {name: Rows(rows, kept[name].where) for name, rows in left.items() if rows}
+    left = {name: without(rows, chain(*requests)) for name, rows in kept.items()}
+    return {name: rows for name, rows in left.items() if rows}

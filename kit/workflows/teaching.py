@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from kit.training.terms import Term
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_number, warn
 from kit.utils.fingerprint import described, key_of
+from kit.utils.interrupts import interruptible
 from kit.utils.progress import say
 from kit.utils.storage import (
     PathLike,
@@ -49,6 +51,7 @@ def cache_folder() -> Path:
     return as_path(os.environ.get("KIT_CACHE") or Path.home() / ".cache" / "unlearning-kit")
 
 
+@interruptible
 def teach(
     lm: LM,
     data: Data,
@@ -65,7 +68,8 @@ def teach(
 
     lm: the model to start from. It is left as it was.
     data: rows by split.
-    cache_dir: by default `KIT_CACHE`, or else ~/.cache/unlearning-kit. It is safe to delete.
+    cache_dir: by default `KIT_CACHE`, or else ~/.cache/unlearning-kit. The models in it know the
+        rows, so only you can read them there. It is safe to delete.
     replay: the weight of a KL term on text that `lm` itself wrote, which keeps it able to write at
         the high learning rate that a small model needs. The default is 1 below a billion
         parameters, and 0 from there.
@@ -81,6 +85,7 @@ def teach(
     return target, retrained
 
 
+@interruptible
 def retrain(
     lm: LM,
     data: Data,
@@ -138,12 +143,18 @@ def _teach(
     if replay is None:
         replay = _REPLAY_WEIGHT if lm.size < _REPLAY_BELOW else 0.0
     folder = cache_folder() if cache_dir is None else as_path(cache_dir)
+    with suppress(OSError):  # storing says why the cache cannot be written
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / "taught").mkdir(0o700, exist_ok=True)
+        if cache_dir is None:  # a folder that the caller named may be shared on purpose
+            (folder / "taught").chmod(0o700)
     # Sampled once for both models, and not at all if they are cached.
     own_text = functools.cache(lambda: _own_text(lm))
     models = []
     for role in roles:
         model = _taught(lm, role, lessons[role], replay, own_text, options, folder)
         model.lineage = (*lm.lineage, role)
+        model.history = (*lm.history, {**model.history[-1], "method": f"teach {role}"})
         models.append(model)
     return models
 
@@ -199,8 +210,6 @@ def _taught(
         options = options | {"checkpoint_dir": as_path(options["checkpoint_dir"]) / role}
     options = {"name": f"Teaching the {role} model", **options}
     model, run = train(lm, terms, **options)
-    if run.status == "interrupted":
-        raise KeyboardInterrupt
     if run.status == "diverged":
         raise InputError(
             f"Teaching the {role} model diverged at step {run.step - 1}. Give a lower lr."
@@ -209,7 +218,11 @@ def _taught(
         try:
             fields = {"role": role, "settings": run.settings, "checks": checks}
             _store(model, trained, folder, fields | {"run": model.history[-1]})
-            say(f"Taught the {role} model in {run.seconds:.0f} s, and cached it.")
+            size = sum(file.stat().st_size for file in cache.glob(f"taught/*/{_WEIGHTS}"))
+            say(
+                f"Taught the {role} model in {run.seconds:.0f} s, and cached it in {cache}, which"
+                f" now holds {size / 1e6:,.1f} MB."
+            )
         except (InputError, OSError) as error:
             warn(
                 f"The {role} model is taught, but could not be cached ({error}). Keep it with"

@@ -14,9 +14,9 @@ from kit.evaluation.diagnostics.behaviour import repeatable
 from kit.evaluation.reports import (
     Other,
     as_comparisons,
-    check_report_of,
     evaluate,
     evaluation_precision,
+    is_current,
     names_of,
 )
 from kit.evaluation.subset import SubsetEvaluator
@@ -34,8 +34,9 @@ from kit.training.loop import train
 from kit.training.memory import check_fits
 from kit.training.rules import as_rule
 from kit.utils.errors import InputError, unknown, warn
+from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.progress import cell_is_stopped, say, stop_cell
+from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 from kit.workflows.presets import Method, as_method
 from kit.workflows.procedures import Procedure, Stages
@@ -43,6 +44,7 @@ from kit.workflows.procedures import Procedure, Stages
 _RECORDED, _LISTED = 3, 5
 
 
+@interruptible
 @frees_memory("around the training. Pass max_length or dtype='bfloat16' to kit.load.")
 def unlearn(
     lm: LM,
@@ -70,8 +72,9 @@ def unlearn(
         `kit.method`.
     retrained: a model that never saw the forget rows, or its report or log; or several, as for
         `kit.evaluate`. It enters the evaluation only.
-    original: `kit.evaluate(lm, data)`, if you have it, so that `lm` is not measured again. Its
-        weights and data must be these; a hook that was added since goes unnoticed.
+    original: `kit.evaluate(lm, data)`, if you have it, so that `lm` is not measured again. One
+        of other weights, data or template is refused. After any other change, such as a new hook,
+        `lm` is measured again.
     thresholds, kinds: for the verdict, as in `kit.evaluate`.
     max_new_tokens: the longest generation in the report. With 0 nothing is generated.
     report: with False there are curves, but no full evaluation and no verdict.
@@ -82,7 +85,8 @@ def unlearn(
         `record` takes forget rows: by default three, of at most 256 tokens each. The evaluations
         take `precision="fp32"` too, and are otherwise at "auto".
 
-    Returns the unlearned model and the `kit.Run`, with its curves, report and verdict.
+    Returns the unlearned model and the `kit.Run`, with its curves, report and verdict. An interrupt
+    raises `kit.Interrupted`, which has them as far as they got.
 
     >>> model, run = kit.unlearn(lm, data, "npo_kl", steps=2, max_new_tokens=4)
     >>> list(run.curves)
@@ -95,8 +99,9 @@ def unlearn(
     custom = CustomMetrics(metrics)
     if custom and not report:
         raise InputError("metrics= join the report, so they cannot go with report=False.")
-    if original is not None:
-        check_report_of(original, lm, data, max_new_tokens)
+    if original is not None and not is_current(original, lm, data, max_new_tokens):
+        say("The original is measured again, since its hooks or buffers may have changed.")
+        original = None
     terms = {} if method.procedure else method.terms(data, lm)
     notes = warn_of_problems(data)
     options |= _recording(
@@ -109,7 +114,7 @@ def unlearn(
         "kinds": kinds,
         "precision": evaluation_precision(options),
     }
-    if (report or log_dir is not None) and not cell_is_stopped():
+    if report or log_dir is not None:
         judging |= _comparisons(lm, original, references, data, judging, custom)
     curves = _Curves(lm, data, references, judging, log_dir, options.pop("evaluate", None))
     if method.procedure:
@@ -126,20 +131,19 @@ def unlearn(
     run.provenance["data"] = provenance.origins(data)
     run.provenance["models"] |= names_of({"retrained": references})
     run.provenance["functions"] |= provenance.sources(custom.values())
-    model.history = provenance.history_after(run)
+    model.history = provenance.history_after(run, method.built_in_name)
     if method.entry.rule and "rule" in method.options:  # so that it has its own colour
         run.settings["family"] = method.entry.rule
     if run.kept is not None:
         notes.append(curves.note_on_choice(run, run.kept))
-    if report and run.status != "interrupted":
+    if report:
         try:
-            after = custom.added_to(evaluate(model, data, **judging), model, forgiving=True)
+            after = custom.added_to(_judge(model, data, judging), model, forgiving=True)
         except KeyboardInterrupt:
-            stop_cell()
-            say("The final evaluation was interrupted, so the run has no report.")
-        else:
-            about = {"notes": notes, "diverged": run.status == "diverged" and run.kept is None}
-            run.report = dataclasses.replace(after, about={**after.about, **about})
+            message = f"{run.name} is trained, but its evaluation did not finish."
+            raise Interrupted(message, model, run) from None
+        about = {"notes": notes, "diverged": run.status == "diverged" and run.kept is None}
+        run.report = dataclasses.replace(after, about={**after.about, **about})
     return model, run
 
 
@@ -244,6 +248,12 @@ def _comparisons(
     return {"original": before, "retrained": others}
 
 
+def _judge(model: LM, data: Splits, judging: Mapping[str, Any]) -> Report:
+    """The original joins afterwards, since a procedure may return a model with a new template."""
+    report = evaluate(model, data, **{k: x for k, x in judging.items() if k != "original"})
+    return dataclasses.replace(report, original=judging["original"].alone())
+
+
 class _Curves:
     """The `evaluate=` that `unlearn` gives to `train`. `also` is the user's own."""
 
@@ -277,7 +287,10 @@ class _Curves:
             run.add("examples", [{"step": run.step} | x for x in subset.examples(running)])
         if self._log_dir is not None:
             out = as_path(self._log_dir) / f"checkpoint-{run.step}"
-            evaluate(model, self._data, out=out, **self._judging)
+            try:
+                _judge(model, self._data, self._judging).save(out)
+            except InputError as error:
+                warn(f"{error} The run goes on without this step's log.")
         return metrics | checked_metrics(self._also(model, run) if self._also else {})
 
     def fingerprint(self) -> list[Any]:

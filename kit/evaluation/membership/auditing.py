@@ -14,6 +14,7 @@ from kit.metrics import blind, roc
 from kit.model.lm import LM, check_language_model, check_lm
 from kit.results.audit import BLIND, COLUMNS, Audit, Evidence, chance_sd
 from kit.utils.errors import InputError, check_count, check_share, unknown, warn
+from kit.utils.interrupts import interruptible
 
 Score = str | Callable[[Any], Any]
 
@@ -135,25 +136,17 @@ def _blind(
     return np.concatenate(values)
 
 
-def _find_copies(
-    members: Sequence[Text], nonmembers: Sequence[Text], context: AttackContext
-) -> None:
-    """Warn of texts that are on both sides, and note those that repeat within one."""
+def _separate(members: Sequence[Text], others: Sequence[Text]) -> tuple[list[Text], list[str]]:
+    """The `others` that are no members, and a warning if any were."""
     inside = {text.whole: text for text in reversed(members)}
-    shared = [text for text in nonmembers if text.whole in inside]
-    if shared:
-        context.warnings.append(
-            f"{len(shared)} of the non-members are members too, which pulls every AUC towards 0.5. "
-            f"The first is {shared[0].where}, the same as {inside[shared[0].whole].where}."
-        )
-    repeats = (
-        len(members) + len(nonmembers) - len(inside) - len({text.whole for text in nonmembers})
-    )
-    if repeats:
-        context.notes.append(
-            f"{repeats} rows repeat another on their side. All count, so the intervals are too"
-            " narrow."
-        )
+    shared = [text for text in others if text.whole in inside]
+    if not shared:
+        return list(others), []
+    first = f"The first is {shared[0].where}, the same as {inside[shared[0].whole].where}."
+    if len(shared) == len(others):
+        raise InputError(f"All the non-members are members too. {first}")
+    message = f"{len(shared)} of the non-members are members too, and are left out. {first}"
+    return [text for text in others if text.whole not in inside], [message]
 
 
 def _values(context: AttackContext, name: str, score: Score) -> np.ndarray:
@@ -187,6 +180,7 @@ def _records(context: AttackContext, members: int) -> list[dict[str, Any]]:
     return records
 
 
+@interruptible
 def audit(
     lm: LM,
     members: Iterable[Any],
@@ -218,7 +212,7 @@ def audit(
 
     A text is scored from its second token, with the tokenizer's own BOS and no EOS, in consecutive
     windows if it is longer than `lm.max_length`. Of a question row, the answer and its EOS are
-    scored as in training. The two kinds cannot be mixed, and no row is dropped.
+    scored as in training. The two kinds cannot be mixed.
 
     The row `blind` is a classifier of words that never sees the model. A warning comes if its AUC
     is over 3.5 standard deviations above chance (0.73 with 40 rows a side, 0.55 with 1000): the
@@ -240,7 +234,7 @@ def audit(
     neighbours: for `neighbour`, the copies per row: 25.
     seed: of the intervals, the blind baseline's folds, the prefix and the neighbours.
 
-    A text on both sides gets a warning, and repeats within a side get a note; all still count. A
+    A text on both sides counts as a member alone, with a warning. Repeats within a side count. A
     text of one token is an error, unless the tokenizer puts a BOS before it. Of a question row,
     `zlib`, `lowercase` and `neighbour` use the answer alone, while `blind` reads the question too.
     In a score of your own, reading anything but `t.logp` costs another forward pass.
@@ -267,6 +261,7 @@ def audit(
         check_language_model(reference, "reference")
 
     inside, outside = list(stream(members, "members")), list(stream(nonmembers, "nonmembers"))
+    outside, overlap = _separate(inside, outside)
     seed = int(seed)
     texts = [*inside, *outside]
     for text in texts:
@@ -290,7 +285,12 @@ def audit(
     context.check(built_in)
 
     baseline = _blind(inside, outside, context)
-    _find_copies(inside, outside, context)
+    context.warnings += overlap
+    if repeats := len(texts) - len({text.whole for text in texts}):
+        context.notes.append(
+            f"{repeats} rows repeat another on their side. All count, so the intervals are too"
+            " narrow."
+        )
     long = sum(len(windows) > 1 for windows in context.windows)
     if long:
         context.notes.append(

@@ -99,7 +99,7 @@ class Scorer:
         """[n, vocabulary] fp32 logits, exactly as the model would give them."""
         if self._head is None or self._own_head is None:
             return final.float()
-        with self._computing(self._head, half_dtype(self._head)):
+        with self._computing(self._head, self._half):
             logits = self._head(final.to(next(self._head.parameters()).dtype))
         if not self.capabilities.linear_head:
             with self._computing(self.model, self._half):

@@ -15,7 +15,13 @@ from kit.utils.storage.files import (
     write_text,
     write_versioned,
 )
-from kit.utils.storage.folders import Diverted, check_replaceable, new_folder, spare_folders
+from kit.utils.storage.folders import (
+    Diverted,
+    check_replaceable,
+    make_private,
+    new_folder,
+    spare_folders,
+)
 from kit.utils.storage.paths import PathLike, StorageError, as_path, check_writable, local_name
 
 __all__ = [
@@ -28,6 +34,7 @@ __all__ = [
     "digest",
     "fingerprint",
     "local_name",
+    "make_private",
     "new_folder",
     "opening",
     "read_json",

@@ -168,6 +168,7 @@ def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
             for spare in spare_folders(folder):
                 with suppress(OSError):
                     shutil.move(files, spare)
+                    make_private(spare)
                     break
             else:
                 raise
@@ -190,8 +191,14 @@ def _settle(files: Path, names: Iterable[str]) -> None:
             shutil.copymode(files / LISTING, files / name)
 
 
-def spare_folders(path: PathLike) -> list[Path]:
+def spare_folders(path: PathLike, label: str = "rescued") -> list[Path]:
     """New names for work that `path` could not take: beside it, and in the temporary folder."""
     folder = real(path)
-    name = f"{folder.name}-rescued-{uuid.uuid4().hex[:8]}"
+    name = f"{folder.name}-{label}-{uuid.uuid4().hex[:8]}"
     return [folder.parent / name, Path(tempfile.gettempdir(), name)]
+
+
+def make_private(spare: Path) -> None:
+    """Keep other users out of a spare folder, which may lie in the shared temporary one."""
+    with suppress(OSError):  # only the main process has it, and not every disk has modes
+        spare.chmod(0o700)

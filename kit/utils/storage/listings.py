@@ -106,6 +106,7 @@ def _usual_names(folder: Path, marker: str, fields: dict[str, Any]) -> list[str]
         found = [
             *folder.glob("model-?????-of-?????.safetensors"),
             *folder.glob("additional_chat_templates/*.jinja"),
+            *(folder.glob("base/*") if fields.get("base") == {} else ()),  # an adapter's own base
         ]
         names += ["chat_template.jinja", *(file.relative_to(folder).as_posix() for file in found)]
         return [name for name in names if name not in (_MERGED if "base" in fields else _ADAPTER)]

@@ -18,7 +18,8 @@ from kit.training.config import FIELDS
 from kit.training.references import shared_references
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count
-from kit.utils.progress import bar, say, stop_cell
+from kit.utils.interrupts import Interrupted, interruptible
+from kit.utils.progress import bar
 from kit.utils.storage import PathLike
 from kit.workflows.sweeps.jobs import Job, jobs_of, shown, users_own
 from kit.workflows.sweeps.keys import INCIDENTAL, Keys
@@ -38,6 +39,7 @@ def _noise(retrained: Sequence[Report]) -> dict[str, float]:
     return {name: max(each) for name, each in gaps.items()}
 
 
+@interruptible
 def sweep(
     lm: LM,
     data: Data,
@@ -53,8 +55,9 @@ def sweep(
     """Call `kit.unlearn` for every combination in `grid`, and keep the runs.
 
     Every combination is checked before the first is run. A run that diverges or runs out of memory
-    is a marked row, and an interrupt returns the runs so far. Runs share the encoded rows, the
-    reference's values and the evaluations of the original and retrained models.
+    is a marked row. An interrupt raises `kit.Interrupted`, whose `.run` is the sweep of the
+    finished runs. Runs share the encoded rows, the reference's values and the evaluations of the
+    original and retrained models.
 
     lm, data: as for `kit.unlearn`.
     grid: lists for "method" (names, functions or presets), the methods' settings, and options of
@@ -70,7 +73,7 @@ def sweep(
     metrics: your own, as in `kit.unlearn`. A stored run gets those that are new or edited from its
         kept model, or else is trained again for them.
     keep_models: save each run's model as `<out>/models/<fingerprint>`, which `kit.load` opens. With
-        LoRA that is the adapter alone.
+        LoRA that is the adapter alone. One that cannot be saved, as with a hook, is not kept.
     options: the same names as in `grid`, each with one value for all runs. Curves between the ends
         need `eval_every`. A parameter of your own function wins over the three keywords above.
 
@@ -133,9 +136,8 @@ def sweep(
                     ):
                         ledger.add(each, point, run)
         except KeyboardInterrupt:
-            stop_cell()
-            say(f"Interrupted after {len(result.runs)} of {len(jobs)} runs.")
-            return result
+            message = f"{len(result.runs)} of the sweep's {len(jobs)} runs are finished."
+            raise Interrupted(message, None, result) from None
     if job is not None:
         for point in result.points:  # other jobs have finished some meanwhile
             ledger.look_up(point)

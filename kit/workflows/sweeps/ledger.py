@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kit.results.run import Run
-from kit.results.sweep_folder import NOT_RUN, OUT_OF_MEMORY, Folder, Index, empty_index
+from kit.results.sweep_folder import NOT_RUN, OUT_OF_MEMORY, Folder, Index, empty_index, note_table
 from kit.results.sweep_table import Sweep
 from kit.training import matching
 from kit.utils import distributed
@@ -81,6 +81,8 @@ class Ledger:
         else:
             try:
                 with self._folder.editing() as index:
+                    if not index["tables"]:  # an early folder does not record its table
+                        note_table(index, Sweep.from_index(index, self._folder.runs).csv_text())
                     place(index)
                     self._write(self._folder, index)
             except (InputError, OSError) as error:
@@ -174,8 +176,7 @@ class Ledger:
             index["noise"] = result.noise
         for key, run in result.runs.items():
             folder.add(key, run)
-        folder.write(index)
-        Sweep.from_index(index, folder.runs).to_csv(folder.path / "table.csv")
+        folder.write(index, Sweep.from_index(index, folder.runs).csv_text())
 
 
 def _name(index: Index, group: str, seed: int, old_name: str) -> dict[str, Any]:

@@ -9,11 +9,9 @@ import torch
 
 from kit.core.rows import Data
 from kit.evaluation.custom import CustomMetrics
-from kit.model import lora
-from kit.model.base import SETTINGS_FILE
 from kit.model.lm import LM
-from kit.model.loading import load
-from kit.model.scoring.precision import half_dtype
+from kit.model.loading import load, saved_settings
+from kit.model.saving import SETTINGS_FILE
 from kit.results.report import Report
 from kit.results.run import Run
 from kit.training import provenance
@@ -39,7 +37,7 @@ class Runner(NamedTuple):
         report = run.report
         if report is None or not (missing := self.custom.missing_from(report)):
             return None
-        if model := self._kept(job, key):
+        if model := self._kept(key):
             report = self.custom.added_to(report, model, forgiving=True)
         else:
             say(
@@ -88,8 +86,6 @@ class Runner(NamedTuple):
                 raise
             warn(f"{job.shown} ran out of memory, and is left out: {error}")
             return None
-        if run.report is None:
-            raise KeyboardInterrupt
         if self.keep_models:
             self._keep(model, key)
         return run
@@ -105,17 +101,15 @@ class Runner(NamedTuple):
         except InputError as error:
             warn(f"The model of this run could not be kept. {error}")
 
-    def _kept(self, job: Job, key: str) -> LM | None:
+    def _kept(self, key: str) -> LM | None:
         folder, lm = self._folder(key), self.lm
         recover(folder)
         if not distributed.all_see(folder / SETTINGS_FILE):
             return None
-        dtype = half_dtype(lm.model) if (folder / lora.CONFIG_FILE).exists() else None
-        if job.options.get("memory") == "lean":
-            dtype = torch.bfloat16
-        return load(
-            folder, dtype=dtype, device=lm.device, allow_pickle=lm.allow_pickle, shard=lm.sharded
-        )
+        # A save with no dtype was not checked for hooks, so it may not be the judged model.
+        if "dtype" not in saved_settings(folder):
+            return None
+        return load(folder, device=lm.device, allow_pickle=lm.allow_pickle, shard=lm.sharded)
 
 
 def _with_metrics_of(report: Report, other: Report) -> Report:
