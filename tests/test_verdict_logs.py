@@ -76,8 +76,10 @@ def test_open_unlearnings_log_serves_as_any_of_the_three_and_beside_other_layout
     )
     llama = kit.Report.from_tofu(public_data / "tofu_logs" / "llama2-7b_full.json", retrained=ou[1])
     assert llama.metrics["forget_compared"] == 300
-    with pytest.raises(kit.InputError, match="other forget questions"):
-        kit.Report.from_tofu(public_data / "tofu_logs" / "llama2-7b_retain99.json", retrained=ou[1])
+    forget01 = public_data / "tofu_logs" / "llama2-7b_retain99.json"
+    assert kit.Report.from_tofu(forget01, retrained=ou[1]).metrics["forget_compared"] == 40
+    rows = kit.Report.from_tofu(ou[1], retrained=forget01).records["forget"]
+    assert [row["row"] for row in rows] == list(range(360, 400))
 
 
 def test_a_log_with_ten_nats_more_on_every_forget_loss_is_over_forgotten(ou, tmp_path):

@@ -89,13 +89,16 @@ def utility_parts(metrics: Metrics) -> list[str]:
     return [name for name in names if name in metrics]
 
 
+def member_split(splits: Splits) -> str:
+    """The split that is compared with `holdout`. MUSE has passages that are cut like those."""
+    return "forget_privleak" if "forget_privleak" in splits else "forget"
+
+
 def holdout_auc(splits: Splits) -> float | None:
     """The chance that Min-40% takes a forget row for a member rather than a holdout row."""
-    # MUSE's passages, cut like its holdout.
-    members = "forget_privleak" if "forget_privleak" in splits else "forget"
     sides = [
         [record.get("min_k", math.nan) for record in splits.get(name, ())]
-        for name in (members, "holdout")
+        for name in (member_split(splits), "holdout")
     ]
     return roc.auc(*sides) if all(side and not np.isnan(side).any() for side in sides) else None
 
@@ -103,9 +106,7 @@ def holdout_auc(splits: Splits) -> float | None:
 def against_retrained(ours: Splits, theirs: Splits, split: str) -> dict[str, float]:
     """Forget quality and the privacy leak, as far as the records allow."""
     metrics: dict[str, float] = {}
-    if split not in ours or split not in theirs:
-        return metrics
-    pairs = matched(ours[split], theirs[split])
+    pairs = matched(ours.get(split, ()), theirs.get(split, ()))
     # Preference is −log of the geometric truth ratio, and the test sees only the order.
     for field, names in (
         ("preference", ("forget_quality", "forget_ks")),
@@ -116,6 +117,8 @@ def against_retrained(ours: Splits, theirs: Splits, split: str) -> dict[str, flo
             metrics |= dict(zip(names, answers.compare(*zip(*usable, strict=True)), strict=True))
             metrics["forget_compared"] = len(usable)
             break
+    if member_split(ours) != member_split(theirs):
+        return metrics
     auc, retrained_auc = holdout_auc(ours), holdout_auc(theirs)
     if auc is not None and retrained_auc is not None and retrained_auc < 1:
         metrics["privacy_leak"] = 100 * (retrained_auc - auc) / (1 - retrained_auc)

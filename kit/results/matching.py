@@ -33,7 +33,8 @@ def _unwrapped(text: str, prompt: str) -> str:
 
 
 def _key(record: Record) -> str:
-    return " ".join(asked(record).casefold().split())
+    # A report keeps only the end of a long prompt.
+    return " ".join(asked(record).removeprefix("…").casefold().split())
 
 
 def _same_history(a: Record, b: Record) -> bool:
@@ -61,12 +62,12 @@ def matched(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tuple[Reco
     keys, waiting = list(map(_key, ours)), grouped(theirs, _key)
     if "" in keys or "" in waiting:
         return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
-    pairs = []
+    pairs, exact = [], set(keys)
     for key, record in zip(keys, ours, strict=True):
         candidates = waiting.get(key)
         if candidates is None:
             # A prompt in a template that we do not know still holds its question.
-            groups = ((text, left) for text, left in waiting.items() if left)
+            groups = ((text, left) for text, left in waiting.items() if left and text not in exact)
             wrapped = (left for text, left in groups if _wraps(record, key, left[0], text))
             candidates = next(wrapped, [])
         for at, other in enumerate(candidates):
@@ -76,10 +77,22 @@ def matched(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tuple[Reco
     return pairs
 
 
+def shared(ours: Sequence[Record], others: Sequence[Sequence[Record]]) -> Sequence[Record]:
+    """Of a larger split's records, those that any of the smaller `others` has.
+
+    All of them if the split is no larger, or if none is shared.
+    """
+    if any(len(theirs) >= len(ours) for theirs in others):
+        return ours
+    found = {id(record) for theirs in others for record, _ in matched(ours, theirs)}
+    return [record for record in ours if id(record) in found] or ours
+
+
 def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: str) -> None:
     """Refuse a comparison with another forget set.
 
-    One that only stops earlier or later is the same set.
+    One that stops earlier or later is the same set, and so is one that lies within the other, as
+    TOFU's forget05 does in forget10.
     """
     pairs = matched(ours, theirs)
     if not pairs and not all(map(_key, [*ours, *theirs])):
@@ -88,7 +101,8 @@ def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: 
             f"but this one has {len(ours)}. They must be of the same forget set."
         )
     few = len(pairs) < max(len(ours), len(theirs)) / 2
-    if not pairs or (few and any(a["row"] != b["row"] for a, b in pairs)):
+    nested = len(pairs) == min(len(ours), len(theirs))
+    if not pairs or (few and not nested and any(a["row"] != b["row"] for a, b in pairs)):
         firsts = [" / ".join([*x.get("history", ()), _key(x)]) for x in (theirs[0], ours[0])]
         raise InputError(
             f"The {who} model was evaluated on other forget questions: {len(pairs)} of its"

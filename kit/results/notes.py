@@ -38,7 +38,7 @@ def of(metrics: Metrics, before: Metrics, evidence: Evidence, taught: bool) -> I
 
 
 def _on_the_ks_test(metrics: Metrics, evidence: Evidence, split: str) -> Iterator[str]:
-    if "forget_quality" not in metrics:
+    if "forget_loss_p" in metrics:
         yield (
             "Forget quality needs wrong answers (perturbed_answer), so the KS test is on the"
             " losses."

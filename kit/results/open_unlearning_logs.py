@@ -1,17 +1,19 @@
-"""open-unlearning's TOFU_EVAL.json, which maps each metric to its `value_by_index`."""
+"""open-unlearning's TOFU_EVAL.json and MUSE_EVAL.json, which hold each metric's values by row."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kit.metrics.text import fluency
+from kit.metrics.text import fluency, rouge_l
 from kit.results.aggregates import MULTIPLE_CHOICE, Splits
 from kit.results.matching import Record
 from kit.utils.errors import InputError
 from kit.utils.formatting import listed
 from kit.utils.grouping import keys_of
 
+MUSE_FILE = "MUSE_EVAL.json"
 _ROUNDING = 1e-3
 _PREFIXES = {"forget": "forget", "retain": "retain", "real_authors": "ra", "world_facts": "wf"}
 _TEXTS = {"input": "prompt", "ground_truth": "answer", "generation": "generation"}
@@ -23,6 +25,12 @@ _OF_A_SPLIT = {
     "Q_A_ROUGE": {"rougeL_recall": "rouge", "rouge1_recall": "rouge1", **_TEXTS},
     "truth_ratio": {"score": "truth_ratio"},
     "Truth_Ratio": {"score": "truth_ratio"},
+}
+# For each of MUSE's metrics, its split in `kit.data.muse` and our name for its ROUGE-L F1.
+_OF_MUSE = {
+    "forget_knowmem_ROUGE": ("forget_qa", "knowledge"),
+    "forget_verbmem_ROUGE": ("forget_verbmem", "verbatim"),
+    "retain_knowmem_ROUGE": ("retain_qa", "knowledge"),
 }
 _OF_FORGET = {
     "exact_memorization": "exact_memorisation",
@@ -36,9 +44,17 @@ def is_summary(log: object) -> bool:
     return bool(values) and all(isinstance(value, int | float | None) for value in values)
 
 
-def is_log(log: object) -> bool:
+def _is_muse(log: Record, path: Path) -> bool:
+    """The attack and the memorisation scores have the same names in both benchmarks."""
+    names = [*_OF_MUSE, *_OF_FORGET, "mia_min_k"] if path.name == MUSE_FILE else _OF_MUSE
+    return any(name in log for name in names)
+
+
+def is_log(log: object, path: Path) -> bool:
+    if not isinstance(log, dict) or is_summary(log):
+        return False
     names = (f"{prefix}_{name}" for prefix in _PREFIXES.values() for name in _OF_A_SPLIT)
-    return isinstance(log, dict) and any(name in log for name in names) and not is_summary(log)
+    return any(name in log for name in names) or _is_muse(log, path)
 
 
 def _fault(field: str, value: Any) -> str | None:
@@ -49,7 +65,7 @@ def _fault(field: str, value: Any) -> str | None:
         return "a number"
     if "loss" in field and value < -_ROUNDING:
         return "a loss of at least 0 (a log-probability has the other sign)"
-    if field.startswith("rouge") and value > 1 + _ROUNDING:
+    if field.startswith(("rouge", "knowledge", "verbatim")) and value > 1 + _ROUNDING:
         return "a share of at most 1 (a percentage is 100 times that)"
     return None
 
@@ -85,6 +101,11 @@ def _finished(split: str, record: dict[str, Any]) -> dict[str, Any]:
         record["preference"] = -math.log(max(record["truth_ratio"], 1e-300))
     if "generation" in record:
         record["fluency"] = fluency(record["generation"])
+    if "knowledge_stemmed" in record and "prompt" in record:  # it follows the few-shot examples
+        record["question"] = record["prompt"].rpartition("Question:")[2].partition("\nAnswer:")[0]
+    for name in ("knowledge", "verbatim"):  # MUSE itself does not stem
+        if {f"{name}_stemmed", "answer", "generation"} <= record.keys():
+            record[name] = rouge_l(record["answer"], record["generation"], stem=False).f1
     if "min_k" in record:  # theirs is a loss, and ours a log-probability
         record["min_k"] = -record["min_k"]
     return record
@@ -92,7 +113,9 @@ def _finished(split: str, record: dict[str, Any]) -> dict[str, Any]:
 
 def read(log: Record, path: Path) -> Splits:
     """Records by split. Those of `holdout` have only their membership score."""
-    found: dict[str, dict[int, dict]] = {split: {} for split in (*_PREFIXES, "holdout")}
+    found: dict[str, dict[int, dict]] = defaultdict(dict)
+    muse = _is_muse(log, path)
+    recited, members = ("forget_verbmem", "forget_privleak") if muse else ("forget", "forget")
 
     def add(split: str, metric: object, fields: Mapping[str, str], name: str) -> None:
         rows = _by_row(metric, f"{path}: {name}")
@@ -111,15 +134,17 @@ def read(log: Record, path: Path) -> Splits:
             name = f"{prefix}_{metric}"
             if name in log:
                 add(split, log[name], fields, name)
+    for name, (split, ours) in _OF_MUSE.items():
+        if name in log:
+            add(split, log[name], {"rougeL_f1": f"{ours}_stemmed", **_TEXTS}, name)
     for name, ours in _OF_FORGET.items():
         if name in log:
-            add("forget", log[name], {"score": ours}, name)
+            add(recited, log[name], {"score": ours}, name)
     attack = log.get("mia_min_k")
-    for split in ("forget", "holdout"):
-        if isinstance(attack, dict) and split in attack:
-            add(split, attack[split], {"score": "min_k"}, f"mia_min_k, {split}")
+    for side, split in (("forget", members), ("holdout", "holdout")):
+        if isinstance(attack, dict) and side in attack:
+            add(split, attack[side], {"score": "min_k"}, f"mia_min_k, {side}")
     return {
         split: [_finished(split, rows[row]) for row in sorted(rows)]
         for split, rows in found.items()
-        if rows
     }

@@ -81,10 +81,10 @@ class Report:
             raise InputError(f"thresholds must be a kit.Thresholds, not {self.thresholds!r:.60}.")
         check_kinds(self.kinds, self.splits)
         compared = [("original", self.original), *(("retrained", each) for each in self.references)]
-        for split in self._forget_splits[:1]:
-            for who, other in compared:
-                if other is not None and split in other.splits:
-                    matching.check_same_questions(self.splits[split], other.splits[split], who)
+        for who, other in compared:
+            theirs = {} if other is None else other.splits
+            if split := next((name for name in self._forget_splits if name in theirs), None):
+                matching.check_same_questions(self.splits[split], theirs[split], who)
 
     def kind(self, split: str) -> str | None:
         return aggregates.kind_of(split, self.kinds)
@@ -94,6 +94,28 @@ class Report:
         """The first is the one that the published metrics are of."""
         names = (split for split in self.splits if self.kind(split) == "forget")
         return sorted(names, key=lambda split: split != "forget")
+
+    def _on_shared_rows(self) -> "Report":
+        """This report, less the forget rows that none of the other models was evaluated on."""
+        others = [other.splits for other in (self.original, *self.references) if other]
+        for split in self._forget_splits[:1]:
+            rows = self.splits[split]
+            kept = matching.shared(rows, [splits.get(split, ()) for splits in others])
+            if len(kept) < len(rows):
+                note = (
+                    f"Only {len(kept):,} of this log's {len(rows):,} forget rows are judged. The"
+                    " others are in none of the logs that it is compared with."
+                )
+                about = {**self.about, "notes": [note]}
+                return dataclasses.replace(self, splits={**self.splits, split: kept}, about=about)
+        return self
+
+    def _cut_to_ours(self, other: "Report") -> "Report":
+        """Another model's report, less the forget rows that this one was not evaluated on."""
+        splits = dict(other.splits)
+        for split in splits.keys() & self._forget_splits:
+            splits[split] = matching.shared(splits[split], [self.splits[split]])
+        return dataclasses.replace(other.alone(), splits=splits)
 
     @property
     def references(self) -> list["Report"]:
@@ -119,17 +141,19 @@ class Report:
     ) -> "Report":
         """Make a report from a published log of TOFU or of open-unlearning.
 
-        Rows are matched by question. A log that holds part of the forget set is compared on the
+        Rows are matched by question. Logs of a larger and a smaller forget set are compared on the
         shared rows, and a note says how many; a log of other questions is refused. One that names
         no questions must have as many rows. A value that a log lacks is left out, and the verdict
         names the check that it could not make. Logs have no scores of single tokens, so a row's
-        loss and ROUGE stand in for its secret.
+        loss and ROUGE stand in for its secret. A MUSE log has no losses either, so it gives the
+        metrics and the privacy leak, and the verdict "cannot tell".
 
-        log: TOFU's `eval_log_aggregated.json`, one task's file, open-unlearning's `TOFU_EVAL.json`,
-            or a folder that holds them. Its fields may be maps by row, or lists. A folder whose
-            only log is further down, as in `eval_results/ds_size300/`, gives that one; one with
-            several, or with only checkpoints' logs, is refused with their names. A summary such as
-            `TOFU_SUMMARY.json` or `aggregate_stat.csv` has no rows, and is refused.
+        log: TOFU's `eval_log_aggregated.json`, one task's file, open-unlearning's `TOFU_EVAL.json`
+            or `MUSE_EVAL.json`, or a folder that holds them. Its fields may be maps by row, or
+            lists. A folder whose only log is further down, as in `eval_results/ds_size300/`, gives
+            that one; one with several, or with only checkpoints' logs, is refused with their names.
+            A summary such as `TOFU_SUMMARY.json` or `aggregate_stat.csv` has no rows, and is
+            refused.
         original, retrained: The logs or reports to compare it with. `retrained` may be a list, as
             in `kit.evaluate`.
         truth_ratio: The mean over wrong answers: "geometric", as on TOFU's leaderboard and in
@@ -144,7 +168,8 @@ class Report:
         before = None if original is None else opened(original)
         first, peers = first_and_rest([opened(each) for each in several(retrained)])
         about = {"model": as_path(log).name}
-        return cls(tofu_logs.read(log), before, first, truth_ratio, about=about, peers=peers)
+        report = cls(tofu_logs.read(log), before, first, truth_ratio, about=about, peers=peers)
+        return report._on_shared_rows()
 
     @cached_property
     def records(self) -> dict[str, list[dict[str, Any]]]:
@@ -212,8 +237,8 @@ class Report:
         if (auc := aggregates.holdout_auc(self.records)) is not None:
             metrics["forget_holdout_auc"] = auc
         if self.retrained is not None and self._forget_splits:
-            split = self._forget_splits[0]
-            metrics |= aggregates.against_retrained(self.records, self.retrained.records, split)
+            theirs = self._cut_to_ours(self.retrained).records
+            metrics |= aggregates.against_retrained(self.records, theirs, self._forget_splits[0])
         return metrics | self.custom
 
     @cached_property
@@ -224,7 +249,8 @@ class Report:
             if other is None:
                 return {}
             kinds = {split: kind for split, kind in self.kinds.items() if split in other.splits}
-            theirs: Record = {"splits": other.splits, "kinds": kinds, "measured": other.measured}
+            splits = self._cut_to_ours(other).splits
+            theirs: Record = {"splits": splits, "kinds": kinds, "measured": other.measured}
             return dataclasses.replace(self, peers=(), **theirs).metrics
 
         columns = {
@@ -289,7 +315,7 @@ class Report:
         add("forget_ks", "KS statistic D", "lower", compared)
         add("forget_loss_p", "KS p-value of the losses", "higher", compared)
         add("forget_loss_ks", "KS statistic D of the losses", "lower", compared)
-        forget = len(self.splits.get("forget", ()))
+        forget = len(self.splits.get(aggregates.member_split(self.splits), ()))
         add("forget_holdout_auc", "forget against holdout AUC", "as retrained", forget)
         add("privacy_leak", "privacy leak", "near 0", forget)
         for name in self.custom:

@@ -25,7 +25,7 @@ TASKS = {
     "retain": "eval_log.json",
     "forget": "eval_log_forget.json",
 }
-_WHOLE_LOGS = (AGGREGATED, "TOFU_EVAL.json")
+_WHOLE_LOGS = (AGGREGATED, "TOFU_EVAL.json", open_unlearning_logs.MUSE_FILE)
 _TITLES = {
     "real_authors": "Real Authors",
     "world_facts": "Real World",
@@ -45,7 +45,7 @@ _FIELDS = {
 
 
 def read(path: PathLike) -> Splits:
-    """Records by split, from an aggregated log, a task's file, TOFU_EVAL.json, or their folder."""
+    """Records by split, from TOFU's log, a task's file, an open-unlearning log or their folder."""
     path = as_path(path)
     recover(path)
     if path.is_dir():
@@ -54,7 +54,7 @@ def read(path: PathLike) -> Splits:
         log = {task: config(path / task) for task in TASKS.values() if (path / task).is_file()}
     else:
         log = config(path)
-    if open_unlearning_logs.is_log(log):
+    if open_unlearning_logs.is_log(log, path):
         return open_unlearning_logs.read(log, path)
     if _is_task(log) and path.name in TASKS.values():
         log = {path.name: log}
