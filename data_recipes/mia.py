@@ -91,8 +91,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     except kit.InputError as error:
         sys.exit(f"error: {error}")
     for (lo, hi), data in buckets.items():
-        print(f"{lo:>4} to {hi:<4} {len(data['member']):>6} rows a side")
-    if not all(data.saved_in for data in buckets.values()):
+        state = "" if data.saved_in else " (not saved)"
+        print(f"{lo:>4} to {hi:<4} {len(data['member']):>6} rows a side{state}")
+    filled = [data for data in buckets.values() if len(data["member"])]
+    if not filled:
+        sys.exit("error: every bucket is empty.")
+    if not all(data.saved_in for data in filled):
         spare = Path(tempfile.mkdtemp(prefix="mia-rescued-"))
         for (lo, hi), data in buckets.items():
             folder = spare / f"{lo}_{hi}"

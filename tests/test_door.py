@@ -41,14 +41,14 @@ def test_generators_empty_retain_and_empty_record_work():
         kit.unlearn(tiny_lm(), {"forget": ROWS, "retain": []}, "gd", **QUICK)
 
 
-def test_a_faulty_row_is_named_by_its_line_unless_the_rows_were_reordered(tmp_path):
+def test_a_faulty_row_is_named_by_its_line_even_if_the_rows_were_reordered(tmp_path):
     file = tmp_path / "rows.csv"
     file.write_text("question,answer\nWho?,Ada\nWhere is it?, \nWhen?,Now\n", encoding="utf-8")
     rows = kit.data.read(file)
     with pytest.raises(kit.InputError, match=r"rows\.csv, line 3 and begins 'Where is it"):
         kit.evaluate(tiny_lm(), {"forget": rows})
     for reordered in (rows.sort("question"), rows.shuffle(seed=1), rows.select([1, 0, 2])):
-        with pytest.raises(kit.InputError, match="The row begins 'Where is it"):
+        with pytest.raises(kit.InputError, match=r"rows\.csv, line 3 and begins 'Where is it"):
             kit.evaluate(tiny_lm(), {"forget": reordered})
 
 

@@ -81,6 +81,4 @@ def read(
     rows = list(bar(found, "Reading", unit=" rows"))
     if not rows:
         raise InputError(f"{path} holds no rows.")
-    dataset = to_dataset(rows)
-    dataset.places = [row.where for row in rows]  # for later messages about a row
-    return dataset
+    return to_dataset(rows)

@@ -97,10 +97,10 @@ def split(
         raise InputError("forget needs at least one subject.")
     whole = to_dataset(table)  # one table, so that every split has the same columns and types
     whole.info.dataset_name = origin_of(rows)
+    whole.places = list(map(place_of, table))
     data = DatasetDict()
     for name in _SPLITS:
         numbers = [n for n, subject in enumerate(subjects) if homes.get(subject, "retain") == name]
         if numbers:
             data[name] = whole.select(numbers)
-            data[name].places = [place_of(table[number]) for number in numbers]
     return data

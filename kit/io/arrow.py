@@ -51,10 +51,16 @@ def _files(rows: Iterable[Record]) -> str | None:
 
 
 def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
-    """A dataset with every column that any row has. Where a row lacks one, it holds None."""
-    import pyarrow
-    from datasets import Dataset, DatasetInfo
+    """A dataset with every column that any row has. Where a row lacks one, it holds None.
 
+    It keeps the places of `Record`s, for later messages about a row.
+    """
+    import pyarrow
+    from datasets import DatasetInfo
+
+    from kit.io.placed import PlacedDataset
+
+    rows = list(rows)
     placed = [
         row if isinstance(row, Record) else Record(f"row {index}", dict(row))
         for index, row in enumerate(rows)
@@ -74,8 +80,10 @@ def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
         )
     arrays = {name: _column(name, placed) for name in columns}
     try:
-        return Dataset(pyarrow.table(arrays), DatasetInfo(dataset_name=_files(placed)))
+        dataset = PlacedDataset(pyarrow.table(arrays), DatasetInfo(dataset_name=_files(placed)))
     except (pyarrow.ArrowException, ValueError, RecursionError) as error:
         raise InputError(
             f"{placed[0].where}: a dataset cannot hold these columns ({first_line(error)})."
         ) from None
+    dataset.places = [row.where if isinstance(row, Record) else None for row in rows]
+    return dataset

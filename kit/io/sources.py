@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kit.core.rows import as_rows
+from kit.core.rows import as_rows, origin_of
 from kit.io import Record, contents, has_data_suffix, limits, records
 from kit.io.fields import Names, check_value, record
 from kit.utils.errors import InputError, first_line, warn
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path
+from kit.utils.storage.paths import real
 
 Source = PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 _SPLIT = re.compile(r"(train|test|validation|valid|dev)([._-]|$)")
@@ -46,7 +47,8 @@ def _from_hub(
             f"{repo} is no local path, and the hub did not give its split {split!r}"
             f" ({first_line(error)})."
         ) from error
-    return _from_memory(rows, f"{repo}, ", columns)
+    # Row numbers count from the start of the split, or of its slice.
+    return _from_memory(rows, f"{repo}, " if split == "train" else f"{repo}, {split}, ", columns)
 
 
 def _plain(value: Any, where: str, depth: int = 0) -> Any:
@@ -60,10 +62,47 @@ def _plain(value: Any, where: str, depth: int = 0) -> Any:
     return [_plain(item, where, depth + 1) for item in value] if isinstance(value, list) else value
 
 
+def places(rows: Any, prefix: str) -> Iterator[str]:
+    """Each row's place in the user's source if `rows` remembers it, and else its number."""
+    numbers: Iterable[int] = itertools.count()
+    if hasattr(rows, "iloc") and rows.index.is_unique and rows.index.dtype.kind == "i":
+        numbers = rows.index  # a DataFrame's, which a shuffle keeps
+    known = getattr(rows, "places", None)
+    # A filtered `Dataset` inherits the places of the rows that it lost.
+    if not isinstance(known, list) or len(known) != len(rows):
+        known = itertools.repeat(None)
+    return (place or f"{prefix}row {n}" for place, n in zip(known, numbers, strict=False))
+
+
+def paths(source: Any) -> list[Path]:
+    """The files or folders that a source is read from, as far as it tells."""
+    if isinstance(source, str | os.PathLike):
+        return [as_path(source)]
+    if isinstance(source, Mapping):
+        return [path for split in source.values() for path in paths(split)]
+    if not hasattr(source, "cache_files"):  # one column of a `Dataset` has it as its `source`
+        parent = getattr(source, "source", None)
+        return paths(parent) if hasattr(parent, "cache_files") else []
+    names = [file["filename"] for file in source.cache_files]
+    names += (origin_of(source) or "").split("; ")
+    return [as_path(name) for name in names if os.path.lexists(name)]
+
+
+def check_outside(read: Iterable[Path], out: PathLike) -> None:
+    """Refuse to save a build in the folder that holds its source."""
+    folder = real(out)
+    for path in read:
+        if real(path).is_relative_to(folder):
+            raise InputError(
+                f"{out} holds the source of this build ({path}), which the save would replace."
+                " Choose another `out`."
+            )
+
+
 def _from_memory(rows: Any, name: str, columns: Mapping[str, str] | None) -> Iterator[Record]:
     names = Names(columns)
-    for index, row in enumerate(as_rows(rows, "The source, if it is no path or hub id,")):
-        where = f"{name}row {index}"
+    found = as_rows(rows, "The source, if it is no path or hub id,")
+    for row, where in zip(found, places(rows, name), strict=False):
         if not isinstance(row, Mapping):
             raise InputError(
                 f"{where}: expected a mapping of columns to values, not {type(row).__name__}."

@@ -160,8 +160,8 @@ def units(
     source: a file, a folder, a hub id or rows, with `text` as one string or a list of sentences,
         and optionally an `id`.
     tokenizer: a fast tokenizer with a mask token, or the name or folder of one.
-    out: the folder, which `Units(out)` opens again. If the save fails after all is written, a
-        warning names the folder that holds the units instead.
+    out: the folder, which `Units(out)` opens again. It must not hold the source. If the save fails
+        after all is written, a warning names the folder that holds the units instead.
     unit: "block", for whole words up to `block` tokens; or "sentence", for each item of a list. A
         string is split into sentences by a plain rule that knows a few English abbreviations.
     block: 254 by default, so that two fit in 512 tokens.
@@ -184,6 +184,7 @@ def units(
     check_count("block", block, optional=True)
     block = (block or _BLOCK) if unit == "block" else None
     tokenizer, out = as_tokenizer(tokenizer), as_path(out)
+    sources.check_outside(sources.paths(source), out)
     layout = layout_of(tokenizer)
     read: Any = sources.stream if sources.streams(split) else sources.load
     try:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from kit.data.membership.documents import ReadOptions, Side
 from kit.data.membership.pool import Pool
 from kit.data.membership.sampling import sample
-from kit.data.membership.saved import MANIFEST, save
+from kit.data.membership.saved import MANIFEST, has_rows, save, set_folder
 from kit.data.membership.selection import Bucket, LengthRange, MeasuredPool, Row, Settings, select
 from kit.data.membership.sources import as_side
+from kit.io.sources import check_outside
 from kit.utils.errors import InputError, check_count, check_share, unknown, warn
 from kit.utils.progress import bar, say
 from kit.utils.storage import (
@@ -147,6 +148,7 @@ def _build(
     check_count("batch_size", batch_size)
     paths = {lengths: path for lengths, path in targets.items() if path}
     for path in paths.values():
+        check_outside((*sides[0].paths, *sides[1].paths), path)
         check_replaceable(path, MANIFEST)
     try:
         buckets, description = _buckets(*sides, list(targets), settings, options, batch_size)
@@ -158,6 +160,8 @@ def _build(
     for lengths, bucket in zip(targets, buckets, strict=True):
         _report(bucket, lengths, settings, description["unit"])
         built[lengths] = _dataset(bucket, lengths, settings, description)
+        if lengths in paths and not bucket.rows["member"] and has_rows(paths[lengths]):
+            warn(f"The empty bucket is not saved. {paths.pop(lengths)} keeps its earlier dataset.")
     try:
         with ExitStack() as stack:  # none is put in place until all are written
             for lengths, path in paths.items():
@@ -170,7 +174,7 @@ def _build(
         )
         paths = {}
     for lengths, data in built.items():
-        data.saved_in = paths.get(lengths)
+        set_folder(data, paths.get(lengths))
     return built
 
 
@@ -219,8 +223,9 @@ def mia(
     dtype: Of token files that have no header: "uint32" (the default) or "uint16".
     batch_size: How many members the overlap filter holds at once. It affects memory and speed,
         never rows.
-    out: A folder to save into. One that holds other work is refused before any reading.
-        `kit.data.mia_source(out)` opens it again, as does `datasets.load_from_disk`.
+    out: A folder to save into. One that holds other work, or the source, is refused before any
+        reading. An empty result replaces no saved rows. `kit.data.mia_source(out)` opens the folder
+        again, as does `datasets.load_from_disk`.
 
     If a member and a non-member are equal after cutting, the member stays. Overlap is measured
     against the sampled members only, so with the whole training set it may be higher.
@@ -228,7 +233,7 @@ def mia(
     Returns a `DatasetDict` with the splits `member` and `nonmember`. Their columns are `data` (the
     cut text, with its whitespace as it was), `id` (its place in the source) and `length`. Its
     `.manifest` has the source, settings and counts. Its `.saved_in` is `out`, or None after the
-    warning that it could not be written.
+    warning that it was not saved.
 
     >>> data = kit.data.mia(["a b\nc d"], ["e  f g"], lengths=(2, 3), sample_size=1)
     >>> data["member"][0]

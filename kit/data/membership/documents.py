@@ -1,16 +1,17 @@
 """One side of a dataset as a stream of documents, whatever it is read from."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kit.core.forms import as_document
 from kit.core.rows import about_row, as_rows, at_row
-from kit.io import as_tokenizer
+from kit.io import as_tokenizer, sources
 from kit.utils.errors import InputError
 from kit.utils.public import public
 
@@ -64,11 +65,12 @@ class ReadOptions:
 class Side:
     """Documents that have not been read yet.
 
-    `read(options)` streams them, and `origin` goes into the manifest.
+    `read(options)` streams them, `origin` goes into the manifest, and `paths` are their files.
     """
 
     read: Callable[[ReadOptions], Iterable[Document]]
     origin: Mapping[str, Any]
+    paths: Sequence[Path]
 
 
 def document(name: str, where: str, row: Any, column: str | None) -> Document:
@@ -111,17 +113,17 @@ def document(name: str, where: str, row: Any, column: str | None) -> Document:
 
 def in_memory(rows: Any, side: str) -> Side:
     """The side that a list, a `Dataset` or a generator of strings or rows makes."""
-    rows = as_rows(rows, f"The {side}s")
+    found = as_rows(rows, f"The {side}s")
 
     def read(options: ReadOptions) -> Iterator[Document]:
         if options.dtype is not None:
             raise InputError(f"`dtype` is for .npy token files, and the {side}s are rows.")
-        for index, row in enumerate(rows):
+        places = sources.places(rows, f"{side} ")
+        for index, (row, where) in enumerate(zip(found, places, strict=False)):
             if isinstance(row, os.PathLike):
                 raise InputError(
-                    f"{side} row {index} is a path. Pass one file, or the folder that holds the"
-                    " files."
+                    f"{where} is a path. Pass one file, or the folder that holds the files."
                 )
-            yield document(f"{side}:{index}", f"{side} row {index}", row, options.column)
+            yield document(f"{side}:{index}", where, row, options.column)
 
-    return Side(read, {"source": "rows"})
+    return Side(read, {"source": "rows"}, sources.paths(rows))

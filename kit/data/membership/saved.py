@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kit.utils.errors import InputError, first_line
-from kit.utils.storage import opening, write_versioned
+from kit.utils.storage import opening, read_json, write_versioned
+from kit.utils.storage.paths import real
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -27,6 +28,19 @@ def save(data: "DatasetDict", folder: Path) -> None:
     write_versioned(folder / MANIFEST, "mia", _VERSION, data.manifest)
 
 
+def has_rows(folder: Path) -> bool:
+    """Whether the folder holds a saved dataset that is not empty."""
+    return (folder / MANIFEST).is_file() and any(read_json(folder / MANIFEST)["rows"].values())
+
+
+def set_folder(data: "DatasetDict", folder: Path | None) -> None:
+    """Note where the dataset is saved, so that no build from its rows replaces it."""
+    data.saved_in = folder
+    if folder is not None:
+        for side, rows in data.items():
+            rows.info.dataset_name = str(real(folder) / side)
+
+
 def load(folder: Path) -> "DatasetDict":
     """The dataset as `mia` returned it. Each split has the `.manifest` too."""
     from datasets import DatasetDict, load_from_disk
@@ -41,5 +55,6 @@ def load(folder: Path) -> "DatasetDict":
             except (OSError, ValueError) as error:
                 raise InputError(f"{folder / side} is damaged: {first_line(error)}") from None
             data[side].manifest = manifest
-    data.manifest, data.saved_in = manifest, folder
+    data.manifest = manifest
+    set_folder(data, folder)
     return data

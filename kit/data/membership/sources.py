@@ -80,12 +80,9 @@ def _side(source: str, root: Path, shards: Sequence[Path], keep: Keep | None = N
         for shard in bar(shards, "Shards", unit=" shards") if len(shards) > 1 else shards:
             yield from _documents(shard, root, options, keep)
 
-    sizes = {
-        file.relative_to(root).as_posix(): file.stat().st_size
-        for shard in shards
-        for file in _files(shard)
-    }
-    return Side(read, {"source": source, "file_bytes": sizes})
+    files = [file for shard in shards for file in _files(shard)]
+    sizes = {file.relative_to(root).as_posix(): file.stat().st_size for file in files}
+    return Side(read, {"source": source, "file_bytes": sizes}, files)
 
 
 def as_side(value: Any, name: str) -> Side:

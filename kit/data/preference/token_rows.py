@@ -9,7 +9,7 @@ import numpy as np
 
 from kit.core.encoding import Encoder
 from kit.core.forms import UnusableRow
-from kit.core.rows import Row, listed
+from kit.core.rows import Row, about_row, listed
 from kit.data.preference import balancing, selection
 from kit.data.preference.selection import SEED, DropReport, Item
 from kit.data.preference.token_text import TokenText
@@ -195,19 +195,21 @@ def ftpo(
     return selection.deliver(selection.shuffled(items, seed + 1), report, validation, seed)
 
 
-def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Iterator[Row]:
-    for index, row in enumerate(listed(rows, "The FTPO data")):
+def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Iterator[Record]:
+    for row, where in zip(listed(rows, "The FTPO data"), sources.places(rows, ""), strict=False):
         prompt, alternatives, token = map(row.get, _FTPO_COLUMNS)
         if not prompt or not alternatives or token is None:
             raise InputError(
-                f"row {index}: expected {', '.join(_FTPO_COLUMNS)}, as `kit.data.ftpo` gives them."
+                f"{where}: expected {', '.join(_FTPO_COLUMNS)}, as `kit.data.ftpo` gives them."
             )
         chosen, rejected = [alternatives[place]], [token]
         if unpaired:
-            yield {"prompt_ids": prompt, "completion_ids": chosen, "label": True}
-            yield {"prompt_ids": prompt, "completion_ids": rejected, "label": False}
+            yield Record(where, {"prompt_ids": prompt, "completion_ids": chosen, "label": True})
+            yield Record(where, {"prompt_ids": prompt, "completion_ids": rejected, "label": False})
         else:
-            yield {"prompt_ids": prompt, "chosen_ids": chosen, "rejected_ids": rejected}
+            yield Record(
+                where, {"prompt_ids": prompt, "chosen_ids": chosen, "rejected_ids": rejected}
+            )
 
 
 def final_token(
@@ -264,6 +266,7 @@ def scored_prompts(rows: Iterable[Row], lm: Any) -> "Dataset":
         if "chosen" not in example.spans:
             raise InputError(
                 f"rows, row {example.row}: expected a pair, with a chosen and a rejected side."
+                + about_row(example.fields)
             )
         first, *rest = example.spans["chosen"].prompt
         sides = {f"{side}_ids": [*rest, *span.targets] for side, span in example.spans.items()}
