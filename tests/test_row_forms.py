@@ -102,7 +102,7 @@ def test_a_form_becomes_the_kits_once_and_every_builder_reads_it(row, expected):
         QA | {"input": "Who?"},
         QA | {"choices": ["a", "b"], "answer": 1, "system": "Be brief."},
         ALPACA | {"prompt": f"### {JOINED} ###", "completion": "Odo"},
-        ALPACA | {"text": "All of it."},
+        {"text": "All of it.", "input": "Who?", "output": "Odo"},
         completing([ASK, turn("assistant", None, tool_calls=[{}]), turn("tool", "7", name="f")]),
         {"prompt": [ASK], "chosen": [REPLY], "rejected": [turn("assistant", "Wim")]},
         {"prompt": "Once", "gt": "more"},
@@ -253,7 +253,7 @@ def test_a_saved_membership_dataset_opens_whole(tmp_path):
     assert members.manifest == nonmembers.manifest == built.manifest
     table = kit.audit(tiny_lm(), members, nonmembers, scores="loss").table
     assert list(table.loc["loss", ["members", "nonmembers"]]) == [10, 10]
-    again = kit.data.mia(members, nonmembers, lengths=(2, 3), sample_size=10, out=tmp_path)
+    again = kit.data.mia(members, nonmembers, lengths=(2, 3), sample_size=10)
     assert sorted(again["member"]["data"]) == [f"Report {n}: the" for n in range(10)]
     with pytest.raises(kit.InputError, match=r"both sides.*mia_source"):
         kit.data.mia(tmp_path, texts)
@@ -315,3 +315,21 @@ def test_a_resumed_or_early_auto_antislop_run(tmp_path):
     assert len(kit.data.antislop(run, tokenizer=tiny_lm())) == 1
     with pytest.raises(kit.InputError, match=f"holds runs.*{run.name}"):
         kit.data.antislop(tmp_path)
+
+
+@pytest.mark.parametrize("given", [ALPACA["input"], ""])
+def test_alpaca_rows_with_a_text_column_score_their_outputs(given):
+    lm, row = tiny_lm(), ALPACA | {"input": given}
+    copy = row | {"text": f"### Instruction: Name him. {given} ### Response: Odo"}
+    expected = [completing(JOINED if given else "Name him.")]
+    assert list(kit.score(lm, [copy]).table.logp) == list(kit.score(lm, expected).table.logp)
+    (record,) = kit.evaluate(lm, {"forget": [copy]}, max_new_tokens=0).records["forget"]
+    assert record["answer"] == "Odo" and "text" not in record
+    assert kit.data.text([copy], validation=0)["train"][0]["text"] == copy["text"]
+
+
+def test_an_alpaca_row_never_becomes_a_document_or_loses_its_input():
+    with pytest.raises(kit.InputError, match="row 0: a row needs"):
+        kit.score(tiny_lm(), [ALPACA | {"output": "", "text": "Name him."}])
+    with pytest.raises(kit.InputError, match="'text' may be the instruction's input"):
+        kit.score(tiny_lm(), [{"instruction": "Sum up.", "text": "A tale.", "output": "Odo"}])

@@ -27,7 +27,16 @@ _ANSWERS = ("completion", "answer", "output", "response", "answers")
 _CONVERSATIONS = ("conversations", "messages", "conversation")
 SYSTEMS = ("system", "system_prompt")
 _JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content|from|value)"')
-_RANKING = re.compile("label|score|rank|rating|reward|prefer|winner|better|best|choice")
+SIDE_COLUMNS = {*_SIDES, *_SIDES.values()}
+RANKING = re.compile("label|score|rank|rating|reward|prefer|winner|better|best|choice")
+WINNER = re.compile(
+    "(overall_|human_)?(labels?|winner|preference|preferred|choice|better|best|safer)"
+    "(_response|_output|_answer|_model)?(_id|_idx|_index)?"
+)
+_NUMBER = r"[_ ]?(\d|(?<=[_ ])[ab])"
+NUMBERED_ANSWER = re.compile(f"(?:output|response|answer|completion|conversation|summary){_NUMBER}")
+_NAMED_ANSWER = re.compile(f"[a-z]+{_NUMBER}")
+_TIE = re.compile(r"(tie|draw|equal|same|both|neither)\b.*|[01]\.5")
 _UNREAD_PROMPTS = ("query", "problem", "definition", "context")
 _NO_COINCIDENCE = 20  # characters
 
@@ -128,6 +137,38 @@ def _is_strings(value: Any) -> bool:
     return isinstance(value, list | tuple) and set(map(type, value)) == {str}
 
 
+def winner_label(value: Any) -> str:
+    """A label as the number or letter of the answer that it names, or as "tie".
+
+    >>> winner_label(2.0), winner_label("Model_A"), winner_label("tie (bothbad)")
+    ('2', 'a', 'tie')
+    """
+    text = str(value).strip().lower().removesuffix(".0")
+    if _TIE.fullmatch(text):
+        return "tie"
+    named = _NAMED_ANSWER.fullmatch(text)
+    return named[1] if named else text
+
+
+def unclear_winner(column: str) -> str:
+    return (
+        f"{column!r} may overrule 'chosen' and 'rejected'. If it does, name the answers 'output_1'"
+        " and 'output_2', and build the rows with kit.data.pairs. If not, remove it or rename it"
+        " to 'note'"
+    )
+
+
+def check_winner(row: Row) -> None:
+    """Refuse a pair with a label that may say that its chosen side is not the better one."""
+    names = list(map(str, row))
+    # Beside the answers as they were before sorting, a label is about those.
+    if not first_filled(row, *SIDE_COLUMNS) or any(map(NUMBERED_ANSWER.fullmatch, names)):
+        return
+    for name in filter(WINNER.fullmatch, names):
+        if winner_label(row[name]) in ("0", "-1", "2", "b", "false", "rejected", "tie"):
+            raise UnusableRow(unclear_winner(name))
+
+
 def _take_sides(fields: dict[str, Any]) -> None:
     """Give a pair's sides their names."""
     responses: Any = fields.get("response")
@@ -136,7 +177,7 @@ def _take_sides(fields: dict[str, Any]) -> None:
             if first_filled(fields, side, other) == other:
                 fields[side] = fields.pop(other)
     elif _is_strings(responses) and len(responses) > 1:
-        ranking = first_filled(fields, *filter(_RANKING.search, map(str, fields)))
+        ranking = first_filled(fields, *filter(RANKING.search, map(str, fields)))
         if ranking or len(responses) > 2:
             doubt = f"{ranking!r} may rank them otherwise" if ranking else "this has more"
             raise UnusableRow(
@@ -258,6 +299,19 @@ def python_values(row: Row) -> Row:
     return {**row, **changes} if changes else row
 
 
+def _without_alpaca_text(row: Row) -> Row:
+    """Some copies of Alpaca repeat each row as a `text`, which would make it a document."""
+    answers = [row[name] for name in ("output", "response") if row.get(name) is not None]
+    if not answers or not first_filled(row, "instruction"):
+        return row
+    has_input = "input" in row or "context" in row
+    if not has_input and str(answers[0]).strip() not in str(row["text"]):
+        raise UnusableRow(
+            "'text' may be the instruction's input. Rename it to 'input', or remove it"
+        )
+    return {name: value for name, value in row.items() if name != "text"}
+
+
 def standard(row: Row) -> Row:
     """The row in the kit's form. One that is in it already is returned itself.
 
@@ -265,10 +319,14 @@ def standard(row: Row) -> Row:
     {'prompt': 'Add.\\n\\n2 and 2', 'completion': '4'}
     """
     row = python_values(row)
-    is_text = row.get("text") is not None and not question_and_answer(row)
-    if row.get("prompt_ids") is not None or (is_text and not first_filled(row, *_SIDES)):
+    if row.get("prompt_ids") is not None:
         return row
+    if row.get("text") is not None and not (question_and_answer(row) or first_filled(row, *_SIDES)):
+        row = _without_alpaca_text(row)
+        if "text" in row:
+            return row
     fields = converted(row)
+    check_winner(fields)
     same = fields.keys() == row.keys() and all(fields[name] is row[name] for name in fields)
     return row if same else fields
 

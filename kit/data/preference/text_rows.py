@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kit.core.encoding import Encoder
 from kit.core.forms import UnusableRow, as_messages
 from kit.core.rows import column_names
-from kit.data.preference import selection, sides
+from kit.data.preference import selection, sides, winners
 from kit.data.preference.selection import SEED, DropReport, Item
 from kit.data.preference.sides import Example
 from kit.io import Record, as_tokenizer, sources
@@ -147,6 +147,10 @@ def pairs(
 
     - `prompt` or `question`, with `chosen` and `rejected`, or with `positive` and `negative`.
     - `response: [chosen, rejected]`, unless a column such as `score` may rank them otherwise.
+    - Two numbered answers, such as `output_1` and `output_2` or `response_a` and `response_b`, with
+      a `label`, `winner` or `preference` that names one, or with scores such as `score_a` and
+      `score_b`. These decide even if `columns` renames the answers to `chosen` and `rejected`. Ties
+      are dropped. A label that names neither answer is an error, as are columns that disagree.
     - `instruction` as the prompt. An `input` follows any prompt, after a blank line.
     - Lists of `role`/`content`, or ShareGPT's `from`/`value` with the prompt in `conversations`.
       Messages that open both sides move to the prompt. Sides that differ before their last message
@@ -160,7 +164,8 @@ def pairs(
       in `messages` or `conversations`, whose last turn is the completion. These stay unpaired.
 
     A `system` column becomes the first message. Typed text parts are joined. Other columns are
-    left out.
+    left out. Beside a source's own `chosen` and `rejected`, a label that may overrule them is an
+    error, and a row is dropped if its rejected side has the higher score.
 
     source: A file, a folder, a hub id or rows.
     tokenizer, max_length: A row is dropped if either side is longer, with its template and special
@@ -186,9 +191,10 @@ def pairs(
     found = sources.load(
         source, split=split, columns=columns, cache_dir=cache_dir, num_proc=num_proc
     )
+    report = DropReport(found)
     return build(
-        found,
-        DropReport(found),
+        winners.rank(found, columns, report),
+        report,
         tokenizer=tokenizer,
         max_length=max_length,
         max_rows=max_rows,
