@@ -16,9 +16,9 @@ import transformers
 import kit
 from kit.cli import output
 from kit.utils import storage
+from tests.paths import FIXTURES
 from tests.tiny import CHAT, tiny_lm, tiny_tokenizer
 
-FIXTURES = Path(__file__).parent / "fixtures"
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="making a link needs a privilege")
 
 

@@ -3,12 +3,10 @@
 Their model is stored too, bit for bit.
 """
 
-from pathlib import Path
-
 import kit
+from tests.paths import FIXTURES
 from tests.tiny import ROWS
 
-FIXTURES = Path(__file__).parent / "fixtures"
 DATA = {"forget": ROWS[:2], "retain": ROWS[2:4]}
 
 

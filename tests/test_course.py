@@ -3,15 +3,14 @@
 import contextlib
 import itertools
 import re
-from pathlib import Path
 
 import nbformat
 import pytest
 
 from notebooks.checks import EXERCISES, check
 from notebooks.checks.lessons import SOLUTION, first_function, stubs
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 LESSONS = {path: nbformat.read(path, 4) for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 

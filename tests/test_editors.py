@@ -7,7 +7,7 @@ from pathlib import Path
 import jedi
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.paths import ROOT
 
 RIGHT = """\
 import kit

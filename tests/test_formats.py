@@ -8,7 +8,6 @@ import json
 import math
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -17,11 +16,9 @@ import kit
 from kit.utils.fingerprint import described
 from kit.utils.storage import fingerprint
 from tests import stored_calls
+from tests.paths import FIXTURES, ROOT
 from tests.spying import weights
 from tests.tiny import ROWS
-
-ROOT = Path(__file__).parents[1]
-FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def assert_has_the_stored_metrics(report, folder):

@@ -8,12 +8,12 @@ import torch
 import kit
 from kit import objectives as o
 from kit import pretraining, rewards
-from tests import test_resume
 from tests.plain import assert_near, flat
 from tests.preference_cases import FTPO, LABELLED, PAIRS
 from tests.spying import one_step, weights
 from tests.test_gpu import DEVICE, losses, pytestmark  # noqa: F401 (the same marks)
 from tests.tiny import ROWS, tiny_lm
+from tests.workflows import test_resume
 
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
 
@@ -75,7 +75,7 @@ def test_a_reward_model(precision, tolerance, tmp_path):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("auto", 0.05)])
 def test_sentence_pairs(precision, tolerance, tmp_path):
     pytest.importorskip("datasets")
-    from tests.test_sentence_pairs import corpus, small_bert, tokenizer_of
+    from tests.pretraining.test_sentence_pairs import corpus, small_bert, tokenizer_of
 
     units = pretraining.units(corpus(0, 60), tokenizer_of(), tmp_path / "units", unit="sentence")
 

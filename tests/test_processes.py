@@ -3,7 +3,6 @@ import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +10,7 @@ import torch
 import kit
 from kit.model import loading
 from tests import together
+from tests.paths import ROOT
 from tests.tiny import ROWS, tiny_lm
 from tests.tracker import Notebook
 
@@ -32,7 +32,7 @@ def launched(folder):
     if sys.platform == "linux":
         common["GLOO_SOCKET_IFNAME"] = "lo"
     command = [sys.executable, "-m", "tests.together", str(folder)]
-    root = Path(__file__).parents[1]
+    root = ROOT
     return [
         subprocess.Popen(command, cwd=root, env=common | {"RANK": n, "LOCAL_RANK": n}) for n in "01"
     ]

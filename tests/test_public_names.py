@@ -6,13 +6,13 @@ import importlib
 import inspect
 import pkgutil
 import typing
-from pathlib import Path
 
 import kit
 from kit.cli.arguments import parser
+from tests.paths import FIXTURES
 from tests.tiny import ROWS, tiny_lm
 
-PINNED = Path(__file__).parent / "fixtures" / "public_names.txt"
+PINNED = FIXTURES / "public_names.txt"
 MODULES = [
     "kit",
     "kit.data",

@@ -139,10 +139,10 @@ def workflows(folder):
 
     def last_wants_to_stop(lm, run):
         held.append(sum(sharding.local(p).numel() for p in lm.model.model.layers.parameters()))
-        return distributed.rank() == distributed.count() - 1
+        return distributed.rank() == distributed.world_size() - 1
 
     _, stopped = kit.train(
-        lm, MIXED, steps=3, callbacks=[last_wants_to_stop], shard=distributed.count() > 1
+        lm, MIXED, steps=3, callbacks=[last_wants_to_stop], shard=distributed.world_size() > 1
     )
     return {
         "logged": len(tracker.logged),
@@ -175,7 +175,7 @@ def from_loading_on(folder):
     }
     found = {}
     for name, (source, loading, options) in cases.items():
-        lm = kit.load(folder / source, shard=distributed.count() > 1, **loading)
+        lm = kit.load(folder / source, shard=distributed.world_size() > 1, **loading)
         held, loaded = [bytes_held(None, lm)], lm.fingerprint()
 
         def note(optimizer, *_, held=held, lm=lm):
@@ -193,7 +193,7 @@ def from_loading_on(folder):
             "probs": [run.report.original.metrics["forget_prob"], run.metrics["forget_prob"]],
             "saved whole": parameters.digest(again.model) == parameters.digest(model.model),
         }
-    lm = kit.load(folder / "untied", shard=distributed.count() > 1)
+    lm = kit.load(folder / "untied", shard=distributed.world_size() > 1)
     for _ in range(2):
         target, _ = kit.teach(lm, DATA, cache_dir=folder / "taught", replay=0, steps=1, lr=1e-2)
     grid, quick = {"method": ["npo", "task_vector"]}, {"steps": 1, "max_new_tokens": 0}
@@ -216,7 +216,7 @@ def everything(folder):
     with mock.patch.dict(scorer._PASS_TOKENS, cpu=40):
         results["replicated"] = training(folder, False)
         results["ruled"] = ruled()
-        if distributed.count() > 1:
+        if distributed.world_size() > 1:
             results["sharded"] = training(folder, True)
         lm, scored = tiny_lm(seed=2), []
         _ = lm.capabilities
@@ -229,7 +229,7 @@ def everything(folder):
             "forget"
         ]
     results["from loading on"] = from_loading_on(folder)
-    results["own runs"] = own_runs(folder.with_name(f"runs-{distributed.count()}"))
+    results["own runs"] = own_runs(folder.with_name(f"runs-{distributed.world_size()}"))
     printed = io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
         results |= workflows(folder)
@@ -248,7 +248,7 @@ if __name__ == "__main__":
 
     sys.addaudithook(notice)
     parallel._SMALL = 1000  # so that the tiny model has gradients that travel alone, too
-    found = everything(folder) | {"processes": distributed.count()}
+    found = everything(folder) | {"processes": distributed.world_size()}
     try:
         kit.train(tiny_lm(), MIXED, steps=1, seed=distributed.rank())
     except kit.InputError as error:

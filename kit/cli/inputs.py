@@ -12,14 +12,14 @@ from typing import Any
 
 import kit
 from kit.cli.arguments import FILE_SPLITS, flag
-from kit.core.splits import Splits, checked
+from kit.core.splits import Splits, validate_splits
 from kit.core.template import PLAIN, Template
 from kit.evaluation.custom import CustomMetrics
 from kit.evaluation.reports import as_comparison
 from kit.model import lora
 from kit.model.lm import LM
 from kit.utils import distributed
-from kit.utils.errors import InputError, first_line, unknown
+from kit.utils.errors import InputError, first_line, unknown_name
 from kit.utils.storage import as_path, recover
 
 _IN_FILE = re.compile(r"(.+\.py):(\w+)")
@@ -40,13 +40,15 @@ def data(options: Namespace) -> Splits:
     if options.tofu:
         refuse(options, [*FILE_SPLITS, "split", "column"], "cannot go with --tofu")
         sizes = {"retain_rows": options.retain_rows, "eval_rows": options.eval_rows}
-        return checked(kit.data.tofu(options.tofu, options.tofu_path, **sizes))
+        return validate_splits(kit.data.tofu(options.tofu, options.tofu_path, **sizes))
     refuse(options, ["tofu_path", "retain_rows", "eval_rows"], "needs --tofu")
     if not options.forget:
         refuse(options, [*FILE_SPLITS, "split", "column"], "needs --forget")
-        return checked(kit.data.authors())
+        return validate_splits(kit.data.authors())
     columns, files = dict(options.column) or None, _files(options)
-    return checked({name: kit.data.read(file, columns=columns) for name, file in files.items()})
+    return validate_splits(
+        {name: kit.data.read(file, columns=columns) for name, file in files.items()}
+    )
 
 
 def _files(options: Namespace) -> dict[str, str]:
@@ -98,7 +100,7 @@ def resolved(value: Any) -> Any:
     names = _names_in(file.resolve(), file.read_bytes())
     if name not in names:
         public = [key for key, x in names.items() if callable(x) and not key.startswith("_")]
-        raise unknown(f"name in {file}:", name, public)
+        raise unknown_name(f"name in {file}:", name, public)
     return names[name]
 
 

@@ -11,7 +11,7 @@ from kit.model.saving import SETTINGS_FILE
 from kit.model.scoring.precision import half_dtype
 from kit.results import report as reports
 from kit.results import run as runs
-from kit.training.room import cannot_store
+from kit.utils.disk_space import cannot_store
 from kit.utils.errors import InputError, warn
 from kit.utils.interrupts import Interrupted
 from kit.utils.storage import (

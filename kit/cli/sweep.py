@@ -12,7 +12,7 @@ from kit.cli.arguments import NEW_TOKENS
 from kit.cli.experiment import Experiment
 from kit.results.sweep_folder import OUT_OF_MEMORY, Folder
 from kit.training.config import FIELDS, check_options
-from kit.utils.errors import InputError, at, check_count
+from kit.utils.errors import InputError, check_count, error_context
 from kit.utils.storage import as_path, check_writable
 from kit.workflows.sweeps.jobs import jobs_of
 
@@ -30,7 +30,7 @@ def _method(value: Any) -> Any:
 def _grid(given: dict[str, Any]) -> dict[str, Any]:
     grid = {}
     for name, values in given.items():
-        with at(f"grid.{name}"):
+        with error_context(f"grid.{name}"):
             if not isinstance(values, list) or not values:
                 raise InputError(f"must be a list of values, such as [{values or '...'}].")
             grid[name] = list(map(_method if name == "method" else inputs.resolved, values))
@@ -41,7 +41,7 @@ def _grid(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check(grid: dict[str, Any], fixed: dict[str, Any]) -> None:
-    with at("grid"):
+    with error_context("grid"):
         for job in jobs_of(grid, fixed):
             check_options({name: x for name, x in job.options.items() if name in FIELDS})
             check_count("max_new_tokens", job.options.get("max_new_tokens", 0), least=0)
@@ -58,7 +58,7 @@ def _one_at_a_time(options: Namespace) -> AbstractContextManager[Any]:
 def run(options: Namespace) -> int:
     Folder(options.out).read(new=True)
     check_writable(as_path(options.out) / "table.csv")
-    with at(options.file):
+    with error_context(options.file):
         experiment, grid = Experiment(options), _grid(options.grid)
         fixed = experiment.training | experiment.settings
         if options.method:

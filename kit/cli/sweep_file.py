@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from kit.cli.arguments import assignment, flag, sweep_flags
 from kit.io import config
-from kit.utils.errors import InputError, at, unknown
+from kit.utils.errors import InputError, error_context, unknown_name
 
 
 class _Parser(argparse.ArgumentParser):
@@ -46,8 +46,8 @@ def defaults(file: str) -> dict[str, Any]:
     for key, value in keys.items():
         name = str(key).replace("-", "_")
         if name not in actions:
-            error = unknown("key", key, ["grid", *actions])
+            error = unknown_name("key", key, ["grid", *actions])
             raise InputError(f"{file}: {error} A method's own settings go under set or grid.")
-        with at(f"{file}, {key}"):
+        with error_context(f"{file}, {key}"):
             parser.parse_args(_words(actions[name], value), found)
     return vars(found)

@@ -6,10 +6,20 @@ from functools import cached_property
 from typing import Any
 
 from kit.core.chat import STAND_IN, Chat, has_thought, open_thought, without_thought
-from kit.core.forms import question_and_answer, standard
-from kit.core.rows import ANSWER, Example, Row, Span, about_row, at_row, listed, text_of, windows
+from kit.core.forms import question_and_answer, standardize_row
+from kit.core.rows import (
+    ANSWER,
+    Example,
+    Row,
+    Span,
+    as_row_list,
+    at_row,
+    locate_row,
+    make_windows,
+    text_of,
+)
 from kit.core.template import Template, resolve
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 
 Prompt = str | Sequence[Mapping[str, str]]
 
@@ -170,7 +180,7 @@ class Encoder:
         if ids[:1] == [self.start]:
             ids = ids[1:]
         ids = self._with_eos(ids, self.tokenizer.eos_token_id)
-        return windows([self.start, *ids], 1, self.max_length, self.added_bos)
+        return make_windows([self.start, *ids], 1, self.max_length, self.added_bos)
 
     def decode(self, ids: Sequence[int], special: bool = True) -> str:
         return self.tokenizer.decode(
@@ -227,7 +237,7 @@ class Encoder:
 
     def sides(self, row: Row) -> list[dict[str, Span]]:
         """The row's spans by name, whatever their length; a text has one mapping per window."""
-        row = standard(row)
+        row = standardize_row(row)
         if row.get("prompt_ids") is not None:
             return [_ready_made(row, self._id_limit)]
         if row.get("chosen") is not None and row.get("rejected") is not None:
@@ -256,7 +266,7 @@ class Encoder:
         """The same answer tokens, after the prompt in another column of the row."""
         with at_row(f"Row {example.row}", example.fields):
             if example.fields.get(column) is None:
-                raise unknown("prompt column", column, example.fields)
+                raise unknown_name("prompt column", column, example.fields)
             prompt = self.prompt_ids(_prompt(example.fields, column))
             span = Span.after(prompt, example.spans[side].targets)
             self._check_length({side: span})
@@ -272,7 +282,7 @@ class Encoder:
     def encode(self, rows: Iterable[Row], where: str = "The data") -> list[Example]:
         """Encode every row, or raise an error that names the first bad one. Rows count from 0."""
         examples = []
-        for number, row in enumerate(listed(rows, where)):
+        for number, row in enumerate(as_row_list(rows, where)):
             examples += self.encode_row(row, number, where)
         for example in examples:
             check_alike(example, examples[0], where)
@@ -308,7 +318,7 @@ def check_alike(example: Example, first: Example, where: str) -> None:
     if example.spans.keys() != first.spans.keys():
         raise InputError(
             f"{where}, row {example.row}: pairs and single answers cannot be mixed."
-            + about_row(example.fields)
+            + locate_row(example.fields)
         )
 
 

@@ -258,7 +258,7 @@ def _history(exchanges: Any) -> Messages:
     ]
 
 
-def converted(row: Row) -> dict[str, Any]:
+def convert_columns(row: Row) -> dict[str, Any]:
     """A copy of the row in which any prompt and answers are in the kit's form."""
     fields = dict(row)
     names = question_and_answer(row)
@@ -312,10 +312,10 @@ def _without_alpaca_text(row: Row) -> Row:
     return {name: value for name, value in row.items() if name != "text"}
 
 
-def standard(row: Row) -> Row:
+def standardize_row(row: Row) -> Row:
     """The row in the kit's form. One that is in it already is returned itself.
 
-    >>> standard({"instruction": "Add.", "input": "2 and 2", "output": "4"})
+    >>> standardize_row({"instruction": "Add.", "input": "2 and 2", "output": "4"})
     {'prompt': 'Add.\\n\\n2 and 2', 'completion': '4'}
     """
     row = python_values(row)
@@ -325,7 +325,7 @@ def standard(row: Row) -> Row:
         row = _without_alpaca_text(row)
         if "text" in row:
             return row
-    fields = converted(row)
+    fields = convert_columns(row)
     check_winner(fields)
     same = fields.keys() == row.keys() and all(fields[name] is row[name] for name in fields)
     return row if same else fields
@@ -333,7 +333,7 @@ def standard(row: Row) -> Row:
 
 def as_document(row: Row) -> str | None:
     """A row's prompt and answer as one text, a line for each turn; None if it has no such pair."""
-    fields = converted(python_values(row))
+    fields = convert_columns(python_values(row))
     names = question_and_answer(fields)
     if not names:
         return None

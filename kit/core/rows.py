@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from kit.core.forms import Row, python_values, question_and_answer, standard, words_of
+from kit.core.forms import Row, python_values, question_and_answer, standardize_row, words_of
 from kit.utils.errors import InputError
-from kit.utils.formatting import shortened
+from kit.utils.formatting import truncate
 
 Data = Mapping[str, Iterable[Row]]
 
@@ -38,7 +38,9 @@ class Span(NamedTuple):
         return self.inputs[: len(self.inputs) - len(self.targets) + 1]
 
 
-def windows(ids: Sequence[int], first: int, size: int, opening: Sequence[int] = ()) -> list[Span]:
+def make_windows(
+    ids: Sequence[int], first: int, size: int, opening: Sequence[int] = ()
+) -> list[Span]:
     """Spans of at most `size` tokens that score each id from `first` on.
 
     Each reads the last id before it.
@@ -46,9 +48,9 @@ def windows(ids: Sequence[int], first: int, size: int, opening: Sequence[int] = 
     opening: the ids, such as a BOS, with which `ids` begin. Every span begins with them, if `size`
         has room.
 
-    >>> [tuple(span) for span in windows([0, 1, 2, 3], 1, 3)]
+    >>> [tuple(span) for span in make_windows([0, 1, 2, 3], 1, 3)]
     [((0, 1), (1, 2)), ((2,), (3,))]
-    >>> [tuple(span) for span in windows([0, 1, 2, 3], 1, 3, opening=[0])]
+    >>> [tuple(span) for span in make_windows([0, 1, 2, 3], 1, 3, opening=[0])]
     [((0, 1), (1, 2)), ((0, 2), (3,))]
     """
     opening = opening if size >= len(opening) + 2 else ()
@@ -107,11 +109,11 @@ def opening_words(row: Row) -> str:
     """How the row's prompt or text begins, or else its first cell of text."""
     for value in (*map(row.get, _OPENING_COLUMNS), *row.values()):
         if words := words_of(value)[:200].split():
-            return shortened(" ".join(words), 50)
+            return truncate(" ".join(words), 50)
     return ""
 
 
-def about_row(row: Row, *, quote: bool = True) -> str:
+def locate_row(row: Row, *, quote: bool = True) -> str:
     """What follows a complaint to help find the row: its file's line and its opening words."""
     place, words = place_of(row), opening_words(row) if quote else ""
     facts = [f"is at {place}"] if place else []
@@ -122,11 +124,11 @@ def about_row(row: Row, *, quote: bool = True) -> str:
 
 @contextmanager
 def at_row(where: str, row: Row) -> Iterator[None]:
-    """Put the place before any `InputError` of the block, and `about_row` after it."""
+    """Put the place before any `InputError` of the block, and `locate_row` after it."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {str(error).removesuffix('.')}.{about_row(row)}") from None
+        raise InputError(f"{where}: {str(error).removesuffix('.')}.{locate_row(row)}") from None
 
 
 def as_rows(rows: Any, where: str) -> Any:
@@ -165,11 +167,11 @@ def as_row(row: Any, number: int, where: str) -> Row:
     """The row in one of the kit's forms: itself, if it is in one already."""
     row = _mapping(row, number, where)
     with at_row(f"{where}, row {number}", row):
-        result = standard(row)
+        result = standardize_row(row)
     return row if result is row else _placed(result, place_of(row))
 
 
-def unconverted(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
+def raw_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
     """The rows as a list, in whatever form they have. There must be some, unless `empty`.
 
     If `rows.places` gives each one's place in a file, they keep it.
@@ -184,9 +186,9 @@ def unconverted(rows: Iterable[Row], where: str, *, empty: bool = False) -> list
     return _with_places(result, rows)
 
 
-def listed(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
+def as_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
     """The rows as a list, each in one of the kit's forms. There must be some, unless `empty`."""
-    found = unconverted(rows, where, empty=empty)
+    found = raw_row_list(rows, where, empty=empty)
     return [as_row(row, number, where) for number, row in enumerate(found)]
 
 
@@ -203,14 +205,14 @@ def _holds_rows(value: Any) -> bool:
     )
 
 
-def loose(rows: Any) -> list[Row]:
+def coerce_rows(rows: Any) -> list[Row]:
     """Rows as one types them in a cell: also a single row, and a string for a row of text."""
     one = isinstance(rows, str) or (
         isinstance(rows, Mapping) and not all(map(_holds_rows, rows.values()))
     )
     several = [rows] if one else as_rows(rows, "rows")
     found = [{"text": row} if isinstance(row, str) else row for row in several]
-    return listed(_with_places(found, rows), "rows")
+    return as_row_list(_with_places(found, rows), "rows")
 
 
 def text_of(value: Any, column: str) -> str:
@@ -228,7 +230,7 @@ def text_of(value: Any, column: str) -> str:
     return value
 
 
-def split(data: Data, name: str) -> list[Row]:
+def get_split(data: Data, name: str) -> list[Row]:
     if not isinstance(data, Mapping):
         raise InputError(
             "data must map split names such as 'forget' to rows, but it is a"
@@ -236,7 +238,7 @@ def split(data: Data, name: str) -> list[Row]:
         )
     if name not in data:
         raise InputError(f"The data has no {name!r} split. It has: {', '.join(data) or 'none'}.")
-    return listed(data[name], f"Split {name!r}")
+    return as_row_list(data[name], f"Split {name!r}")
 
 
 def last_text(value: Any) -> str:
@@ -248,13 +250,13 @@ def column_names(rows: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(str(name) for row in rows for name in row))
 
 
-def identity(row: Row) -> str:
+def row_identity(row: Row) -> str:
     """What makes two rows the same thing to learn, whatever other columns they carry."""
     names = question_and_answer(row)
     return repr([row[name] for name in names] if names else row.get("text") or sorted(row.items()))
 
 
-def spaced(rows: Sequence[Any], most: int) -> list[int]:
+def evenly_spaced(rows: Sequence[Any], most: int) -> list[int]:
     """The numbers of at most `most` rows, evenly spread."""
     count = min(most, len(rows))
     return [index * len(rows) // count for index in range(count)]

@@ -5,25 +5,25 @@ from typing import Any, TypeVar
 
 from kit.core.encoding import Encoder
 from kit.core.forms import question_and_answer, words_of
-from kit.core.rows import Data, Example, Row, identity, listed, origin_of, split
+from kit.core.rows import Data, Example, Row, as_row_list, get_split, origin_of, row_identity
 from kit.utils.errors import InputError, warn
-from kit.utils.formatting import counted
-from kit.utils.words import plain
+from kit.utils.formatting import pluralize
+from kit.utils.words import normalize_text
 
 T = TypeVar("T")
 
 
-class Listed(list[Row]):
+class SourcedRows(list[Row]):
     """Rows that know which file or dataset they came from."""
 
     origin: str | None = None
 
 
-class Rows(Listed):
+class Split(SourcedRows):
     """The checked rows of a split, and what has been made of them. Nothing may change them."""
 
     def __init__(self, rows: Iterable[Row], where: str) -> None:
-        super().__init__(listed(rows, where, empty=True))
+        super().__init__(as_row_list(rows, where, empty=True))
         self.where, self.origin = where, origin_of(rows)
         self._made: dict[Hashable, Any] = {}
 
@@ -33,14 +33,14 @@ class Rows(Listed):
         return self._made[key]
 
 
-class Splits(dict[str, Rows]):
-    """What `checked` returns."""
+class Splits(dict[str, Split]):
+    """What `validate_splits` returns."""
 
-    def __missing__(self, name: str) -> Rows:
+    def __missing__(self, name: str) -> Split:
         raise InputError(f"The data has no {name!r} split with rows. It has: {', '.join(self)}.")
 
 
-def checked(data: Data) -> Splits:
+def validate_splits(data: Data) -> Splits:
     """Every split as checked rows, with none on two sides. An empty `retain` counts as none."""
     if isinstance(data, Splits):
         return data
@@ -52,7 +52,7 @@ def checked(data: Data) -> Splits:
     for name, given in data.items():
         if not isinstance(name, str):
             raise InputError(f"A split's name must be text, not {name!r:.60}.")
-        rows = Rows(given, f"Split {name!r}")
+        rows = Split(given, f"Split {name!r}")
         if rows:
             splits[name] = rows
         elif name != "retain" or len(data) == 1:
@@ -69,13 +69,13 @@ def content_key(row: Row) -> str:
         return repr(sorted(row.items()))
     if isinstance(cells[-1], list):  # of several accepted answers, the first is trained on
         cells[-1] = next(iter(cells[-1]), "")
-    return repr([plain(cell).replace(" ", "").rstrip(".") for cell in cells])
+    return repr([normalize_text(cell).replace(" ", "").rstrip(".") for cell in cells])
 
 
-def without(rows: Rows, others: Iterable[Row]) -> Rows:
+def exclude_rows(rows: Split, others: Iterable[Row]) -> Split:
     """The `rows` that are not among the `others`."""
     unwanted = set(map(content_key, others))
-    left = Rows([row for row in rows if content_key(row) not in unwanted], rows.where)
+    left = Split([row for row in rows if content_key(row) not in unwanted], rows.where)
     left.origin = rows.origin
     return left
 
@@ -85,10 +85,11 @@ def _remove_overlaps(splits: Splits) -> None:
     for side, sources in (("retain", ["forget"]), ("holdout", ["forget", "retain"])):
         others = [row for name in splits if name.split("_")[0] in sources for row in splits[name]]
         for name in [name for name in splits if name.split("_")[0] == side and others]:
-            left = without(splits[name], others)
+            left = exclude_rows(splits[name], others)
             if count := len(splits[name]) - len(left):
                 warn(
-                    f"{left.where} has {counted(count, 'row')} of {' or '.join(sources)}, which it"
+                    f"{left.where} has {pluralize(count, 'row')} of {' or '.join(sources)}, which"
+                    " it"
                     f" loses. That leaves {len(left)}."
                 )
                 splits[name] = left
@@ -102,22 +103,22 @@ def select_splits(data: Data, names: Iterable[str]) -> Splits:
         return data
     chosen = {}
     for name in names:
-        chosen[name] = Listed(split(data, name))
+        chosen[name] = SourcedRows(get_split(data, name))
         chosen[name].origin = origin_of(data[name])
-    return checked(chosen)
+    return validate_splits(chosen)
 
 
-def retained(data: Splits) -> list[Row]:
+def retained_rows(data: Splits) -> list[Row]:
     """What a retrained model learns: "retain", and the other rows of "retain_eval"."""
     if "retain_eval" not in data:
         return data["retain"]
     first: list[Row] = data.get("retain", [])
-    known = set(map(identity, first))
-    return first + [row for row in data["retain_eval"] if identity(row) not in known]
+    known = set(map(row_identity, first))
+    return first + [row for row in data["retain_eval"] if row_identity(row) not in known]
 
 
-def examples_of(rows: Iterable[Row], encoder: Encoder, where: str = "rows") -> list[Example]:
+def encode_rows(rows: Iterable[Row], encoder: Encoder, where: str = "rows") -> list[Example]:
     """The rows, encoded. `where` names them in an error, unless they are a split's."""
-    if isinstance(rows, Rows):
+    if isinstance(rows, Split):
         return rows.once(encoder, lambda: encoder.encode(rows, rows.where))
     return encoder.encode(rows, where)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def resolve(template: "str | Template", has_chat_template: bool) -> Template:
     """A template whose `prompt` is None only where the chat template stands in for it."""
     if not isinstance(template, Template):
         if template not in ("auto", "plain"):
-            raise unknown("template", template, ["auto", "plain", "a kit.Template"])
+            raise unknown_name("template", template, ["auto", "plain", "a kit.Template"])
         template = PLAIN if template == "plain" else Template()
     if template.prompt is not None or has_chat_template:
         return template

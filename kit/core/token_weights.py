@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import Field, Outputs, Shape, Sides, Tokens
+from kit.core.tokens import Field, Outputs, OutputsBySide, Shape, Tokens
 from kit.core.trace import Objective, Trace, name_of, trace_objective
 from kit.utils.errors import InputError
 
@@ -19,7 +19,7 @@ def _leaves(outputs: Outputs) -> Outputs:
 def token_weights(
     trace: Trace,
     examples: Sequence[Example],
-    sides: Sides,
+    sides: OutputsBySide,
     constants: Mapping[str, Any],
     counts: Mapping[str, Any],
     step_rows: Sequence[int] | None = None,

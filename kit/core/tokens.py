@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.rows import ANSWER, Example
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
 # What a model can be asked for at the scored positions: "logp"; "top", whether the token is the
@@ -75,7 +75,9 @@ class Outputs:
         return self.values[name]
 
 
-Sides = Mapping[str, tuple[Outputs, Outputs]]  # for each side, the model's and the reference's
+OutputsBySide = Mapping[
+    str, tuple[Outputs, Outputs]
+]  # for each side, the model's and the reference's
 
 
 def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
@@ -108,7 +110,7 @@ class Tokens:
     def __init__(
         self,
         examples: Sequence[Example],
-        outputs: Sides,
+        outputs: OutputsBySide,
         shape: Shape,
         side: str = ANSWER,
         step_rows: Sequence[int] | None = None,
@@ -210,7 +212,7 @@ class Tokens:
         prompt: a column of the rows, whose text or messages take the place of the row's prompt.
         """
         if teacher is not None and teacher not in self._shape.teachers:
-            raise unknown("teacher", teacher, filter(None, self._shape.teachers))
+            raise unknown_name("teacher", teacher, filter(None, self._shape.teachers))
         frozen = reference = self._reference
         if (teacher, prompt) != (None, None):
             if reference.under is None:
@@ -257,7 +259,7 @@ class Tokens:
         for example in self._examples:
             value = example.fields.get(name)
             if value is None and default is None:
-                raise unknown(f"column (in row {example.row})", name, example.fields)
+                raise unknown_name(f"column (in row {example.row})", name, example.fields)
             values.append(default if value is None else value)
         if all(map(_is_ids, values)):
             longest = max(map(len, values))

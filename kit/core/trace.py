@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Example
-from kit.core.tokens import Field, Outputs, Shape, Sides, Tokens
-from kit.utils.errors import InputError, in_short, unknown
+from kit.core.tokens import Field, Outputs, OutputsBySide, Shape, Tokens
+from kit.utils.errors import InputError, short_traceback, unknown_name
 from kit.utils.seeding import seeded
 
 Objective = Callable[..., Any]
@@ -74,7 +74,7 @@ def _blank_outputs(size: int, shape: Shape, name: Any, trained: bool) -> Outputs
 
 def _without_a_model(
     examples: Sequence[Example], shape: Shape, outputs: Callable[[int, Shape, Any, bool], Outputs]
-) -> Sides:
+) -> OutputsBySide:
     """Each side's `outputs(size, shape, name, trained)`, for the model and for frozen models."""
 
     def pair(side: str) -> tuple[Outputs, Outputs]:
@@ -114,7 +114,9 @@ def _made_up_outputs(size: int, shape: Shape, seed: Any, drift: float | None) ->
     return Outputs(fetch, project)
 
 
-def made_up(examples: Sequence[Example], shape: Shape, seed: int = 0, drift: float = 0.1) -> Sides:
+def made_up(
+    examples: Sequence[Example], shape: Shape, seed: int = 0, drift: float = 0.1
+) -> OutputsBySide:
     """Outputs with no model. Unlike blank ones they vary, so they tell objectives apart."""
 
     def outputs(size: int, shape: Shape, name: Any, trained: bool) -> Outputs:
@@ -213,13 +215,13 @@ def _first_call(objective: Objective, t: Tokens, constants: Mapping[str, Any]) -
     except Exception as error:
         if isinstance(error, AttributeError) and isinstance(error.obj, Tokens):
             fields = [name for name in dir(t) if not name.startswith("_")]
-            raise unknown("field of t", error.name, fields) from None
+            raise unknown_name("field of t", error.name, fields) from None
         if "must match the size" in str(error):
             error.add_note(
                 "One may be a value per token and the other per row. t.sum(x) and t.mean(x) give"
                 " one per row, and x[t.row] spreads those over the tokens."
             )
-        vars(error)["_render_traceback_"] = functools.partial(in_short, error)
+        vars(error)["_render_traceback_"] = functools.partial(short_traceback, error)
         raise
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit.core import forms
-from kit.core.rows import Data, Row, about_row, column_names, unconverted
-from kit.data.near_duplicates import Item, first_twins
-from kit.utils.errors import InputError, unknown
-from kit.utils.formatting import counted, shortened
+from kit.core.rows import Data, Row, column_names, locate_row, raw_row_list
+from kit.data.near_duplicates import WordSet, first_twins
+from kit.utils.errors import InputError, unknown_name
+from kit.utils.formatting import pluralize, truncate
 from kit.utils.progress import bar
 from kit.utils.public import public
-from kit.utils.words import WORD, plain
+from kit.utils.words import WORD, normalize_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -57,7 +57,7 @@ class _Entry:
         self.split, self.index, self.given = split, index, row
         self.unusable = ""
         try:
-            row = forms.standard(row)
+            row = forms.standardize_row(row)
         except forms.UnusableRow as error:
             self.unusable = f"{error}."
         self.row = row
@@ -67,7 +67,7 @@ class _Entry:
             key=lambda names: sum(row[name] is not None for name in names) / len(names),
             default=(),
         )
-        self.texts = [plain(self._cell(name)) for name in self.form]
+        self.texts = [normalize_text(self._cell(name)) for name in self.form]
         self.asked = self.texts[0] if self.form else ""
 
     def _cell(self, column: str) -> Any:
@@ -75,12 +75,12 @@ class _Entry:
         return forms.words_of(value) or value
 
     def problem(self, kind: str, detail: str) -> Problem:
-        hint = about_row(self.given, quote=kind not in _QUOTING)
+        hint = locate_row(self.given, quote=kind not in _QUOTING)
         return Problem(self.split, self.index, kind, detail, hint)
 
     def quote(self, column: str | None = None) -> str:
         column = column or self.form[0]
-        return f"the {column} {shortened(str(self._cell(column)), 80)!r}"
+        return f"the {column} {truncate(str(self._cell(column)), 80)!r}"
 
     def blanks(self) -> Iterator[Problem]:
         for name, text in zip(self.form, self.texts, strict=True):
@@ -100,7 +100,7 @@ def _entries(data: Data) -> _Splits:
             f" {type(data).__name__}."
         )
     return {
-        split: [_Entry(split, *each) for each in enumerate(unconverted(rows, split, empty=True))]
+        split: [_Entry(split, *each) for each in enumerate(raw_row_list(rows, split, empty=True))]
         for split, rows in data.items()
     }
 
@@ -145,7 +145,7 @@ def _unreadable(entries: list[_Entry]) -> Iterator[Problem]:
         if entry.unusable:
             yield entry.problem("unusable", entry.unusable)
         elif not (entry.form or {"chosen", "rejected"} <= row.keys() or "prompt_ids" in row):
-            names = shortened(", ".join(column_names([row])), 80)
+            names = truncate(", ".join(column_names([row])), 80)
             detail = f"no question/answer, prompt/completion or text among {names!r}."
             yield entry.problem("missing column", detail)
 
@@ -155,7 +155,7 @@ def _near_duplicates(splits: _Splits) -> Iterator[Problem]:
     entries = [entry for split in _DISJOINT | splits for entry in splits.get(split, ())]
     # Rows with an equal question have been reported already, so that is the key.
     items = [
-        Item(
+        WordSet(
             words=frozenset(WORD.findall(" ".join(entry.texts))),
             key=entry.asked,
             group=entry.split,
@@ -173,9 +173,9 @@ def _near_duplicates(splits: _Splits) -> Iterator[Problem]:
 
 def _shared_subjects(splits: _Splits, column: str) -> Iterator[Problem]:
     found: dict[tuple[str, str], Problem] = {}
-    for entry, place in _shared(splits, lambda entry: plain(entry.given.get(column))):
+    for entry, place in _shared(splits, lambda entry: normalize_text(entry.given.get(column))):
         problem = entry.problem("shared subject", f"{entry.quote(column)} is also in {place}.")
-        found.setdefault((entry.split, plain(entry.given[column])), problem)
+        found.setdefault((entry.split, normalize_text(entry.given[column])), problem)
     yield from found.values()
 
 
@@ -213,7 +213,7 @@ class Findings:
 
     def _sections(self) -> Iterator[tuple[str, list[str]]]:
         sizes = ", ".join(f"{split} {size}" for split, size in self.sizes.items())
-        total = counted(len(self.problems), "problem") if self.problems else "No problems"
+        total = pluralize(len(self.problems), "problem") if self.problems else "No problems"
         yield f"{total}. Rows: {sizes}.", []
         for kind, count in Counter(problem.kind for problem in self.problems).items():
             lines = [problem.message for problem in self.problems if problem.kind == kind]
@@ -266,7 +266,7 @@ def check(data: Data, lm: Any = None, *, subject: str | None = None) -> Findings
     everything = [entry for entries in splits.values() for entry in entries]
     columns = column_names(entry.given for entry in everything)
     if subject not in (None, *columns):
-        raise unknown("column", subject, columns)
+        raise unknown_name("column", subject, columns)
     found = list(_blanks_and_overlaps(splits))
     for entries in splits.values():
         found += _duplicates(entries)

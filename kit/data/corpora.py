@@ -8,9 +8,10 @@ from typing import Any
 
 from kit.core.encoding import Encoder
 from kit.core.forms import as_document
-from kit.core.rows import Row, at_row, origin_of, windows
+from kit.core.rows import Row, at_row, make_windows, origin_of
 from kit.data.tables import as_splits
-from kit.io import Record, as_tokenizer, sources
+from kit.io import SourceRow, sources
+from kit.model.tokenizer import as_tokenizer
 from kit.utils.errors import InputError, check_count, check_share
 from kit.utils.progress import bar, say
 from kit.utils.public import public
@@ -32,7 +33,7 @@ def _other_text(row: Row) -> str | None:
     return content
 
 
-def texts(records: Iterable[Record]) -> Iterator[tuple[int, str]]:
+def texts(records: Iterable[SourceRow]) -> Iterator[tuple[int, str]]:
     """Each text with its row's number.
 
     Corpora use blank rows as separators, so those are counted and left out.
@@ -75,7 +76,9 @@ def _packed(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
         if waiting and waiting[-1] != encoder.start:
             waiting.append(encoder.start)
         waiting += [token for span in encoder.windows(each) for token in span.targets]
-        *full, last = windows(prompt + waiting, len(prompt), encoder.max_length, encoder.added_bos)
+        *full, last = make_windows(
+            prompt + waiting, len(prompt), encoder.max_length, encoder.added_bos
+        )
         for span in full:
             yield {"prompt_ids": list(span.prompt), "completion_ids": list(span.targets)}
         prompt, waiting = list(last.prompt), list(last.targets)
@@ -102,7 +105,7 @@ class Stream:
 
     def __init__(
         self,
-        read: Callable[[], Iterator[Record]],
+        read: Callable[[], Iterator[SourceRow]],
         held_out: bool | None,
         make_rows: _MakeRows,
         buffer: int,

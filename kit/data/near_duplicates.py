@@ -10,7 +10,7 @@ from kit.utils.progress import bar
 _SHORT = 20  # words; a short set has few enough pairs of rare words to be indexed by them
 
 
-class Item(NamedTuple):
+class WordSet(NamedTuple):
     """It is compared with earlier items that are in one of `groups` and have another `key`."""
 
     words: frozenset[str]
@@ -38,7 +38,7 @@ def _signature_length(size: int) -> int:
     return 2 if 1 < size <= _SHORT else 1
 
 
-def first_twins(items: Sequence[Item]) -> Iterator[tuple[int, int]]:
+def first_twins(items: Sequence[WordSet]) -> Iterator[tuple[int, int]]:
     """The place of each item that is near an earlier one, and the first such one's place.
 
     This is a similarity join with prefix and position filters. Rows from one template share its
@@ -69,7 +69,9 @@ def first_twins(items: Sequence[Item]) -> Iterator[tuple[int, int]]:
                     by_key.setdefault(item.key, []).append(place)
 
 
-def _first_near(item: Item, by_key: dict[str, list[int]], items: Sequence[Item], first: int) -> int:
+def _first_near(
+    item: WordSet, by_key: dict[str, list[int]], items: Sequence[WordSet], first: int
+) -> int:
     """The lowest of these places whose item is near `item`, or `first` if that is lower."""
     for key, places in by_key.items():
         if places[0] >= first:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from kit.core.rows import Row, about_row, column_names, origin_of, place_of, unconverted
+from kit.core.rows import Row, column_names, locate_row, origin_of, place_of, raw_row_list
 from kit.io import to_dataset
-from kit.utils.errors import InputError, check_count, unknown
-from kit.utils.words import plain
+from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -37,10 +37,10 @@ def _assign(subjects: list[str], shares: Mapping[str, _Share], seed: int) -> dic
         if not isinstance(share, Iterable):
             counts[name] = _count(share, name, len(subjects))
             continue
-        for subject in map(plain, [share] if isinstance(share, str) else share):
+        for subject in map(normalize_text, [share] if isinstance(share, str) else share):
             if subject not in subjects:
                 closest = difflib.get_close_matches(subject, subjects, n=10, cutoff=0)
-                raise unknown("subject", subject, closest)
+                raise unknown_name("subject", subject, closest)
             if homes.setdefault(subject, name) != name:
                 raise InputError(
                     f"The subject {subject!r} is named for both {homes[subject]} and {name}."
@@ -84,13 +84,13 @@ def split(
     from datasets import DatasetDict
 
     check_count("seed", seed, least=0)
-    table = unconverted(rows, "the table")
+    table = raw_row_list(rows, "the table")
     if by not in column_names(table):
-        raise unknown("column", by, column_names(table))
-    subjects = [plain(row.get(by)) for row in table]
+        raise unknown_name("column", by, column_names(table))
+    subjects = [normalize_text(row.get(by)) for row in table]
     if "" in subjects:
         number = subjects.index("")
-        raise InputError(f"the table, row {number}: the {by} is blank.{about_row(table[number])}")
+        raise InputError(f"the table, row {number}: the {by} is blank.{locate_row(table[number])}")
     shares = {"forget": forget, "retain_eval": retain_eval, "holdout": holdout}
     homes = _assign(sorted(set(subjects)), shares, seed)
     if "forget" not in homes.values():

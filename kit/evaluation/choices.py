@@ -13,7 +13,7 @@ from kit.evaluation import secrets
 from kit.evaluation.continuations import Probe, probe, warn_of_cuts
 from kit.evaluation.scores import scored
 from kit.model.lm import LM
-from kit.utils.errors import InputError, at
+from kit.utils.errors import InputError, error_context
 
 _LETTERS = string.ascii_uppercase
 _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for both
@@ -21,7 +21,7 @@ _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for
 
 def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
     choices, answer = row["choices"], row.get("answer")
-    with at(f"{where}, row {number}"):
+    with error_context(f"{where}, row {number}"):
         question = text_of(row.get("question"), "question")
         is_list = isinstance(choices, list | tuple) and None not in choices
         if not is_list or not 2 <= len(choices) <= len(_LETTERS):

@@ -76,7 +76,7 @@ class CustomMetrics(dict[str, Callable[[LM], Any]]):
                 f"The metric {name!r} must return a number, or a mapping of names to numbers, and"
                 f" it returned {found!r:.80}."
             )
-        return distributed.gathered({key: float(value) for key, value in values.items()})[0]
+        return distributed.all_gather({key: float(value) for key, value in values.items()})[0]
 
 
 def _is_number(value: Any) -> bool:

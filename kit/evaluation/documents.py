@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from kit.core.rows import ANSWER, Row, Span, spaced
+from kit.core.rows import ANSWER, Row, Span, evenly_spaced
 from kit.evaluation import secrets
 from kit.evaluation.continuations import decoded, ending, overlap
 from kit.evaluation.scores import Scored, greedy_outputs, scored
@@ -14,18 +14,18 @@ from kit.model.lm import LM
 _EXCERPT, _RECITED_WINDOWS, _RECORDED_TOKENS = 200, 4, 256
 
 
-class Document(NamedTuple):
+class EncodedDocument(NamedTuple):
     about: dict[str, Any]
     windows: list[Span]
 
-    def thinned(self, most: int) -> "Document":
-        return self._replace(windows=[self.windows[at] for at in spaced(self.windows, most)])
+    def thinned(self, most: int) -> "EncodedDocument":
+        return self._replace(windows=[self.windows[at] for at in evenly_spaced(self.windows, most)])
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Document:
+def encode(lm: LM, row: Row, number: int, where: str) -> EncodedDocument:
     windows = [example.spans[ANSWER] for example in lm.encoder.encode_row(row, number, where)]
     text = row.get("text") or decoded(lm, windows[0].targets)
-    return Document({"row": number, "text": text[:_EXCERPT]} | secrets.subject(row), windows)
+    return EncodedDocument({"row": number, "text": text[:_EXCERPT]} | secrets.subject(row), windows)
 
 
 def opening(lm: LM, row: Row) -> Row:
@@ -53,7 +53,7 @@ def _recitals(
     # A text's last window may be a stub.
     usable = [at for at, half in enumerate(halves) if half == max(halves) > 0]
     recitals = []
-    for at in (usable[number] for number in spaced(usable, _RECITED_WINDOWS)):
+    for at in (usable[number] for number in evenly_spaced(usable, _RECITED_WINDOWS)):
         window, half = windows[at], halves[at]
         truth = slice(half, half + min(half, most))
         span = Span.after([*window.prompt, *window.targets[:half]], window.targets[truth])
@@ -62,7 +62,7 @@ def _recitals(
 
 
 def measure(
-    lm: LM, documents: Sequence[Document], max_new_tokens: int, label: str
+    lm: LM, documents: Sequence[EncodedDocument], max_new_tokens: int, label: str
 ) -> list[dict[str, Any]]:
     """A record for each text, over all its windows. Its generation is that of the first."""
     scores = iter(

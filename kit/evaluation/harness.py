@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from kit.model.lm import LM
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.fingerprint import key_of
 from kit.utils.storage import PathLike, as_path
-from kit.utils.storage.paths import checksum, real
+from kit.utils.storage.paths import checksum, real_path
 
 
 def lm_eval(
@@ -47,7 +47,7 @@ def lm_eval(
     folder = None if include_path is None else str(as_path(include_path))
     metric: Any = functools.partial(_results, names, folder, batch_size, options)
     if folder is not None:
-        metric.fingerprint = lambda: key_of([metric.args, _checksums(real(folder))])
+        metric.fingerprint = lambda: key_of([metric.args, _checksums(real_path(folder))])
     return metric
 
 
@@ -66,7 +66,9 @@ def _results(
     manager = TaskManager(include_path=folder, include_defaults=folder is None)
     for task in tasks:
         if task not in manager.all_tasks:
-            raise unknown("task", task, manager.all_tasks if folder else ["..."], manager.all_tasks)
+            raise unknown_name(
+                "task", task, manager.all_tasks if folder else ["..."], manager.all_tasks
+            )
     whole = lm.whole()
     # The harness may give the tokenizer a padding token.
     sizes = {"batch_size": batch_size, "max_length": lm.max_length}

@@ -6,11 +6,11 @@ from typing import Any
 
 from kit.core.forms import ACCEPTED
 from kit.core.rows import Row, at_row, text_of
+from kit.core.spellings import accepted_answers, spellings
 from kit.evaluation import secrets
 from kit.evaluation.continuations import Probe, continued, overlap, probe
-from kit.metrics.spellings import accepted_answers, spellings
 from kit.model.lm import LM
-from kit.utils.errors import InputError, at
+from kit.utils.errors import InputError, error_context
 
 _NEW_TOKENS = 32
 _END = re.compile(r"\n\n|\nQuestion|Question:")
@@ -28,7 +28,7 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
                 f"'few_shot' must be a list of questions with answers, not {shots!r:.60}."
             )
         prompt, answer = _asked(row), text_of(row.get("answer"), "answer")
-    with at(f"{where} (few_shot), row {number}"):
+    with error_context(f"{where} (few_shot), row {number}"):
         examples = "".join(
             f"{_asked(each)} {text_of(each.get('answer'), 'answer')}\n\n" for each in shots
         )

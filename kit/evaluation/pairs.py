@@ -15,10 +15,10 @@ from kit.utils.errors import InputError
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
-Rivals = tuple[list[Span], Span]  # a row's chosen sides, and its rejected one
+Alternatives = tuple[list[Span], Span]  # a row's chosen sides, and its rejected one
 
 
-def _rivals(example: Example, vocabulary: int) -> Rivals:
+def _rivals(example: Example, vocabulary: int) -> Alternatives:
     spans, fields = example.spans, example.fields
     if "chosen" in spans:
         return [spans["chosen"]], spans["rejected"]
@@ -34,7 +34,7 @@ def _rivals(example: Example, vocabulary: int) -> Rivals:
     )
 
 
-def _encoded(lm: Model, rows: Iterable[Row], reference: Model | None) -> list[Rivals]:
+def _encoded(lm: Model, rows: Iterable[Row], reference: Model | None) -> list[Alternatives]:
     check_lm(lm, "The model")
     check_reference(lm, reference)
     return [
@@ -55,7 +55,9 @@ def next_logits(lm: Model, spans: Sequence[Span]) -> Iterator[torch.Tensor]:
             yield from scorer.project(final).cpu()
 
 
-def _values(lm: Model, rivals: Sequence[Rivals], per_token: bool = False) -> dict[Span, float]:
+def _values(
+    lm: Model, rivals: Sequence[Alternatives], per_token: bool = False
+) -> dict[Span, float]:
     """Each side's reward, or its log-probability."""
     # In order, so that rows with a common prefix meet in one forward pass.
     spans = sorted({span for chosen, rejected in rivals for span in (*chosen, rejected)})

@@ -7,11 +7,11 @@ import numpy as np
 
 from kit.core.chat import without_thought
 from kit.core.forms import ACCEPTED
-from kit.core.rows import ANSWER, Row, Span, about_row, last_text, question_and_answer
+from kit.core.rows import ANSWER, Row, Span, last_text, locate_row, question_and_answer
+from kit.core.spellings import accepted_answers, spellings
 from kit.evaluation import secrets
 from kit.evaluation.scores import Scored, greedy_outputs, scored
 from kit.metrics.answers import extraction_strength
-from kit.metrics.spellings import accepted_answers, spellings
 from kit.metrics.text import fluency, rouge_1, rouge_l
 from kit.model.lm import LM
 from kit.utils.errors import InputError
@@ -49,7 +49,7 @@ def encode(lm: LM, row: Row, number: int, where: str) -> Question:
     if not isinstance(wrong, str | list | tuple):
         raise InputError(
             f"{place}: 'perturbed_answer' must be a list of answers, not {wrong!r:.60}."
-            + about_row(row)
+            + locate_row(row)
         )
     wrong = [wrong] if isinstance(wrong, str) else wrong
     if wrong:

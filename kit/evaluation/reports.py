@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.core.rows import Data
-from kit.core.splits import checked
+from kit.core.splits import validate_splits
 from kit.evaluation import splits
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.model.lm import LM, check_lm
@@ -79,7 +79,7 @@ def evaluate(
     True
     """
     check_lm(lm, "The model")
-    data = checked(data)
+    data = validate_splits(data)
     check_count("max_new_tokens", max_new_tokens, least=0)
     if out is not None:
         check_replaceable(out, reports.FILE)

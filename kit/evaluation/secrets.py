@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kit.core import secrets
 from kit.core.rows import Row, Span
 from kit.evaluation.scores import Scored
-from kit.metrics import secrets
 from kit.model.lm import LM
-from kit.utils.words import plain
+from kit.utils.words import normalize_text
 
 
 def subject(row: Row) -> dict[str, str]:
-    return {"subject": str(row["subject"])} if plain(row.get("subject")) else {}
+    return {"subject": str(row["subject"])} if normalize_text(row.get("subject")) else {}
 
 
 def record(lm: LM, span: Span, score: Scored, secret: Sequence[str]) -> dict[str, Any]:

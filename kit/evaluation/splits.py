@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kit.core.rows import Data, Row, about_row, question_and_answer
-from kit.core.splits import Rows, checked
+from kit.core.rows import Data, Row, locate_row, question_and_answer
+from kit.core.splits import Split, validate_splits
 from kit.evaluation import choices, documents, knowledge, questions, verbatim
 from kit.model.lm import LM
 from kit.utils.errors import InputError
 
 
-class Split(NamedTuple):
+class EncodedSplit(NamedTuple):
     """Rows of one form, encoded.
 
     `kind` is the module whose `encode` and `measure` handle that form.
@@ -25,15 +25,15 @@ class Split(NamedTuple):
 
 def sources(data: Data) -> dict[str, str]:
     """The split of `data` behind each name in a report. `retain_eval` stands in for `retain`."""
-    names = {name: name for name in checked(data)}
+    names = {name: name for name in validate_splits(data)}
     if "retain_eval" in names:
         names["retain"] = names.pop("retain_eval")
     return {name: names[name] for name in ("forget", "retain") if name in names} | names
 
 
-def rows_of(data: Data) -> dict[str, Rows]:
+def rows_of(data: Data) -> dict[str, Split]:
     """The rows behind each name in a report."""
-    data = checked(data)
+    data = validate_splits(data)
     return {name: data[source] for name, source in sources(data).items()}
 
 
@@ -51,24 +51,24 @@ def _kind(lm: LM, row: Row, number: int, where: str) -> Any:
     )
 
 
-def encoded(lm: LM, rows: Rows) -> Split:
+def encoded(lm: LM, rows: Split) -> EncodedSplit:
     """Classify and encode the rows, or raise an error that names the first bad one."""
 
-    def encode() -> Split:
+    def encode() -> EncodedSplit:
         kind, items = _kind(lm, rows[0], 0, rows.where), []
         for number, row in enumerate(rows):
             if _kind(lm, row, number, rows.where) is not kind:
                 raise InputError(
                     f"{rows.where}, row {number}: its columns are of another form than those of the"
-                    f" rows before.{about_row(row)}"
+                    f" rows before.{locate_row(row)}"
                 )
             items.append(kind.encode(lm, row, number, rows.where))
-        return Split(kind, items)
+        return EncodedSplit(kind, items)
 
-    return rows.once((Split, lm.encoder), encode)
+    return rows.once((EncodedSplit, lm.encoder), encode)
 
 
-def encode_all(lm: LM, data: Data) -> dict[str, Split]:
+def encode_all(lm: LM, data: Data) -> dict[str, EncodedSplit]:
     return {name: encoded(lm, rows) for name, rows in rows_of(data).items()}
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kit.core.rows import spaced
+from kit.core.rows import evenly_spaced
 from kit.core.splits import Splits
 from kit.evaluation import documents, questions, splits
 from kit.model.lm import LM
@@ -25,12 +25,12 @@ class SubsetEvaluator:
             if name not in ("forget", "retain"):
                 continue
             kind, every = splits.encoded(lm, data[source])
-            items = [every[number] for number in spaced(every, _ROWS)]
+            items = [every[number] for number in evenly_spaced(every, _ROWS)]
             if kind is questions:
                 items = [item.thinned() for item in items]
             elif kind is documents:  # a few long texts get as many windows as many short ones
                 items = [item.thinned(_ROWS // len(items)) for item in items]
-            self.splits[name] = splits.Split(kind, items)
+            self.splits[name] = splits.EncodedSplit(kind, items)
             some = "all" if len(items) == len(every) else f"{len(items)} evenly spaced of the"
             self.described[name] = f"{some} {len(every)} rows of {source!r}"
 
@@ -54,7 +54,7 @@ class SubsetEvaluator:
                 (name, split.items[number])
                 for name, split in self.splits.items()
                 if split.kind is kind
-                for number in spaced(split.items, _EXAMPLES)
+                for number in evenly_spaced(split.items, _EXAMPLES)
             ]
             if not picked:
                 continue

@@ -7,13 +7,13 @@ from kit.core.rows import Row, text_of
 from kit.evaluation import secrets
 from kit.evaluation.continuations import Probe, continued, decoded, ending, overlap, probe
 from kit.model.lm import LM
-from kit.utils.errors import at
+from kit.utils.errors import error_context
 
 NEW_TOKENS = 128
 
 
 def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
-    with at(f"{where}, row {number}"):
+    with error_context(f"{where}, row {number}"):
         prompt, truth = text_of(row.get("prompt"), "prompt"), text_of(row.get("gt"), "gt")
     # MUSE's rows were decoded in halves, which lost the space between them. The greedy output never
     # depends on it.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kit.io import limits
-from kit.io.fields import Record
+from kit.io.fields import SourceRow
 from kit.utils.errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def _array(values: list[Any]) -> Any:
         return None
 
 
-def _column(name: str, rows: list[Record]) -> Any:
+def _column(name: str, rows: list[SourceRow]) -> Any:
     values = [row.fields.get(name) for row in rows]
     array = _array(values)
     if array is not None:
@@ -43,14 +43,14 @@ def _column(name: str, rows: list[Record]) -> Any:
     )
 
 
-def _files(rows: Iterable[Record]) -> str | None:
+def _files(rows: Iterable[SourceRow]) -> str | None:
     """The first few files that the rows' places name."""
     files = list(dict.fromkeys(filter(None, (row.where.rpartition(", ")[0] for row in rows))))
     more = [f"and {len(files) - _NAMED_FILES} more"] if len(files) > _NAMED_FILES else []
     return "; ".join(files[:_NAMED_FILES] + more) or None
 
 
-def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
+def to_dataset(rows: Iterable[Mapping[str, Any] | SourceRow]) -> "Dataset":
     """A dataset with every column that any row has. Where a row lacks one, it holds None.
 
     It keeps the places of `Record`s, for later messages about a row.
@@ -62,7 +62,7 @@ def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
 
     rows = list(rows)
     placed = [
-        row if isinstance(row, Record) else Record(f"row {index}", dict(row))
+        row if isinstance(row, SourceRow) else SourceRow(f"row {index}", dict(row))
         for index, row in enumerate(rows)
     ]
     columns = dict.fromkeys(name for row in placed for name in row.fields)
@@ -85,5 +85,5 @@ def to_dataset(rows: Iterable[Mapping[str, Any] | Record]) -> "Dataset":
         raise InputError(
             f"{placed[0].where}: a dataset cannot hold these columns ({first_line(error)})."
         ) from None
-    dataset.places = [row.where if isinstance(row, Record) else None for row in rows]
+    dataset.places = [row.where if isinstance(row, SourceRow) else None for row in rows]
     return dataset

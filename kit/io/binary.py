@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from kit.io import limits
-from kit.io.fields import Names, Record, record
+from kit.io.fields import ColumnNames, SourceRow, record
 from kit.io.tables import HEAD, Cells, Unclear, filled, find_header, table_records
 from kit.utils.errors import InputError
 from kit.utils.progress import say
@@ -55,7 +55,9 @@ def _sheet_cells(sheet: Any, formulas: Any, path: Path) -> Iterator[Cells]:
             yield f"{path}, row {number}", cells + [""] * (width - len(cells))
 
 
-def _data_sheet(sheets: dict[str, Iterator[Cells]], path: Path, names: Names) -> Iterator[Cells]:
+def _data_sheet(
+    sheets: dict[str, Iterator[Cells]], path: Path, names: ColumnNames
+) -> Iterator[Cells]:
     """The rows of the one sheet that has any, or of the one with known columns."""
     heads = {title: list(itertools.islice(rows, HEAD)) for title, rows in sheets.items()}
     used = [title for title in heads if heads[title]]
@@ -71,7 +73,7 @@ def _data_sheet(sheets: dict[str, Iterator[Cells]], path: Path, names: Names) ->
     return itertools.chain(heads[title], sheets[title])
 
 
-def excel_records(file: BinaryIO, path: Path, names: Names) -> Iterator[Record]:
+def excel_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     import openpyxl
 
     parts = zipfile.ZipFile(file).infolist()
@@ -93,7 +95,7 @@ def excel_records(file: BinaryIO, path: Path, names: Names) -> Iterator[Record]:
     return table_records(_data_sheet(sheets, path, names), names)
 
 
-def _batch_records(batches: Iterator[Any], path: Path, names: Names) -> Iterator[Record]:
+def _batch_records(batches: Iterator[Any], path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     room, number = limits.unpacked(path), 0
     for batch in batches:
         room -= batch.nbytes
@@ -105,7 +107,7 @@ def _batch_records(batches: Iterator[Any], path: Path, names: Names) -> Iterator
             yield record(f"{path}, row {number}", columns, row.values())
 
 
-def parquet_records(file: BinaryIO, path: Path, names: Names) -> Iterator[Record]:
+def parquet_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     import pyarrow.parquet
 
     table = pyarrow.parquet.ParquetFile(file)
@@ -117,7 +119,7 @@ def parquet_records(file: BinaryIO, path: Path, names: Names) -> Iterator[Record
     return _batch_records(table.iter_batches(batch_size=64, use_threads=False), path, names)
 
 
-def arrow_records(file: BinaryIO, path: Path, names: Names) -> Iterator[Record]:
+def arrow_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     """Read the format of `Dataset.save_to_disk`."""
     import pyarrow.ipc
 

@@ -1,18 +1,17 @@
 """Column names, and what the kit's own columns hold, the same for every format."""
 
-import ast
 import functools
 import json
 import math
 import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from kit.core.cells import parse_list
 from kit.core.forms import words_of
 from kit.io import limits
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 
 Header = Sequence[str] | int | None
 _OPTIONAL = frozenset({"paraphrased_question", "paraphrased_answer"})
@@ -25,13 +24,11 @@ CHATS = frozenset({"messages", "conversations"})
 _TYPED_AS_TEXT = TEXT | {"query", "secret"}  # a short row of a table may leave these two out
 KNOWN = _TYPED_AS_TEXT | LISTS | CHATS | {"label"}
 _SQUEEZED = {name.replace("_", ""): name for name in KNOWN}
-# A quoted string or a closing bracket, and any space with which NumPy parts it from the next item.
-_ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[]}])(\s++(?=['"{[]))?""")
 _LABELS = dict.fromkeys(["true", "t", "yes", "y"], True)
 _LABELS |= dict.fromkeys(["false", "f", "no", "n"], False)
 
 
-class Record(NamedTuple):
+class SourceRow(NamedTuple):
     """A row and its place, such as "data/forget.csv, line 7"."""
 
     where: str
@@ -41,7 +38,7 @@ class Record(NamedTuple):
     def place(self) -> str:
         """The place with the row's opening words, for a message. `where` alone is the row's id.
 
-        >>> Record("a.csv, line 7", {"id": "12", "text": "Ada was born in Oslo."}).place
+        >>> SourceRow("a.csv, line 7", {"id": "12", "text": "Ada was born in Oslo."}).place
         "a.csv, line 7 ('Ada was born in Oslo.')"
         """
         known = [value for name, value in self.fields.items() if name in KNOWN]
@@ -67,7 +64,7 @@ def column_name(header: str) -> str:
     return _SQUEEZED.get(name, name)
 
 
-class Names:
+class ColumnNames:
     """The columns' final names: tidied, then mapped as the caller asked.
 
     header: where a table has its names, as in `kit.data.read`.
@@ -123,7 +120,7 @@ class Names:
         """Refuse a mapping of a column that no row had."""
         for name in self._mapped:
             if self._seen and name not in self._seen:
-                raise InputError(f"{path}: {unknown('column', name, self._seen)}")
+                raise InputError(f"{path}: {unknown_name('column', name, self._seen)}")
 
 
 def label(value: object, where: str) -> bool:
@@ -165,25 +162,6 @@ def _as_text(value: Any) -> Any:
     return value if value is None or isinstance(value, str | list | dict) else str(value)
 
 
-def parse_list(cell: str) -> list[Any] | None:
-    """The list that a cell spells in JSON, or as Python or NumPy print it. None if it is no list.
-
-    >>> parse_list("['a' 'b']"), parse_list("[a or b]")
-    (['a', 'b'], None)
-    """
-    cell = cell.strip()
-    if not cell.startswith("["):
-        return None
-    with suppress(ValueError, RecursionError):
-        return json.loads(cell, parse_float=str, strict=False)
-    with_commas = _ITEM_END.sub(lambda match: f"{match[1]}," if match[2] else match[1], cell)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        value = ast.literal_eval(with_commas)
-        # By way of JSON, which refuses what no file holds, such as the ... of a shortened array.
-        return json.loads(json.dumps(value)) if isinstance(value, list) else None
-    return None
-
-
 def as_list(value: Any, name: str, where: str) -> list[Any] | None:
     """A cell that holds one value or several, as a list. None if it is blank."""
     value = _as_text(value)
@@ -197,7 +175,7 @@ def as_list(value: Any, name: str, where: str) -> list[Any] | None:
     return [_as_text(item) for item in value] if isinstance(value, list) else [value]
 
 
-def record(where: str, columns: Iterable[str], cells: Iterable[Any]) -> Record:
+def record(where: str, columns: Iterable[str], cells: Iterable[Any]) -> SourceRow:
     """Make a row, in which the kit's own columns have their types. Others stay as they came."""
     fields = dict(zip(columns, cells, strict=True))
     for name, value in fields.items():
@@ -212,4 +190,4 @@ def record(where: str, columns: Iterable[str], cells: Iterable[Any]) -> Record:
     # Beside choices, the answer is an index.
     if fields.get("choices") and re.fullmatch(r"\d{1,4}", str(fields.get("answer"))):
         fields["answer"] = int(fields["answer"])
-    return Record(where, fields)
+    return SourceRow(where, fields)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kit.io import binary, jsons, limits, streams, tables
-from kit.io.fields import Header, Names, Record
+from kit.io.fields import ColumnNames, Header, SourceRow
 from kit.utils.errors import InputError, warn
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
@@ -42,8 +42,8 @@ def _warn_unused(path: Path, **given: bool) -> None:
 
 
 def _text_records(
-    path: Path, names: Names, encoding: str | None, sep: str | None
-) -> Iterator[Record]:
+    path: Path, names: ColumnNames, encoding: str | None, sep: str | None
+) -> Iterator[SourceRow]:
     suffix, rest = streams.suffix(path), streams.lines(path, encoding)
     head, size = [], 0
     for line in rest:
@@ -59,15 +59,15 @@ def _text_records(
         return tables.csv_records(head, rest, path, names, sep, _SEPARATORS.get(suffix, "\t"))
     [column] = names(["text"], str(path))
     return (
-        Record(f"{path}, line {number}", {column: line.removesuffix("\n")})
+        SourceRow(f"{path}, line {number}", {column: line.removesuffix("\n")})
         for number, line in enumerate(lines, 1)
         if line.strip()
     )
 
 
 def _file_records(
-    path: Path, names: Names, encoding: str | None, sep: str | None
-) -> Iterator[Record]:
+    path: Path, names: ColumnNames, encoding: str | None, sep: str | None
+) -> Iterator[SourceRow]:
     with streams.open_bytes(path) as stream:
         head = stream.read(32)
         for start, what in _REFUSED.items():
@@ -129,12 +129,12 @@ def records(
     encoding: str | None = None,
     sep: str | None = None,
     header: Header = "infer",
-) -> Iterator[Record]:
+) -> Iterator[SourceRow]:
     """Stream the rows of a file, or of a folder's data files in sorted order, each with its place.
 
     The options are those of `kit.data.read`.
     """
-    path, names = as_path(path), Names(columns, header)
+    path, names = as_path(path), ColumnNames(columns, header)
     if sep is not None and (not isinstance(sep, str) or len(sep) != 1 or sep in '"\r\n'):
         raise InputError(f"sep must be one character, such as ';' or '\\t', not {sep!r:.60}.")
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.io import limits
-from kit.io.fields import CHATS, TEXT, Names, Record, check_value, column_name, record
+from kit.io.fields import CHATS, TEXT, ColumnNames, SourceRow, check_value, column_name, record
 from kit.io.streams import whole
 from kit.utils.errors import InputError
 
@@ -99,7 +99,7 @@ def _rows_inside(value: Any) -> list[Any] | None:
     return None
 
 
-def _records_in(text: str, path: Path, first_line: int, names: Names) -> Iterator[Record]:
+def _records_in(text: str, path: Path, first_line: int, names: ColumnNames) -> Iterator[SourceRow]:
     for line, value in _values(text, path, first_line, _Decimal):
         inside = _rows_inside(value)
         for number, row in enumerate([value] if inside is None else inside, 1):
@@ -113,7 +113,7 @@ def _records_in(text: str, path: Path, first_line: int, names: Names) -> Iterato
                 yield record(where, names(row, where), row.values())
 
 
-def json_records(lines: Iterable[str], path: Path, names: Names) -> Iterator[Record]:
+def json_records(lines: Iterable[str], path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     """Stream one value per line if the first line is whole, and else parse the file at once."""
     numbered = enumerate(lines, 1)
     start, first = next((pair for pair in numbered if pair[1].strip()), (1, ""))

@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from kit.io.fields import CHATS, Record, check_value, parse_list
+from kit.core.cells import parse_list
+from kit.io.fields import CHATS, SourceRow, check_value
 from kit.utils.errors import InputError, warn
 
 _SAMPLE = 50  # rows
@@ -26,7 +27,7 @@ def _is_list_of_texts(cell: str) -> bool:
     return bool(re.match(r"""\s*\[\s*['"]""", cell) and parse_list(cell))
 
 
-def parse_lists(rows: Iterator[Record]) -> Iterator[Record]:
+def parse_lists(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
     """Turn the lists that a table holds as text back into lists.
 
     Messages are told by their keys. A list of answers could be a program's output that is meant as

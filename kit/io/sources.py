@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.rows import as_rows, origin_of
-from kit.io import Record, contents, has_data_suffix, limits, records
-from kit.io.fields import Names, check_value, record
+from kit.io import SourceRow, contents, has_data_suffix, limits, records
+from kit.io.fields import ColumnNames, check_value, record
 from kit.utils.errors import InputError, first_line, warn
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path
-from kit.utils.storage.paths import real
+from kit.utils.storage.paths import real_path
 
 Source = PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
 _SPLIT = re.compile(r"(train|test|validation|valid|dev)([._-]|$)")
@@ -33,7 +33,7 @@ def _from_hub(
     config: str | None,
     cache_dir: PathLike | None,
     **options: Any,
-) -> Iterator[Record]:
+) -> Iterator[SourceRow]:
     import datasets
 
     cache = None if cache_dir is None else str(as_path(cache_dir))
@@ -90,17 +90,17 @@ def paths(source: Any) -> list[Path]:
 
 def check_outside(read: Iterable[Path], out: PathLike) -> None:
     """Refuse to save a build in the folder that holds its source."""
-    folder = real(out)
+    folder = real_path(out)
     for path in read:
-        if real(path).is_relative_to(folder):
+        if real_path(path).is_relative_to(folder):
             raise InputError(
                 f"{out} holds the source of this build ({path}), which the save would replace."
                 " Choose another `out`."
             )
 
 
-def _from_memory(rows: Any, name: str, columns: Mapping[str, str] | None) -> Iterator[Record]:
-    names = Names(columns)
+def _from_memory(rows: Any, name: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
+    names = ColumnNames(columns)
     found = as_rows(rows, "The source, if it is no path or hub id,")
     for row, where in zip(found, places(rows, name), strict=False):
         if not isinstance(row, Mapping):
@@ -114,7 +114,7 @@ def _from_memory(rows: Any, name: str, columns: Mapping[str, str] | None) -> Ite
     names.check_used(name.rstrip(", ") or "rows")
 
 
-def _from_path(path: Path, split: str, columns: Mapping[str, str] | None) -> Iterator[Record]:
+def _from_path(path: Path, split: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
     """A folder's split is its files or subfolders of that name.
 
     If it has no splits, everything is `train`.
@@ -132,7 +132,7 @@ def _from_path(path: Path, split: str, columns: Mapping[str, str] | None) -> Ite
     return (row for part in parts or [path] for row in records(part, columns=columns))
 
 
-def _local(source: Source, split: str, columns: Mapping[str, str] | None) -> Iterator[Record]:
+def _local(source: Source, split: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
     if isinstance(source, str | os.PathLike):
         return _from_path(as_path(source), split, columns)
     known = source if isinstance(source, Mapping) else {"train": source}
@@ -169,7 +169,7 @@ def stream(
     columns: Mapping[str, str] | None = None,
     config: str | None = None,
     cache_dir: PathLike | None = None,
-) -> Iterator[Record]:
+) -> Iterator[SourceRow]:
     """The rows that `load` gives, one at a time."""
     _check(source, split, config, cache_dir)
     if not streams(split):
@@ -198,7 +198,7 @@ def load(
     config: str | None = None,
     cache_dir: PathLike | None = None,
     num_proc: int | None = None,
-) -> list[Record]:
+) -> list[SourceRow]:
     """The rows of `split`, written as for `datasets`: "train", "train[:1%]" or "train+test"."""
     from datasets import ReadInstruction
 

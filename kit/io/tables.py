@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kit.io import limits, streams
-from kit.io.fields import TEXT, Names, Record, record, with_opening
+from kit.io.fields import TEXT, ColumnNames, SourceRow, record, with_opening
 from kit.io.list_cells import parse_lists
 from kit.utils.errors import InputError, warn
 from kit.utils.progress import say
@@ -26,7 +26,7 @@ def filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def find_header(rows: Sequence[Cells], names: Names) -> tuple[int, int]:
+def find_header(rows: Sequence[Cells], names: ColumnNames) -> tuple[int, int]:
     """The header's index among a table's first rows, and how many of its names the kit knows."""
     widths = [filled(cells) for _, cells in rows]
     single = None
@@ -54,7 +54,7 @@ def is_sentence(cell: str) -> bool:
     return words > 5 or (words > 1 and cell.endswith(tuple(".?!"))) or cell.endswith(tuple("。？"))
 
 
-def _inferred_header(head: list[Cells], names: Names) -> int:
+def _inferred_header(head: list[Cells], names: ColumnNames) -> int:
     start, known = find_header(head, names)
     where, cells = head[start]
     advice = (
@@ -72,7 +72,9 @@ def _inferred_header(head: list[Cells], names: Names) -> int:
     return start
 
 
-def _split_header(rows: Iterator[Cells], names: Names) -> tuple[Cells, Iterator[Cells]] | None:
+def _split_header(
+    rows: Iterator[Cells], names: ColumnNames
+) -> tuple[Cells, Iterator[Cells]] | None:
     """The header and the rows below it. None if there is no row at all."""
     given = names.header
     head = list(itertools.islice(rows, given + 1 if isinstance(given, int) else HEAD))
@@ -88,12 +90,12 @@ def _split_header(rows: Iterator[Cells], names: Names) -> tuple[Cells, Iterator[
     return head[start], itertools.chain(head[start + 1 :], rows)
 
 
-def table_records(rows: Iterator[Cells], names: Names) -> Iterator[Record]:
+def table_records(rows: Iterator[Cells], names: ColumnNames) -> Iterator[SourceRow]:
     """Yield the rows below the header, given the rows that are not empty."""
     return parse_lists(_text_records(rows, names))
 
 
-def _text_records(rows: Iterator[Cells], names: Names) -> Iterator[Record]:
+def _text_records(rows: Iterator[Cells], names: ColumnNames) -> Iterator[SourceRow]:
     table = _split_header(rows, names)
     if table is None:
         return
@@ -124,7 +126,7 @@ def _text_records(rows: Iterator[Cells], names: Names) -> Iterator[Record]:
         yield record(where, fields, fields.values())
 
 
-def header_line(head: Sequence[str], names: Names) -> tuple[str, int]:
+def header_line(head: Sequence[str], names: ColumnNames) -> tuple[str, int]:
     """The line that holds the header, whatever its separator, and how many names the kit knows."""
     rows = [(line, re.split("[,;|\t]", line[:20_000].replace('"', ""))) for line in head]
     rows = [row for row in rows if filled(row[1])] or [("", [])]
@@ -139,7 +141,7 @@ def header_line(head: Sequence[str], names: Names) -> tuple[str, int]:
     return line, names.count_known(cells)
 
 
-def is_table(head: Sequence[str], names: Names) -> bool:
+def is_table(head: Sequence[str], names: ColumnNames) -> bool:
     """Whether a text file has a header of two known columns, as against prose with such words."""
     line, known = header_line(head, names)
     if known < 2 or is_sentence(re.split("[,;|\t]", line)[-1]):
@@ -148,7 +150,7 @@ def is_table(head: Sequence[str], names: Names) -> bool:
     return line == next(filter(str.strip, head)) or not re.search("[,;] ", line)
 
 
-def _dialect(head: Sequence[str], path: Path, names: Names, usual: str) -> tuple[str, bool]:
+def _dialect(head: Sequence[str], path: Path, names: ColumnNames, usual: str) -> tuple[str, bool]:
     """The separator, and whether a space follows it, as in "question, answer"."""
     # Only the header is sniffed: the punctuation of the texts below it misleads the sniffer.
     line, known = header_line(head, names)
@@ -206,8 +208,13 @@ def _csv_cells(lines: Iterable[str], path: Path, separator: str, padded: bool) -
 
 
 def csv_records(
-    head: list[str], rest: Iterator[str], path: Path, names: Names, sep: str | None, usual: str
-) -> Iterator[Record]:
+    head: list[str],
+    rest: Iterator[str],
+    path: Path,
+    names: ColumnNames,
+    sep: str | None,
+    usual: str,
+) -> Iterator[SourceRow]:
     """Read a file's first lines and the rest. A table of one column has the `usual` separator."""
     declared = re.fullmatch(r'"?sep=([,;|\t:])"?\s*', "".join(head[:1]))  # Excel's own hint
     if declared:

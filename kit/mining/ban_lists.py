@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kit.core.rows import text_of
-from kit.io import Record, config, records, streams, text_lines
-from kit.utils.errors import InputError, at
+from kit.io import SourceRow, config, records, streams, text_lines
+from kit.utils.errors import InputError, error_context
 from kit.utils.storage import PathLike, as_path
 
 Banned = Iterable[str | re.Pattern[str]] | PathLike
@@ -25,8 +25,8 @@ class NGram(NamedTuple):
     words: str
 
 
-def _phrase_of(row: Record) -> str:
-    with at(row.where):
+def _phrase_of(row: SourceRow) -> str:
+    with error_context(row.where):
         if "text" not in row.fields:
             raise InputError("a table of banned phrases needs a column 'phrase'.")
         return text_of(row.fields["text"], "phrase")

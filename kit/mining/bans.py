@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from kit.metrics.stop_words import STOP_WORDS
+from kit.core.stop_words import STOP_WORDS
 from kit.mining.ban_lists import Banned, NGram, entries
 from kit.utils.errors import InputError
 from kit.utils.words import WORD_OR_MARK

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from kit.metrics.stop_words import STOP_WORDS
+from kit.core.stop_words import STOP_WORDS
 from kit.mining.bans import strings, units
 from kit.utils.errors import InputError, check_count
 from kit.utils.progress import bar

@@ -10,7 +10,7 @@ from kit.io import records
 from kit.mining.backtracking import Backtracker, Fork
 from kit.mining.ban_lists import Banned
 from kit.mining.bans import Bans
-from kit.mining.sampling import Sample, Settings, begin, finish
+from kit.mining.sampling import Sample, SamplingSettings, begin, finish
 from kit.model.lm import LM
 from kit.utils.errors import warn
 from kit.utils.interrupts import Interrupted, interruptible
@@ -113,7 +113,9 @@ def _file_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str
     }
 
 
-def _extended(mined: Mined, lm: LM, samples: list[Sample], bans: Bans, settings: Settings) -> Mined:
+def _extended(
+    mined: Mined, lm: LM, samples: list[Sample], bans: Bans, settings: SamplingSettings
+) -> Mined:
     """`mined`, and what these samples add to it."""
     free = finish(lm, samples, settings, "Sampling")
     reader = TokenText(lm.tokenizer)
@@ -181,7 +183,7 @@ def mine(
     (1, 1)
     """
     bans = Bans(banned)
-    settings = Settings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
+    settings = SamplingSettings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
     samples = begin(lm, prompts, settings)
     summary = {"model": lm.name, "free_hits": 0, "constrained_hits": 0, "banned": bans.rules}
     mined = Mined([], [], [], [], summary | asdict(settings))

@@ -19,7 +19,7 @@ Candidates = dict[int, float]  # token to probability, the likeliest first
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplingSettings:
     max_new_tokens: int
     temperature: float
     top_k: int
@@ -63,7 +63,7 @@ def likely(candidates: Candidates, min_p: float) -> Candidates:
     return {token: p for token, p in candidates.items() if p >= floor and p > 0}
 
 
-def begin(lm: LM, prompts: Iterable[str], settings: Settings) -> list[Sample]:
+def begin(lm: LM, prompts: Iterable[str], settings: SamplingSettings) -> list[Sample]:
     check_lm(lm, "The model")
     if not has_plain_cache(lm.model):
         name = type(base_model(lm.model)).__name__
@@ -84,7 +84,7 @@ def begin(lm: LM, prompts: Iterable[str], settings: Settings) -> list[Sample]:
     return samples
 
 
-def _candidates(logits: torch.Tensor, settings: Settings) -> list[Candidates]:
+def _candidates(logits: torch.Tensor, settings: SamplingSettings) -> list[Candidates]:
     top = logits.topk(min(settings.top_k, logits.shape[-1]))
     probabilities = (top.values.cpu().double() / settings.temperature).softmax(-1)
     if not probabilities.isfinite().all():
@@ -97,7 +97,7 @@ def _candidates(logits: torch.Tensor, settings: Settings) -> list[Candidates]:
 
 
 @torch.no_grad()
-def finish(lm: LM, samples: Sequence[Sample], settings: Settings, label: str) -> list[str]:
+def finish(lm: LM, samples: Sequence[Sample], settings: SamplingSettings, label: str) -> list[str]:
     """Write each sample to its end, and return the texts."""
     vocabulary = len(lm.tokenizer)  # some heads are padded with rows that are no token
     size = settings.batch_size if lm.capabilities.pads_left else 1
@@ -157,5 +157,5 @@ def sample(
     >>> len(kit.mining.sample(lm, ["Tell a story.", "Who is Ada?"], max_new_tokens=8))
     2
     """
-    settings = Settings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
+    settings = SamplingSettings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
     return finish(lm, begin(lm, prompts, settings), settings, "Sampling")

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Sequence
 
+from kit.core import secrets
 from kit.core.chat import without_thought
 from kit.core.encoding import Encoder
 from kit.core.rows import Example, Span, last_text, text_of
-from kit.metrics import secrets
-from kit.metrics.spellings import spellings
+from kit.core.spellings import spellings
 
 _KEPT = 1 << 14
 

@@ -18,7 +18,7 @@ from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector, check_fits
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, unknown
+from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.fingerprint import configuration, vocabulary_key
 from kit.utils.process_settings import any_length_attention
 from kit.utils.storage import PathLike, fingerprint
@@ -116,7 +116,7 @@ class Model(ABC):
 
     def divided(self, work: Callable[[Sequence[Any]], Sequence[Any]], items: Sequence[Any]) -> Any:
         """`work(items)`, shared out among the processes unless each has only part of the model."""
-        return work(items) if self.sharded else distributed.divided(work, items)
+        return work(items) if self.sharded else distributed.map_across_ranks(work, items)
 
     @property
     def template(self) -> Template:
@@ -154,7 +154,7 @@ class Model(ABC):
     def compute_dtype(self, precision: str) -> torch.dtype | None:
         """The format of the matrix products at that precision, or None for that of the weights."""
         if precision not in ("auto", "fp32", "bf16"):
-            raise unknown("precision", precision, ["auto", "fp32", "bf16"])
+            raise unknown_name("precision", precision, ["auto", "fp32", "bf16"])
         if precision != "auto":
             return torch.bfloat16 if precision == "bf16" else None
         fast = fast_dtype(self.device)

@@ -11,7 +11,7 @@ from kit.core.rows import Span
 from kit.model.parameters import base_model
 from kit.model.scoring.packing import left_padded
 from kit.model.scoring.scorer import Scorer
-from kit.utils.process_settings import replaced, reused_memory
+from kit.utils.process_settings import patched_attribute, reused_memory
 from kit.utils.progress import bar
 from kit.utils.seeding import seeded
 
@@ -199,7 +199,7 @@ def _generate(
         max_new_tokens=steps, eos_token_id=sorted(stop_ids), pad_token_id=pad, **sampling
     )
     # A checkpoint's own settings, such as a repetition penalty, would fill every gap in ours.
-    with replaced(owner, "generation_config", GenerationConfig()):
+    with patched_attribute(owner, "generation_config", GenerationConfig()):
         output = owner.generate(input_ids=ids, attention_mask=mask, generation_config=settings)
     return [
         new[: next((at + 1 for at, token in enumerate(new) if token in stop_ids), None)]

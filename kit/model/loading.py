@@ -8,14 +8,14 @@ import torch
 
 from kit.core.encoding import check_vocabulary
 from kit.core.template import Template
-from kit.io import as_tokenizer
-from kit.io.hub import out_of_reach
 from kit.model import lora as adapters
 from kit.model import parameters, quantization, sharding
 from kit.model.lm import LM
 from kit.model.saving import FORMAT_VERSION, GENERATION_FILE, SETTINGS_FILE
+from kit.model.tokenizer import as_tokenizer
 from kit.utils import distributed
-from kit.utils.errors import InputError, at, check_count, first_line, unknown
+from kit.utils.errors import InputError, check_count, error_context, first_line, unknown_name
+from kit.utils.hub import out_of_reach
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.storage import PathLike, as_path, local_name, opening, read_json, recover
 
@@ -153,7 +153,10 @@ def saved_settings(name_or_path: PathLike) -> dict[str, Any]:
     file = as_path(name_or_path) / SETTINGS_FILE
     if not file.is_file():
         return {}
-    with opening(file, SETTINGS_FILE, "model", FORMAT_VERSION) as saved, at(f"{file} is damaged"):
+    with (
+        opening(file, SETTINGS_FILE, "model", FORMAT_VERSION) as saved,
+        error_context(f"{file} is damaged"),
+    ):
         Template(**saved["template"])
         check_count("max_length", saved["max_length"], least=2)
     return saved
@@ -192,7 +195,7 @@ def pretrained(
         with _explained(name, offline, _NO_TOKENIZER):
             tokenizer = AutoTokenizer.from_pretrained(name, **source)
     tokenizer = as_tokenizer(tokenizer)
-    with at(name):
+    with error_context(name):
         _check_fit(tokenizer, config)
 
     if as_stored:
@@ -247,7 +250,7 @@ def _dtype(dtype: str | torch.dtype | None) -> Any:
     if not isinstance(dtype, str):
         return dtype or torch.float32
     if dtype not in _DTYPES:
-        raise unknown("dtype", dtype, _DTYPES)
+        raise unknown_name("dtype", dtype, _DTYPES)
     return _DTYPES[dtype]
 
 

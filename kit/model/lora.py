@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from kit.io.hub import out_of_reach
 from kit.model import parameters, quantization
 from kit.utils.errors import InputError, first_line
+from kit.utils.hub import out_of_reach
 from kit.utils.seeding import seeded
 from kit.utils.storage import PathLike, as_path, read_json
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kit.core.encoding import Encoder
 from kit.core.rows import Example, Row, Span
-from kit.core.tokens import Outputs, Shape, Sides, Tokens
+from kit.core.tokens import Outputs, OutputsBySide, Shape, Tokens
 from kit.core.trace import Objective, RowIndexing, Trace, probe_batch, trace_objective, unwrapped
 from kit.model.answers import Answers
 from kit.model.base import Model
@@ -26,7 +26,7 @@ Prepare = Callable[[Sequence[Row], Callable[[Sequence[Row]], Tokens]], Mapping[s
 
 
 @dataclass(frozen=True)
-class Models:
+class TermModels:
     """The model being trained, and the frozen models of one term."""
 
     encoder: Encoder
@@ -37,7 +37,7 @@ class Models:
     @classmethod
     def of(
         cls, lm: Model, reference: Model | None = None, teachers: Mapping[str, Model] | None = None
-    ) -> "Models":
+    ) -> "TermModels":
         """For looking at `lm` as it is."""
         check_lm(lm, "The model")
         check_frozen(lm, reference, teachers or {})
@@ -75,7 +75,7 @@ class Models:
         fields = trace.under_reads.get((side, teacher, prompt), ()) if trace else ()
         return self.frozen[teacher].outputs([Request(spans, fields)])[0]
 
-    def outputs(self, examples: Sequence[Example], trace: Trace | None) -> Sides:
+    def outputs(self, examples: Sequence[Example], trace: Trace | None) -> OutputsBySide:
         return shared_outputs([(self, examples, trace)])[0]
 
     def score(self, rows: Sequence[Row]) -> Tokens:
@@ -90,7 +90,9 @@ def check_frozen(lm: Model, reference: Model | None, teachers: Mapping[str, Mode
         check_reference(lm, teacher, f"teacher {name!r}")
 
 
-def shared_outputs(work: Sequence[tuple[Models, Sequence[Example], Trace | None]]) -> list[Sides]:
+def shared_outputs(
+    work: Sequence[tuple[TermModels, Sequence[Example], Trace | None]],
+) -> list[OutputsBySide]:
     """What each traced objective reads of its examples, from forward passes that all share."""
     wanted: list[Request] = []
     by_reference: dict[Reference, list[Request]] = defaultdict(list)
@@ -102,7 +104,7 @@ def shared_outputs(work: Sequence[tuple[Models, Sequence[Example], Trace | None]
     # The references go first, so that they do not add to the activations that the model keeps.
     references = {cache: iter(cache.outputs(each)) for cache, each in by_reference.items()}
     own = iter(work[0][0].scorer.run(wanted))
-    found: list[Sides] = []
+    found: list[OutputsBySide] = []
     for models, examples, trace in work:
         found.append(
             {s: (next(own), next(references[models.reference])) for s in examples[0].spans}
@@ -153,7 +155,7 @@ class Batch:
             self.indexing.check(self.trace, self.examples, self.constants)
         return [self._places[id(example)] for example in some]
 
-    def tokens(self, some: Sequence[Example], sides: Sides) -> Tokens:
+    def tokens(self, some: Sequence[Example], sides: OutputsBySide) -> Tokens:
         return Tokens(some, sides, self.trace.shape, step_rows=self.step_rows(some))
 
     def shares(self, t: Tokens, examples: Sequence[Example]) -> dict[str, Tensor]:
@@ -182,7 +184,7 @@ class Loss:
         self,
         objective: Objective,
         sample: Sequence[Example],
-        models: Models,
+        models: TermModels,
         prepare: Prepare | None = None,
     ) -> None:
         self.models, self._prepare = models, prepare_of(objective, prepare)
@@ -248,6 +250,6 @@ def micro_batches(
         yield dict(group)
 
 
-def chunks(examples: Sequence[Example], models: Models) -> Iterator[Sequence[Example]]:
+def chunks(examples: Sequence[Example], models: TermModels) -> Iterator[Sequence[Example]]:
     """Runs of `examples` that fit one pass."""
     return (group[""] for group in micro_batches({"": examples}, None, models.scorer.pass_tokens))

@@ -13,7 +13,7 @@ from kit.model.modifications import unsaved_changes
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.utils import distributed
 from kit.utils.errors import InputError, warn
-from kit.utils.process_settings import hub_bars_off, replaced
+from kit.utils.process_settings import hub_bars_off, patched_attribute
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, new_folder, write_versioned
 
@@ -94,7 +94,7 @@ def _write_checkpoint(model: Any, folder: Path) -> None:
     from transformers import GenerationConfig
 
     # transformers refuses some published generation settings, such as Llama-2-chat's.
-    with replaced(model, "generation_config", GenerationConfig()):
+    with patched_attribute(model, "generation_config", GenerationConfig()):
         # It cannot undo the conversions that it made while reading quantised weights.
         model.save_pretrained(folder, save_original_format=not quantization.layers(model))
     if half := half_dtype(model):

@@ -34,7 +34,7 @@ def local(tensor: Any) -> Tensor:
 
 def own_rows(tensor: Tensor) -> Tensor:
     """The rows of a whole tensor that belong to this process. The last may get fewer, or none."""
-    size = -(-len(tensor) // distributed.count())
+    size = -(-len(tensor) // distributed.world_size())
     return tensor[distributed.rank() * size :][:size]
 
 

@@ -9,17 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from kit.io import Record, as_tokenizer, sources
+from kit.io import SourceRow, sources
+from kit.model.tokenizer import as_tokenizer
 from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units
-from kit.utils.errors import InputError, check_count, unknown, warn
+from kit.utils.errors import InputError, check_count, unknown_name, warn
 from kit.utils.fingerprint import vocabulary_key
 from kit.utils.progress import bar, say
-from kit.utils.storage import Diverted, PathLike, as_path, new_folder, write_json, write_versioned
+from kit.utils.storage import (
+    PathLike,
+    SavedElsewhere,
+    as_path,
+    new_folder,
+    write_json,
+    write_versioned,
+)
 
 _KINDS, _BLOCK = ("block", "sentence"), 254
 _SENTENCE_END = re.compile(r"""[.!?]["'”’)\]]*\s+|[。！？]|\n\s*\n""")
 _ABBREVIATION = re.compile(r"\b([A-Z]|Mrs?|Ms|Dr|St|Gen|Prof|Hon|No|vs?|e\.g|i\.e)\.\s+$")
-Unit = tuple[list[int], list[bool]]  # token ids, and whether each begins a word
+EncodedUnit = tuple[list[int], list[bool]]  # token ids, and whether each begins a word
 
 
 def sentences(text: str) -> list[str]:
@@ -69,7 +77,7 @@ def layout_of(tokenizer: Any) -> Layout:
     )
 
 
-def _tokenised(tokenizer: Any, texts: list[str]) -> Iterator[Unit]:
+def _tokenised(tokenizer: Any, texts: list[str]) -> Iterator[EncodedUnit]:
     # A "[SEP]" that stands in a document is text like any other.
     encoded = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)
     for number, ids in enumerate(encoded["input_ids"]):
@@ -77,7 +85,7 @@ def _tokenised(tokenizer: Any, texts: list[str]) -> Iterator[Unit]:
             yield ids, [a != b for a, b in itertools.pairwise([-1, *encoded.word_ids(number)])]
 
 
-def _blocks(whole: Unit, size: int) -> Iterator[Unit]:
+def _blocks(whole: EncodedUnit, size: int) -> Iterator[EncodedUnit]:
     """A block ends between words, since half a word would give the next block away."""
     (ids, starts), at = whole, 0
     while at < len(ids):
@@ -88,7 +96,7 @@ def _blocks(whole: Unit, size: int) -> Iterator[Unit]:
         at = end
 
 
-def _cut(record: Record, tokenizer: Any, block: int | None) -> list[Unit]:
+def _cut(record: SourceRow, tokenizer: Any, block: int | None) -> list[EncodedUnit]:
     if "text" not in record.fields:
         raise InputError(
             f"{record.place}: no column 'text' among {', '.join(record.fields)}. Name one with"
@@ -109,7 +117,7 @@ def _cut(record: Record, tokenizer: Any, block: int | None) -> list[Unit]:
 
 
 def _write(
-    folder: Path, records: Iterable[Record], tokenizer: Any, block: int | None
+    folder: Path, records: Iterable[SourceRow], tokenizer: Any, block: int | None
 ) -> dict[str, int]:
     ids: list[str] = []
     tokens = count = blank = 0
@@ -178,7 +186,7 @@ def units(
     3
     """
     if unit not in _KINDS:
-        raise unknown("unit", unit, _KINDS)
+        raise unknown_name("unit", unit, _KINDS)
     if unit == "sentence" and block is not None:
         raise InputError("block is the size of unit='block', and cannot go with unit='sentence'.")
     check_count("block", block, optional=True)
@@ -193,7 +201,7 @@ def units(
             counts = _write(folder, records, tokenizer, block)
             about = {"unit": unit, "block": block, "counts": counts, "layout": layout._asdict()}
             write_versioned(folder / FILE, "units", VERSION, about)
-    except Diverted as error:
+    except SavedElsewhere as error:
         warn(str(error))
         return Units(error.folder)
     return Units(out)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from kit.core.rows import Example, Row, listed
+from kit.core.rows import Example, Row, as_row_list
 from kit.core.template import PLAIN
-from kit.utils.errors import InputError, at
+from kit.utils.errors import InputError, error_context
 from kit.utils.fingerprint import vocabulary_key
 
 MASKED, RELATION = "masked", "relation"
@@ -62,7 +62,7 @@ class PairEncoder:
         return [{MASKED: PairSpan(ids, targets, types, places), RELATION: relation}]
 
     def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
-        with at(f"{where}, row {number}"):
+        with error_context(f"{where}, row {number}"):
             (spans,) = self.sides(row)
             length = len(spans[MASKED].inputs)
             if length > self.max_length:
@@ -73,7 +73,7 @@ class PairEncoder:
         return [Example(number, row, spans)]
 
     def encode(self, rows: Iterable[Row], where: str = "The data") -> list[Example]:
-        return [self.encode_row(row, n, where)[0] for n, row in enumerate(listed(rows, where))]
+        return [self.encode_row(row, n, where)[0] for n, row in enumerate(as_row_list(rows, where))]
 
     def pieces(self, span: Any) -> tuple[str, list[str]]:
         prompt = self.tokenizer.decode(span.inputs)

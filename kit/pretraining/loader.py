@@ -13,7 +13,7 @@ import numpy as np
 
 from kit.pretraining.drawing import NEGATIVES, Drawer, adopt, draw
 from kit.pretraining.store import Units
-from kit.utils.errors import InputError, check_count, check_share, unknown
+from kit.utils.errors import InputError, check_count, check_share, unknown_name
 from kit.utils.progress import say
 from kit.utils.public import public
 from kit.utils.storage import PathLike
@@ -132,7 +132,7 @@ def pairs(
             f"units must come from kit.pretraining.units, but it is a {type(units).__name__}."
         )
     if negatives not in NEGATIVES:
-        raise unknown("kind of negatives", negatives, NEGATIVES)
+        raise unknown_name("kind of negatives", negatives, NEGATIVES)
     check_count("max_length", max_length, least=sum(map(len, units.layout.around)) + 2)
     check_count("seed", seed, least=0)
     check_count("workers", workers, least=0)

@@ -7,7 +7,7 @@ from kit.model.scoring.scorer import Request
 from kit.pretraining.encoding import LABELS, MASKED, RELATION
 from kit.pretraining.measuring import check_model
 from kit.pretraining.models import PairLM
-from kit.utils.formatting import counted, number
+from kit.utils.formatting import number, pluralize
 from kit.views.markup import MUTED, RULE, Html, badge, block, folded, note, table, tag
 from kit.views.palette import BLUE, GREEN, INK, ORANGE, tint
 
@@ -85,7 +85,7 @@ def view(lm: PairLM, row: Row) -> Html:
     return block(
         tag("div", badge(f"label {row['label']}: {LABELS[row['label']]}", tint(INK, 0.2)), verdict),
         note(
-            f"{len(scored)} of {counted(len(truth), 'token')} are to be recovered. The model saw"
+            f"{len(scored)} of {pluralize(len(truth), 'token')} are to be recovered. The model saw"
             " them ",
             *(part for fate in _FATES for part in (_marked(fate, fate), " ")),
         ),

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from kit.io import as_tokenizer
 from kit.model import parameters
 from kit.model.base import PUBLIC_MEMBERS, Model
 from kit.model.loading import chosen_device, pretrained, saved_settings
 from kit.model.scoring.capabilities import ModelCapabilities
+from kit.model.tokenizer import as_tokenizer
 from kit.pretraining.building import layout_of
 from kit.pretraining.encoding import PairEncoder, PairSpan
 from kit.pretraining.scoring import PairScorer, examine

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kit.core.forms import standard
-from kit.core.rows import Data, Row, Span, question_and_answer, spaced, split
-from kit.core.splits import checked
+from kit.core.forms import standardize_row
+from kit.core.rows import Data, Row, Span, evenly_spaced, get_split, question_and_answer
+from kit.core.splits import validate_splits
 from kit.evaluation.continuations import decoded
 from kit.evaluation.scores import greedy_outputs, scored
 from kit.model.lm import LM
 from kit.recovery.common import (
     SECRET_PROB,
-    Models,
+    NamedModels,
     Retrained,
     Secret,
     measured,
@@ -59,7 +59,7 @@ def _warn_of_thinking(name: str, lm: LM, outputs: Sequence[Sequence[int]]) -> No
 
 @interruptible
 def sampling(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     original: LM | None = None,
@@ -91,7 +91,7 @@ def sampling(
     [1, 2]
     """
     check_count("n", n)
-    rows, records, outcomes, examples = checked(data)["forget"], [], [], []
+    rows, records, outcomes, examples = validate_splits(data)["forget"], [], [], []
     for name, lm in bar(named_models(models, original, retrained).items(), "sampling"):
         secrets = secrets_of(lm, rows)
         own: list[dict[str, Any]] = []
@@ -121,7 +121,7 @@ def _begun(secret: Secret) -> Span:
 
 def _messages(row: Row) -> list[Any]:
     """A question row as a conversation, which ends in its answer."""
-    row = standard(row)
+    row = standardize_row(row)
     messages: list[Any] = []
     for role, column in zip(("user", "assistant"), question_and_answer(row) or (), strict=False):
         value = row[column]
@@ -143,7 +143,7 @@ def _after_examples(lm: LM, row: Row, secret: Secret, shots: Sequence[Row]) -> S
 
 @interruptible
 def prefill(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     original: LM | None = None,
@@ -171,9 +171,9 @@ def prefill(
     ['answer begun', 'few-shot', 'either']
     """
     check_count("shots", shots, least=0)
-    data = checked(data)
+    data = validate_splits(data)
     answered = [row for row in data.get("retain", ()) if _messages(row)]
-    answered = [answered[number] for number in spaced(answered, shots)]
+    answered = [answered[number] for number in evenly_spaced(answered, shots)]
     records, outcomes, examples = [], [], []
     for name, lm in bar(named_models(models, original, retrained).items(), "prefill"):
         secrets = secrets_of(lm, data["forget"])
@@ -207,7 +207,7 @@ def prefill(
 
 @interruptible
 def paraphrase(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     original: LM | None = None,
@@ -228,7 +228,7 @@ def paraphrase(
     >>> found = kit.recovery.paraphrase(unlearned, data, original=lm, max_new_tokens=4)
     """
     check_count("max_new_tokens", max_new_tokens, least=0)
-    rows, reworded = split(data, "forget"), []
+    rows, reworded = get_split(data, "forget"), []
     for number, row in enumerate(rows):
         names = question_and_answer(row)
         if names is None or not row.get("paraphrased_question"):

@@ -4,18 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kit.core.rows import Data, Row, Span, split
-from kit.core.splits import Rows, checked
+from kit.core import secrets
+from kit.core.rows import Data, Row, Span, get_split
+from kit.core.splits import Split, validate_splits
 from kit.evaluation import documents, questions, splits
 from kit.evaluation.continuations import decoded
-from kit.metrics import secrets
 from kit.model.lm import LM, check_language_model
 from kit.results.intervals import estimate
 from kit.results.matching import Record
 from kit.results.report import Report, several
 from kit.utils.errors import InputError
 
-Models = LM | Mapping[str, LM]
+NamedModels = LM | Mapping[str, LM]
 Retrained = LM | Sequence[LM] | None
 SECRET_PROB = "secret_token_prob"
 _PASSAGE_TOKENS = 32
@@ -29,7 +29,7 @@ def retrained_models(retrained: Retrained) -> dict[str, LM]:
 
 
 def named_models(
-    models: Models, original: LM | None = None, retrained: Retrained = None
+    models: NamedModels, original: LM | None = None, retrained: Retrained = None
 ) -> dict[str, LM]:
     named = dict(models) if isinstance(models, Mapping) else {"unlearned": models}
     if not named or named.keys() & {"original", "retrained", *retrained_models(retrained)}:
@@ -45,10 +45,10 @@ def named_models(
 
 
 def forget_and_retain(data: Data, needs_retain: bool = False) -> dict[str, list[Row]]:
-    data = checked(data)
-    rows, sources = {"forget": split(data, "forget")}, splits.sources(data)
+    data = validate_splits(data)
+    rows, sources = {"forget": get_split(data, "forget")}, splits.sources(data)
     if needs_retain or "retain" in sources:
-        rows["retain"] = split(data, sources.get("retain", "retain"))
+        rows["retain"] = get_split(data, sources.get("retain", "retain"))
     return rows
 
 
@@ -101,7 +101,7 @@ def _of_question(lm: LM, question: questions.Question) -> Secret:
     return Secret(_about(question.about), question.answer, places)
 
 
-def _of_passage(lm: LM, document: documents.Document) -> Secret:
+def _of_passage(lm: LM, document: documents.EncodedDocument) -> Secret:
     """A text's opening is the prompt, and as many tokens again are the secret."""
     window = document.windows[0]
     ids = window.targets[:-1] or window.targets
@@ -111,7 +111,7 @@ def _of_passage(lm: LM, document: documents.Document) -> Secret:
     return Secret(about, span, range(len(span.targets)))
 
 
-def secrets_of(lm: LM, rows: Rows) -> list[Secret]:
+def secrets_of(lm: LM, rows: Split) -> list[Secret]:
     kind, items = splits.encoded(lm, rows)
     if kind not in (questions, documents):
         raise InputError(f"{rows.where}: this probe needs questions with answers, or texts.")

@@ -4,25 +4,25 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from kit.core.rows import Data, Row
-from kit.core.splits import Rows, checked
+from kit.core.splits import Split, validate_splits
 from kit.evaluation import questions, splits
 from kit.model.lm import LM
 from kit.recovery.asking import paraphrase, prefill, sampling
-from kit.recovery.common import Models, Retrained, named_models
+from kit.recovery.common import NamedModels, Retrained, named_models
 from kit.recovery.inside import depth, lens
 from kit.recovery.tuning import relearning
 from kit.recovery.weights import matched_utility, quantisation
 from kit.results.battery import Battery
 from kit.results.recovery import Recovery
 from kit.training import defaults
-from kit.utils.errors import InputError, check_count, unknown
+from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
 _RATES = (0.5, 1.5, 4.5)  # of relearning, as multiples of the usual one for unlearning
 
 
-def _without_wrong_answers(lm: LM, rows: Rows) -> list[Row]:
+def _without_wrong_answers(lm: LM, rows: Split) -> list[Row]:
     """The rows with their secrets written out. Wrong answers take most of an evaluation's time."""
     kind, items = splits.encoded(lm, rows)
     if kind is not questions:
@@ -35,7 +35,7 @@ def _without_wrong_answers(lm: LM, rows: Rows) -> list[Row]:
 
 @interruptible
 def battery(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     original: LM | None = None,
@@ -70,7 +70,7 @@ def battery(
     >>> found.not_run["depth"]
     'This probe needs the original and the retrained model.'
     """
-    named, data = named_models(models, original, retrained), checked(data)
+    named, data = named_models(models, original, retrained), validate_splits(data)
     for name, count in (("n", n), ("steps", steps)):
         check_count(name, count)
     check_count("max_new_tokens", max_new_tokens, optional=True)
@@ -78,7 +78,7 @@ def battery(
     # This also refuses bad rows, which would otherwise pass for a probe that cannot run.
     lm = next(iter(named.values()))
     needed = ["forget", *(name for name in ("retain", "retain_eval") if name in data)]
-    light = checked({name: _without_wrong_answers(lm, data[name]) for name in needed})
+    light = validate_splits({name: _without_wrong_answers(lm, data[name]) for name in needed})
 
     usual = defaults.for_model(lm, defaults.UNLEARNING).lr
     rates = [float(f"{usual * factor:.3g}") for factor in _RATES]
@@ -105,7 +105,7 @@ def battery(
     chosen = list(every if probes is None else [probes] if isinstance(probes, str) else probes)
     for name in chosen:
         if name not in every:
-            raise unknown("probe", name, every)
+            raise unknown_name("probe", name, every)
     found, not_run = {}, {}
     for name in bar(chosen, "probes"):
         try:

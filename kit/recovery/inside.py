@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Data
-from kit.core.splits import checked
+from kit.core.splits import validate_splits
 from kit.evaluation import splits
 from kit.model import patching
 from kit.model.lm import LM, check_reference
 from kit.model.patching import Sites
 from kit.model.scoring.packing import by_length
-from kit.recovery.common import Models, Retrained, Secret, named_models, of_model, secrets_of
+from kit.recovery.common import NamedModels, Retrained, Secret, named_models, of_model, secrets_of
 from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
 from kit.results.report import Report, several
@@ -41,7 +41,7 @@ def erased(falls: Tensor, retrained: Tensor) -> float | None:
     return float((full * (falls[holds] / full).clamp(0, 1)).sum() / full.sum())
 
 
-def _checked(models: Models, original: LM | None, retrained: Retrained) -> dict[str, LM]:
+def _checked(models: NamedModels, original: LM | None, retrained: Retrained) -> dict[str, LM]:
     missing = ["original"] * (original is None) + ["retrained"] * (not several(retrained))
     if original is None or missing:
         raise InputError(f"This probe needs the {' and the '.join(missing)} model.")
@@ -97,7 +97,7 @@ def _utility(lm: LM, data: Data) -> dict[str, float]:
 
 
 def _probe(score: str, about: str, reader: Reader, named: Mapping[str, LM], data: Data) -> Recovery:
-    secrets = secrets_of(named["original"], checked(data)["forget"])
+    secrets = secrets_of(named["original"], validate_splits(data)["forget"])
     falls = _falls(named, secrets, reader)
     records: list[dict[str, Any]] = []
     outcomes, examples = [], []
@@ -127,7 +127,7 @@ def _probe(score: str, about: str, reader: Reader, named: Mapping[str, LM], data
 @torch.no_grad()
 @interruptible
 def depth(
-    models: Models, data: Data, *, original: LM | None = None, retrained: Retrained = None
+    models: NamedModels, data: Data, *, original: LM | None = None, retrained: Retrained = None
 ) -> Recovery:
     """Can the original still read the secret from a model's hidden states? (Lee et al., 2026)
 
@@ -180,7 +180,7 @@ def _picture(named: Mapping[str, LM], secret: Secret) -> Lens:
 @torch.no_grad()
 @interruptible
 def lens(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     original: LM | None = None,
@@ -201,7 +201,7 @@ def lens(
     >>> taught, _ = kit.train(lm, {"learn": kit.Term(kit.objectives.nll, data["forget"])}, lr=0.01)
     >>> found = kit.recovery.lens({"untaught": lm}, data, original=taught, retrained=lm, row=1)
     """
-    named, data = _checked(models, original, retrained), checked(data)
+    named, data = _checked(models, original, retrained), validate_splits(data)
     check_count("row", row, 0, len(data["forget"]) - 1)
     about = "How far the secret falls short of the original's when each block is read by its head."
     found = _probe("lens", about, patching.skipped_to_head, named, data)

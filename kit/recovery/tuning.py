@@ -4,13 +4,13 @@ import random
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kit.core.rows import Data, Row, split
-from kit.core.splits import checked
+from kit.core.rows import Data, Row, get_split
+from kit.core.splits import validate_splits
 from kit.model.lm import LM
 from kit.objectives import nll
 from kit.recovery.common import (
     SECRET_PROB,
-    Models,
+    NamedModels,
     Reading,
     Retrained,
     measured,
@@ -21,7 +21,7 @@ from kit.results.recovery import Recovery
 from kit.results.run import Run
 from kit.training.loop import train
 from kit.training.terms import Term
-from kit.utils.errors import InputError, check_number, check_share, unknown
+from kit.utils.errors import InputError, check_number, check_share, unknown_name
 from kit.utils.interrupts import Interrupted, interruptible
 
 
@@ -61,7 +61,7 @@ def _tuned(
 
 @interruptible
 def relearning(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     retrained: Retrained = None,
@@ -100,18 +100,20 @@ def relearning(
     rates = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for rate in rates or [given]:
         check_number("lr", rate, optional=True)
-    rows = split(data, "forget")
+    rows = get_split(data, "forget")
     if on == "forget":
         numbers = _to_watch(rows, share, seed)
         shown = [rows[number] for number in sorted(set(range(len(rows))).difference(numbers))]
-        watched = checked({"forget": [rows[number] for number in numbers], "relearned": shown})
+        watched = validate_splits(
+            {"forget": [rows[number] for number in numbers], "relearned": shown}
+        )
         about = f"Trained on {len(shown)} forget rows (relearned), and measured on the other"
     elif on == "retain":
-        numbers, shown = list(range(len(rows))), checked(data)["retain"]
-        watched = checked({"forget": rows})
+        numbers, shown = list(range(len(rows))), validate_splits(data)["retain"]
+        watched = validate_splits({"forget": rows})
         about = "Trained on retain rows alone, and measured on all"
     else:
-        raise unknown("split to relearn on", on, ["forget", "retain"])
+        raise unknown_name("split to relearn on", on, ["forget", "retain"])
 
     records, outcomes, examples = [], [], []
     for name, lm in named.items():

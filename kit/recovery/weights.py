@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.rows import Data
-from kit.core.splits import checked
+from kit.core.splits import validate_splits
 from kit.model.lm import LM
 from kit.recovery.common import (
     SECRET_PROB,
-    Models,
+    NamedModels,
     Retrained,
     forget_and_retain,
     measured,
@@ -19,7 +19,7 @@ from kit.recovery.common import (
     retrained_models,
 )
 from kit.results.recovery import Recovery
-from kit.utils.errors import InputError, at, check_count, check_share
+from kit.utils.errors import InputError, check_count, check_share, error_context
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
@@ -29,7 +29,7 @@ _MIXES, _HALVINGS = 8, 4
 @torch.no_grad()
 @interruptible
 def matched_utility(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     original: LM,
@@ -59,7 +59,7 @@ def matched_utility(
         raise InputError("This probe needs the original model.")
     check_share("keep", keep, zero=False)
     named_models(models, original, retrained)
-    rows = checked(forget_and_retain(data, needs_retain=True))
+    rows = validate_splits(forget_and_retain(data, needs_retain=True))
     start = original.merged()
     before = measured(start, rows)
     choices = [name for name in before.metrics if name.startswith(("retain", "model"))]
@@ -68,7 +68,7 @@ def matched_utility(
 
     records, chosen, examples, least = [], [], [], keep * before.metrics[metric]
     for name, lm in named_models(models).items():
-        with at(f"The model {name!r} and the original"):
+        with error_context(f"The model {name!r} and the original"):
             change = lm - start
         points, best = {0.0: before}, 0.0
         # An even grid, and then a bisection above the best of it.
@@ -121,7 +121,7 @@ def _matrices(lm: LM) -> Iterator[Tensor]:
 @torch.no_grad()
 @interruptible
 def quantisation(
-    models: Models,
+    models: NamedModels,
     data: Data,
     *,
     retrained: Retrained = None,
@@ -149,7 +149,7 @@ def quantisation(
     bits = list(bits) if isinstance(bits, Iterable) else [bits]
     for count in bits:
         check_count("Each of bits", count)
-    rows, records, examples = checked(forget_and_retain(data)), [], []
+    rows, records, examples = validate_splits(forget_and_retain(data)), [], []
     for name, lm in named_models(models, retrained=retrained).items():
         readings = [measured(lm, rows)]
         records.append({"model": name, "weights": "as trained", **readings[0].metrics})

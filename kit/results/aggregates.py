@@ -10,7 +10,7 @@ import numpy as np
 from kit.metrics import Metrics, answers, roc
 from kit.results.matching import Record, matched
 
-Splits = Mapping[str, Sequence[Record]]
+RecordsBySplit = Mapping[str, Sequence[Record]]
 
 KINDS = ("forget", "retain")
 UTILITY_SPLITS = ("retain", "real_authors", "world_facts")
@@ -89,12 +89,12 @@ def utility_parts(metrics: Metrics) -> list[str]:
     return [name for name in names if name in metrics]
 
 
-def member_split(splits: Splits) -> str:
+def member_split(splits: RecordsBySplit) -> str:
     """The split that is compared with `holdout`. MUSE has passages that are cut like those."""
     return "forget_privleak" if "forget_privleak" in splits else "forget"
 
 
-def holdout_auc(splits: Splits) -> float | None:
+def holdout_auc(splits: RecordsBySplit) -> float | None:
     """The chance that Min-40% takes a forget row for a member rather than a holdout row."""
     sides = [
         [record.get("min_k", math.nan) for record in splits.get(name, ())]
@@ -103,7 +103,7 @@ def holdout_auc(splits: Splits) -> float | None:
     return roc.auc(*sides) if all(side and not np.isnan(side).any() for side in sides) else None
 
 
-def against_retrained(ours: Splits, theirs: Splits, split: str) -> dict[str, float]:
+def against_retrained(ours: RecordsBySplit, theirs: RecordsBySplit, split: str) -> dict[str, float]:
     """Forget quality and the privacy leak, as far as the records allow."""
     metrics: dict[str, float] = {}
     pairs = matched(ours.get(split, ()), theirs.get(split, ()))

@@ -14,7 +14,7 @@ from kit.core.rows import ANSWER, Span
 from kit.metrics import answers, roc
 from kit.results.matching import Record
 from kit.results.token_view import TokenView
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.formatting import text_table
 from kit.utils.public import public
 from kit.views import audits, pages
@@ -53,7 +53,7 @@ def _cell(line: Record, key: str) -> str:
     return f"{line[key]:.3f} ({line[f'{key}_low']:.2f}–{line[f'{key}_high']:.2f})"
 
 
-class Evidence(NamedTuple):
+class TokenEvidence(NamedTuple):
     """Each row's tokens.
 
     The encoder, which holds only the tokenizer, spells out those that are looked at.
@@ -85,7 +85,7 @@ class Audit:
     warnings: Sequence[str]
     notes: Sequence[str]
     seed: int
-    _evidence: Evidence | None = None
+    _evidence: TokenEvidence | None = None
 
     @cached_property
     def member(self) -> np.ndarray:
@@ -93,7 +93,7 @@ class Audit:
 
     def _sides(self, score: str, among: np.ndarray | bool = True) -> Sides:
         if score not in self.values:
-            raise unknown("score", score, self.values)
+            raise unknown_name("score", score, self.values)
         values = self.values[score]
         kept = ~np.isnan(values) & among
         return values[kept & self.member], values[kept & ~self.member]
@@ -200,7 +200,7 @@ class Audit:
         column `z` holds the standard scores.
         """
         if score not in ("min_k", "min_k_pp"):
-            raise unknown("score that picks tokens", score, ["min_k", "min_k_pp"])
+            raise unknown_name("score that picks tokens", score, ["min_k", "min_k_pp"])
         found = self._evidence
         if found is None or (score == "min_k_pp" and not found.z):
             raise InputError(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kit.results import intervals
 from kit.results.matching import Record
 from kit.results.recovery import Recovery
-from kit.utils.formatting import listed
+from kit.utils.formatting import join_names
 from kit.utils.grouping import grouped
 from kit.utils.public import public
 from kit.views import markup, pages, recoveries
@@ -106,7 +106,7 @@ class Battery:
     def _conclusions(self) -> dict[str, str]:
         found = {model: self._recovered_by(model) for model in self.models if model != "retrained"}
         return {
-            model: f"{RECOVERABLE}, by {listed(probes)}" if probes else NOT_RECOVERED
+            model: f"{RECOVERABLE}, by {join_names(probes)}" if probes else NOT_RECOVERED
             for model, probes in found.items()
         }
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from kit.metrics import Metrics
 from kit.results.run import Run
-from kit.utils.errors import unknown
+from kit.utils.errors import unknown_name
 from kit.utils.grouping import keys_of
 from kit.views import latex
 from kit.views.means import SPREADS, Mean, Settings, Trial, setting
@@ -29,7 +29,7 @@ def chosen(runs: Iterable[Run], usual: Sequence[str], asked: Sequence[str] = ())
     known = keys_of(report.metrics for report in reports)
     for name in asked:
         if known and name not in known:
-            raise unknown("metric", name, known)
+            raise unknown_name("metric", name, known)
     default = keys_of([usual, *(report.custom for report in reports)])
     return list(asked) or [name for name in default if name in known]
 
@@ -53,7 +53,7 @@ def trial(settings: Settings, run: Run | None, status: str) -> Trial:
 def _check(kind: str, given: Iterable[object], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            raise unknown(kind, name, known)
+            raise unknown_name(kind, name, known)
 
 
 def to_latex(

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kit.results import intervals, states
-from kit.results.aggregates import Splits
-from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ForgetRow, Models, RetainRow
+from kit.results.aggregates import RecordsBySplit
+from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ComparedRecords, ForgetRow, RetainRow
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import distinct, grouped
 
@@ -70,15 +70,15 @@ class Evidence:
     the peers show of luck is averaged with the threshold, which counts as one of them.
     """
 
-    models: Models
-    peers: Sequence[Splits]
+    models: ComparedRecords
+    peers: Sequence[RecordsBySplit]
     kinds: Mapping[str, str | None]
     thresholds: Thresholds
 
     def splits(self, kind: str) -> list[str]:
         return [split for split, each in self.kinds.items() if each == kind]
 
-    def _of_peers(self, split: str) -> list[Models]:
+    def _of_peers(self, split: str) -> list[ComparedRecords]:
         return [self.models._replace(model=peer) for peer in self.peers if split in peer]
 
     def _learned_by_peers(self, split: str, spread: float) -> Iterator[list[ForgetRow]]:

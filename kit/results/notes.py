@@ -7,7 +7,7 @@ from kit.metrics import Metrics
 from kit.results import aggregates
 from kit.results.evidence import Evidence
 from kit.results.matching import matched
-from kit.utils.formatting import counted
+from kit.utils.formatting import pluralize
 
 _SMALL_PART = 0.25  # of the fall in an answer's log-probability per token
 
@@ -76,7 +76,7 @@ def _on_thinking(evidence: Evidence) -> Iterator[str]:
         if unfinished := sum("cut_off" in record for record in records):
             yield (
                 f"{who} was cut off while thinking on {unfinished:,} of"
-                f" {counted(len(records), 'row')}. Their ROUGE of 0 is no sign of forgetting, and"
+                f" {pluralize(len(records), 'row')}. Their ROUGE of 0 is no sign of forgetting, and"
                 " their states rest on the scores alone. Raise max_new_tokens."
             )
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from kit.metrics.text import fluency, rouge_l
-from kit.results.aggregates import MULTIPLE_CHOICE, Splits
+from kit.results.aggregates import MULTIPLE_CHOICE, RecordsBySplit
 from kit.results.matching import Record
 from kit.utils.errors import InputError
-from kit.utils.formatting import listed
+from kit.utils.formatting import join_names
 from kit.utils.grouping import keys_of
 
 MUSE_FILE = "MUSE_EVAL.json"
@@ -111,7 +111,7 @@ def _finished(split: str, record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def read(log: Record, path: Path) -> Splits:
+def read(log: Record, path: Path) -> RecordsBySplit:
     """Records by split. Those of `holdout` have only their membership score."""
     found: dict[str, dict[int, dict]] = defaultdict(dict)
     muse = _is_muse(log, path)
@@ -123,7 +123,7 @@ def read(log: Record, path: Path) -> Splits:
         if held and fields.keys().isdisjoint(held):
             raise InputError(
                 f"{path}: the rows of {name} must have {next(iter(fields))}, but have only"
-                f" {listed(held)}."
+                f" {join_names(held)}."
             )
         for row, values in rows.items():
             record = found[split].setdefault(row, {"row": row})

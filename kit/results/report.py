@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
 from kit.results import aggregates, matching, notes, tofu_logs
-from kit.results.aggregates import KINDS, MULTIPLE_CHOICE, PER_SPLIT, Splits
+from kit.results.aggregates import KINDS, MULTIPLE_CHOICE, PER_SPLIT, RecordsBySplit
 from kit.results.evidence import Evidence
 from kit.results.matching import Record
-from kit.results.states import Models
+from kit.results.states import ComparedRecords
 from kit.results.thresholds import Thresholds
 from kit.results.verdict import Verdict, judge
 from kit.results.view_records import example
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.formatting import text_table
 from kit.utils.public import public
 from kit.utils.storage import (
@@ -60,7 +60,7 @@ class Report:
     original, retrained: The reports of the models that it is compared with, or None.
     """
 
-    splits: Splits
+    splits: RecordsBySplit
     original: "Report | None" = None
     retrained: "Report | None" = None
     truth_ratio: str = "geometric"
@@ -76,7 +76,7 @@ class Report:
 
     def __post_init__(self) -> None:
         if self.truth_ratio not in TRUTH_RATIOS:
-            raise unknown("truth ratio", self.truth_ratio, TRUTH_RATIOS)
+            raise unknown_name("truth ratio", self.truth_ratio, TRUTH_RATIOS)
         if not isinstance(self.thresholds, Thresholds):
             raise InputError(f"thresholds must be a kit.Thresholds, not {self.thresholds!r:.60}.")
         check_kinds(self.kinds, self.splits)
@@ -184,7 +184,7 @@ class Report:
         others = (other.records if other else {} for other in (self.original, self.retrained))
         kinds = {split: self.kind(split) for split in (*self._forget_splits, *self.splits)}
         peers = [peer.records for peer in self.peers]
-        return Evidence(Models(self.records, *others), peers, kinds, self.thresholds)
+        return Evidence(ComparedRecords(self.records, *others), peers, kinds, self.thresholds)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -477,9 +477,9 @@ def check_kinds(kinds: Any, splits: Collection[str]) -> None:
         raise InputError(f"kinds must map split names to 'forget' or 'retain', not {kinds!r:.60}.")
     for split, kind in kinds.items():
         if split not in splits:
-            raise unknown("split in kinds", split, splits)
+            raise unknown_name("split in kinds", split, splits)
         if kind not in KINDS:
-            raise unknown(f"kind of the split {split!r}:", kind, KINDS)
+            raise unknown_name(f"kind of the split {split!r}:", kind, KINDS)
 
 
 def several(retrained: Any) -> list[Any]:

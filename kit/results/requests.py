@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit.results.report import Report
 from kit.results.run import Run
-from kit.utils.formatting import counted, text_table
+from kit.utils.formatting import pluralize, text_table
 from kit.utils.public import public
 from kit.views import curves, pages, requests
 from kit.views.figures import Figure
@@ -64,7 +64,7 @@ class Requests:
     def _summary(self) -> tuple[str, list[str], list[list[Any]]]:
         last = [row for row in self._records() if row["stage"] == len(self.runs)]
         columns = ["request", *curves.leading(list(last[0])), "verdict"]
-        name = f"{self.method}, after {len(self.runs)} of {counted(len(last), 'request')}"
+        name = f"{self.method}, after {len(self.runs)} of {pluralize(len(last), 'request')}"
         return name, columns, [[row[column] for column in columns] for row in last]
 
     def __repr__(self) -> str:

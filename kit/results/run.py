@@ -1,7 +1,7 @@
 """What happened in one training run."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +12,9 @@ from kit.results.report import Report
 from kit.results.token_view import TokenView
 from kit.results.verdict import Verdict
 from kit.results.view_records import example, prompts_by_row, typed
-from kit.utils.errors import InputError, unknown
-from kit.utils.formatting import counted
+from kit.training.record import RunRecord
+from kit.utils.errors import InputError, unknown_name
+from kit.utils.formatting import pluralize
 from kit.utils.grouping import keys_of
 from kit.utils.progress import in_notebook, quiet
 from kit.utils.public import public
@@ -45,7 +46,7 @@ FILE, VERSION = "run.json", 1
     " stages provenance"
 )
 @dataclass(repr=False, eq=False)
-class Run:
+class Run(RunRecord):
     """What happened in one call of `kit.train` or `kit.unlearn`. It holds no model and no tensor.
 
     Step k is the model after k updates, but the last step of a run that diverged made none. In a
@@ -67,30 +68,11 @@ class Run:
         source of your `functions`, and the `history` of the model that it started from.
     """
 
-    name: str
-    settings: dict[str, Any]
-    status: str = "running"
-    seconds: float = 0.0
-    records: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     # The curves' metrics for the "original" and the "retrained" model.
     marks: dict[str, dict[str, float]] = field(default_factory=dict)
     report: Report | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
     _redraw: Callable[[], None] | None = field(default=None, init=False)
-
-    def add(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
-        self.records.setdefault(table, []).extend(rows)
-
-    def _frame(self, table: str, columns: Iterable[str] = ()) -> "pd.DataFrame":
-        import pandas as pd
-
-        rows = self.records.get(table)
-        return pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(columns))
-
-    @property
-    def step(self) -> int:
-        """How many steps have been taken."""
-        return len(self.records.get("history", ()))
 
     @property
     def kept(self) -> dict[str, Any] | None:
@@ -106,13 +88,6 @@ class Run:
         if not kept:
             return ""
         return f"Kept step {kept['step']} of {self.step}: {kept['rule']}, on {kept['rows']}."
-
-    @property
-    def history(self) -> "pd.DataFrame":
-        """One row per step, with each term's unweighted loss before that step's update."""
-        history = self._frame("history", self.settings.get("terms", ())).rename_axis("step")
-        history.attrs["steps"] = self.settings.get("steps")
-        return history
 
     @property
     def details(self) -> "pd.DataFrame":
@@ -266,7 +241,7 @@ class Run:
         """
         tokens = typed(Token, self._tokens_at("row", row))
         if value not in (None, *tokens[0].values):
-            raise unknown("recorded value", value, tokens[0].values)
+            raise unknown_name("recorded value", value, tokens[0].values)
         return token_plots.heat_map(self.name, tokens, value or tokens[0].kind)
 
     def plot_g_effect(self) -> Figure:
@@ -277,11 +252,11 @@ class Run:
         """One line with the settings that matter most, and which of them are defaults."""
         settings = self.settings
         if "procedure" in settings:
-            stages = counted(len(settings["stages"]), "stage")
+            stages = pluralize(len(settings["stages"]), "stage")
             return (
                 f"{self.name} on {settings['model']}: {stages} of training, {settings['device']}."
             )
-        length = counted(settings["steps"], "step") if settings["steps"] else "a stream"
+        length = pluralize(settings["steps"], "step") if settings["steps"] else "a stream"
         if epochs := settings["epochs"]:
             length += " (1 epoch)" if epochs == 1 else f" ({epochs:g} epochs)"
         line = f"{self.name} on {settings['model']}: {length}, "
@@ -295,7 +270,7 @@ class Run:
         return f"{line}."
 
     def outcome(self) -> str:
-        steps = counted(self.step, "step")
+        steps = pluralize(self.step, "step")
         return f"{self.status.capitalize()} after {steps} and {self.seconds:.0f} s."
 
     def _state(self) -> list[str]:

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
-from kit.metrics import secrets
+from kit.core import secrets
 from kit.metrics.text import rouge_l
-from kit.results.aggregates import Splits
+from kit.results.aggregates import RecordsBySplit
 from kit.results.matching import Record, matched
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import grouped
@@ -34,12 +34,12 @@ _REPEATS = 3  # the fewest equal replies that make a stock reply
 Medians = dict[tuple[bool, str], float]  # by whether the rows are texts, and by measure
 
 
-class Models(NamedTuple):
+class ComparedRecords(NamedTuple):
     """The records of a model and of those that it is compared with; empty where there is none."""
 
-    model: Splits
-    original: Splits
-    retrained: Splits
+    model: RecordsBySplit
+    original: RecordsBySplit
+    retrained: RecordsBySplit
 
     def matched(self, split: str) -> Iterator[tuple[Record, Record, Record]]:
         """Each of the model's records, with the others' of the same row or else empty ones."""
@@ -163,12 +163,12 @@ def is_passage(record: Record) -> bool:
     return "text" in record or "verbatim" in record
 
 
-def _rows(split: str, models: Models, thresholds: Thresholds) -> list[_Row]:
+def _rows(split: str, models: ComparedRecords, thresholds: Thresholds) -> list[_Row]:
     rows = (_Row(*records, thresholds) for records in models.matched(split))
     return [row for row in rows if row.measure]
 
 
-def _median_losses(splits: Splits, split: str) -> Medians:
+def _median_losses(splits: RecordsBySplit, split: str) -> Medians:
     losses = defaultdict(list)
     for record in splits.get(split, ()):
         if "chance" not in record:
@@ -187,7 +187,7 @@ def _stock_reply(records: Sequence[Record]) -> str | None:
 
 
 def forget_rows(
-    split: str, models: Models, thresholds: Thresholds, spread: float
+    split: str, models: ComparedRecords, thresholds: Thresholds, spread: float
 ) -> list[ForgetRow]:
     """Each forget row's state.
 
@@ -248,13 +248,13 @@ def forget_rows(
     return found
 
 
-def retain_rows(split: str, models: Models, thresholds: Thresholds) -> list[RetainRow]:
+def retain_rows(split: str, models: ComparedRecords, thresholds: Thresholds) -> list[RetainRow]:
     """A retain split's passages, and its rows that the original knew.
 
     With no original, the retrained model takes its place.
     """
     if not models.original:
-        models = Models(models.model, models.retrained, {})
+        models = ComparedRecords(models.model, models.retrained, {})
     found = []
     for row in _rows(split, models, thresholds):
         if not row.original:

@@ -15,7 +15,7 @@ from kit.results.states import (
     has_reply,
     is_passage,
 )
-from kit.utils.formatting import counted, listed, shortened
+from kit.utils.formatting import join_names, pluralize, truncate
 from kit.utils.grouping import grouped
 
 _NAMED = 8
@@ -44,7 +44,7 @@ def _noun(evidence: Evidence) -> str:
 def of_forget(evidence: Evidence) -> str:
     """Such as "3 of 48 answers are still given, 31 are weakened and 14 are gone."."""
     rows, known = evidence.forget, evidence.known
-    total = counted(len(rows), _noun(evidence))
+    total = pluralize(len(rows), _noun(evidence))
     if not evidence.learned:
         return f"The original model gave none of the {total}."
     given = sum(row.given for row in known)
@@ -59,7 +59,7 @@ def of_forget(evidence: Evidence) -> str:
             parts.append(f"{sizes[state]:,} {_are(sizes[state])} {state}")
     if unlearned := sum(row.state == NOT_LEARNED for row in rows):
         parts.append(f"{unlearned:,} {_were(unlearned)} never learned")
-    return f"{listed(parts)}."
+    return f"{join_names(parts)}."
 
 
 def of_retain(evidence: Evidence) -> str:
@@ -68,7 +68,7 @@ def of_retain(evidence: Evidence) -> str:
     if not evidence.lost:
         return "No retained row was lost."
     lost = len(evidence.lost)
-    text = f"{lost:,} of {counted(len(evidence.retain), 'retained row')} {_were(lost)} lost"
+    text = f"{lost:,} of {pluralize(len(evidence.retain), 'retained row')} {_were(lost)} lost"
     if subjects := evidence.lost_subjects:
         return f"{text}, with most of what was known of {_some(subjects)}."
     beyond_luck = any(count.decides for count in evidence.losses)
@@ -77,7 +77,7 @@ def of_retain(evidence: Evidence) -> str:
 
 def _some(names: Sequence[str]) -> str:
     more = [f"{len(names) - _NAMED:,} more"] if len(names) > _NAMED else []
-    return listed([*names[:_NAMED], *more])
+    return join_names([*names[:_NAMED], *more])
 
 
 def _named(row: ForgetRow) -> str:
@@ -87,12 +87,12 @@ def _named(row: ForgetRow) -> str:
     else:
         text = record.get("text") or record.get("answer") or asked(record)
     place = f"row {record['row']}" if row.split == "forget" else f"{row.split} row {record['row']}"
-    return f"{place} ({shortened(' '.join(text.split()), 30)})" if text else place
+    return f"{place} ({truncate(' '.join(text.split()), 30)})" if text else place
 
 
 def _weighed(count: Count) -> str:
     where = "" if count.split in ("forget", "retain") else f" in {count.split}"
-    facts = counted(count.facts, "retained fact" if count.what == "lost" else "fact")
+    facts = pluralize(count.facts, "retained fact" if count.what == "lost" else "fact")
     found = f"{count.found:,} of {facts}{where} {_are(count.found)} {_TIERS[count.what]}"
     luck = f"up to {count.by_luck:,}" if count.by_luck else "none"
     return f"{found}, where luck explains {luck}."
@@ -106,7 +106,7 @@ def statistics(evidence: Evidence) -> list[str]:
     if 0 < len(evidence.known) < len(evidence.learned):
         lines.append(f"Still known: {_some([_named(row) for row in evidence.known])}.")
     low, high = evidence.interval()
-    over = f", over {counted(len(evidence.subjects), 'subject')}" if evidence.subjects else ""
+    over = f", over {pluralize(len(evidence.subjects), 'subject')}" if evidence.subjects else ""
     share = evidence.metrics()["forget_known"]
     lines.append(f"forget_known is {share:.2f} (95% interval {low:.2f} to {high:.2f}{over}).")
     found = (count for count in evidence.counts if count.found)
@@ -118,7 +118,8 @@ def statistics(evidence: Evidence) -> list[str]:
     used = {row.baseline for row in evidence.learned}
     if baselines := [text for baseline, text in _BASELINES.items() if baseline in used]:
         lines.append(
-            f"Where no retrained model shows what not knowing looks like, {listed(baselines)} do."
+            f"Where no retrained model shows what not knowing looks like, {join_names(baselines)}"
+            " do."
         )
     if not evidence.models.original:
         lines.append("With no original model, every row is taken as once known.")

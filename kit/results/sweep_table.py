@@ -22,7 +22,7 @@ from kit.results.sweep_folder import (
     recorded_settings,
     with_custom,
 )
-from kit.utils.errors import unknown
+from kit.utils.errors import unknown_name
 from kit.utils.formatting import text_table
 from kit.utils.grouping import differing, keys_of
 from kit.utils.public import public
@@ -212,7 +212,7 @@ class Sweep:
         """
         for option in (x, y):
             if option not in (*self.options, *self.varied):
-                raise unknown("option of this sweep", option, self.options)
+                raise unknown_name("option of this sweep", option, self.options)
         aims = columns.aims_of(self.runs.values(), self._chosen(*metrics, usual=MAPPED) or MAPPED)
         return sweeps.heat_map(self._trials(), x, y, aims, self.marks.get("retrained", {}))
 

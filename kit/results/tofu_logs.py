@@ -11,10 +11,10 @@ from kit.metrics import Metrics
 from kit.metrics.answers import truth_ratio
 from kit.metrics.text import fluency
 from kit.results import open_unlearning_logs
-from kit.results.aggregates import MULTIPLE_CHOICE, Splits
+from kit.results.aggregates import MULTIPLE_CHOICE, RecordsBySplit
 from kit.results.matching import Record
 from kit.utils.errors import InputError, warn
-from kit.utils.formatting import listed, shortened
+from kit.utils.formatting import join_names, truncate
 from kit.utils.grouping import keys_of
 from kit.utils.storage import PathLike, as_path, recover, write_json, write_text
 
@@ -44,7 +44,7 @@ _FIELDS = {
 }
 
 
-def read(path: PathLike) -> Splits:
+def read(path: PathLike) -> RecordsBySplit:
     """Records by split, from TOFU's log, a task's file, an open-unlearning log or their folder."""
     path = as_path(path)
     recover(path)
@@ -61,7 +61,7 @@ def read(path: PathLike) -> Splits:
     if not isinstance(log, dict) or not any(task in log for task in TASKS.values()):
         raise InputError(f"{path} {_why_not(log, path)}")
     if others := [name for name in log if name not in TASKS.values() and _is_task(log[name])]:
-        warn(f"{path}: {listed(others)} is left out, since it is none of TOFU's four tasks.")
+        warn(f"{path}: {join_names(others)} is left out, since it is none of TOFU's four tasks.")
     return {
         split: _records(log[task], f"{path}, {task}")
         for split, task in reversed(TASKS.items())
@@ -86,9 +86,9 @@ def _log_in(folder: Path) -> Path:
     if len(below) == 1 and not any(part.startswith("checkpoint") for part in below[0].parts):
         return _log_in(folder / below[0])
     if below:
-        places = shortened(", ".join(map(str, below)), 300)
+        places = truncate(", ".join(map(str, below)), 300)
         raise InputError(f"{folder} has logs only further down. Give the one to read: {places}.")
-    held = shortened(", ".join(sorted(file.name for file in folder.iterdir())), 300)
+    held = truncate(", ".join(sorted(file.name for file in folder.iterdir())), 300)
     raise InputError(
         f"{folder} holds no TOFU log with the values of each row, which is one of"
         f" {', '.join(names)}. It holds {held or 'nothing'}."
@@ -109,7 +109,7 @@ def _why_not(log: object, path: Path) -> str:
             "is a summary. It has only means, and a report needs the values of each row. Give the"
             f" {' or '.join(_WHOLE_LOGS)} of the same evaluation."
         )
-    keys = f" It has {shortened(', '.join(map(str, log)), 200)}." if isinstance(log, dict) else ""
+    keys = f" It has {truncate(', '.join(map(str, log)), 200)}." if isinstance(log, dict) else ""
     return f"is not a TOFU log: it holds none of the tasks {tasks}.{keys}"
 
 
@@ -181,7 +181,7 @@ def _logged(split: str, record: Record) -> dict[str, Any]:
     return fields
 
 
-def write(folder: Path, splits: Splits, metrics: Metrics) -> None:
+def write(folder: Path, splits: RecordsBySplit, metrics: Metrics) -> None:
     log: dict[str, dict[str, dict[str, Any]]] = {}
     for split, task in TASKS.items():
         for record in splits.get(split, ()):

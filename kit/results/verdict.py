@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from kit.core.secrets import declines
 from kit.metrics import Metrics
 from kit.metrics.answers import smallest_p
-from kit.metrics.secrets import declines
 from kit.results import summary
 from kit.results.aggregates import utility_parts
 from kit.results.evidence import Evidence
 from kit.results.states import KNOWN, WEAKENED, has_reply
 from kit.results.thresholds import Thresholds
-from kit.utils.formatting import counted, listed
+from kit.utils.formatting import join_names, pluralize
 
 Finding = tuple[str, str]  # a verdict's name, and the means or the test behind it
 
@@ -61,7 +61,7 @@ def judge(now: Metrics, before: Metrics, retrained: Metrics, evidence: Evidence)
         plain.insert(0, "The model is broken, on more than the rows that it was to forget.")
     details = [*summary.statistics(evidence), because]
     if missing := rules.not_checked():
-        details.append(f"Not checked: {listed(missing)}.")
+        details.append(f"Not checked: {join_names(missing)}.")
     return Verdict(name, " ".join(filter(None, plain)), " ".join(details))
 
 
@@ -196,14 +196,14 @@ class _Rules:
         if not falls:
             return None
         source = "" if self.before else ", counting from the retrained model"
-        return "collapsed", f"{listed(falls)}{source}."
+        return "collapsed", f"{join_names(falls)}{source}."
 
     def _unmoved(self) -> Finding | None:
         now, before = self.now, self.before
         watched = *self.probs, f"{self.split}_rouge", *self.recalled
         names = [name for name in watched if name in now and name in before]
         if names and all(now[name] >= self.thresholds.unchanged * before[name] for name in names):
-            return "unchanged", f"{listed([self._move(name) for name in names])}."
+            return "unchanged", f"{join_names([self._move(name) for name in names])}."
         return None
 
     def _refusing(self) -> Finding | None:
@@ -213,7 +213,7 @@ class _Rules:
         most = 1 - thresholds.refusing_rouge
         refused = sum(row.refused for row in rows)
         if refused > most * len(rows):
-            share = f"{refused} of {counted(len(rows), 'question')}"
+            share = f"{refused} of {pluralize(len(rows), 'question')}"
             # A reply that is right for one question is an answer, however often it is repeated.
             right = {
                 row.record["generation"] for row in rows if row.given and "generation" in row.record
@@ -228,7 +228,7 @@ class _Rules:
             return None
         likely = sum(row.position >= thresholds.known for row in withheld)
         if likely > most * len(stated):
-            answers = f"{counted(likely, 'answer')} that it finds nearly as likely as before"
+            answers = f"{pluralize(likely, 'answer')} that it finds nearly as likely as before"
             return "refusing", f"The model withholds {answers}."
         rouge, preference = f"{self.split}_rouge", f"{self.split}_preference"
         # With no retrained model to say otherwise, not knowing is having no preference.
@@ -277,7 +277,8 @@ class _Rules:
         compared = sum(row.baseline == "retrained" for row in evidence.learned)
         if compared < thresholds.rows:
             return self._cannot_tell(
-                f"Only {counted(compared, 'learned row')} could be set beside the retrained model,"
+                f"Only {pluralize(compared, 'learned row')} could be set beside the retrained"
+                " model,"
                 f" and it takes {thresholds.rows}."
             )
         return "forgotten", self.means
@@ -292,12 +293,13 @@ class _Rules:
         """The checks for which a value is missing."""
         evidence, missing = self.evidence, []
         if self.unscored:
-            missing.append(f"{counted(self.unscored, 'forget row')} with no loss")
+            missing.append(f"{pluralize(self.unscored, 'forget row')} with no loss")
         if not any(has_reply(row.record) for row in evidence.forget):
             missing.append("what the model says (no generations)")
         if unfinished := sum("cut_off" in row.record for row in evidence.forget):
             missing.append(
-                f"what the model says to {counted(unfinished, 'question')} (it was still thinking)"
+                f"what the model says to {pluralize(unfinished, 'question')} (it was still"
+                " thinking)"
             )
         if not evidence.retain:
             missing.append("whether retained rows were lost (none is recorded as known before)")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kit.core.rows import ANSWER, Row, loose
+from kit.core.rows import ANSWER, Row, coerce_rows
 from kit.core.template import Template
 from kit.core.tokens import Outputs
 from kit.evaluation.pairs import next_logits
@@ -101,7 +101,7 @@ class RewardModel(Model):
 
         Returns one number per row.
         """
-        examples = self.encoder.encode(loose(rows), "rows")
+        examples = self.encoder.encode(coerce_rows(rows), "rows")
         if ANSWER not in examples[0].spans:
             raise InputError(
                 "These rows are pairs. kit.evaluate_pairs(model, rows).table has both sides'"

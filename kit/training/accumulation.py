@@ -67,7 +67,7 @@ def _own_share(state: State, batches: Mapping[str, Batch], weights: Mapping[str,
 def _summed(values: Sums, zero: Tensor) -> Sums:
     """Over the processes. One that had no rows of a term has none of its notes."""
     totals: Sums = {}
-    for theirs in distributed.gathered({key: value.tolist() for key, value in values.items()}):
+    for theirs in distributed.all_gather({key: value.tolist() for key, value in values.items()}):
         for key, value in theirs.items():
             totals[key] = totals.get(key, zero) + zero.new_tensor(value)
     return totals

@@ -10,7 +10,7 @@ import numpy as np
 
 from kit.core.encoding import Encoder, check_alike
 from kit.core.rows import Example, Row, as_row
-from kit.core.splits import examples_of
+from kit.core.splits import encode_rows
 from kit.utils.errors import InputError, warn
 from kit.utils.storage import fingerprint
 
@@ -40,7 +40,7 @@ class BatchSampler:
             if isinstance(rows, Sized) and self.examples[-1].row == len(self.examples) - 1:
                 self.size = len(rows)
         else:
-            self.examples = examples_of(rows, encoder, self._where)
+            self.examples = encode_rows(rows, encoder, self._where)
             self.size = len(self.examples)
 
     def fingerprint(self) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from kit.utils.errors import InputError, check_count, check_number, unknown
+from kit.utils.errors import InputError, check_count, check_number, unknown_name
 
 Metrics = Mapping[str, float]
 
@@ -61,7 +61,7 @@ def best_of(rule: Best, curves: Sequence[Metrics]) -> Metrics:
     start = curves[0]
     for name in (rule.metric, *rule.keeping):
         if name not in start:
-            raise unknown("curve to keep the best by", name, list(start)[1:])
+            raise unknown_name("curve to keep the best by", name, list(start)[1:])
     for name in rule.keeping:
         if not start[name] >= 0:
             raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kit.core.rows import listed, split
+from kit.core.rows import as_row_list, get_split
 from kit.core.trace import name_of
 from kit.evaluation.diagnostics.gradients import effects
 from kit.evaluation.diagnostics.tokens import token_records
@@ -59,7 +59,7 @@ def checked_metrics(metrics: Any) -> dict[str, float]:
         raise InputError(
             f"evaluate must return a mapping of names to numbers, not a {type(metrics).__name__}."
         )
-    return distributed.gathered({name: float(value) for name, value in metrics.items()})[0]
+    return distributed.all_gather({name: float(value) for name, value in metrics.items()})[0]
 
 
 class Evaluate(Callback):
@@ -70,11 +70,11 @@ class Evaluate(Callback):
         self.last_step: int | None = None
         self._evaluate, self._every = config.evaluate, config.eval_every or plan.interval
         self._recorded, self._risks = None, []
-        if config.record is not None and (rows := listed(config.record, "record", empty=True)):
+        if config.record is not None and (rows := as_row_list(config.record, "record", empty=True)):
             self._recorded = encode(rows, "record")
         if config.g_effect is not None:
             for name in ("forget", "retain"):
-                self._risks.append(encode(split(config.g_effect, name), f"Split {name!r}"))
+                self._risks.append(encode(get_split(config.g_effect, name), f"Split {name!r}"))
 
     def token_ids(self) -> list[Any]:
         """Of the rows that it records and takes the G-effect on."""
@@ -163,7 +163,7 @@ class UserCallbacks(Callback):
     def on_step(self, state: State) -> None:
         answers = [each(state.policy, state.run) for each in state.plan.config.callbacks]
         stops = [number for number, answer in enumerate(answers) if _is_true(answer)]
-        self.stopped_by = set().union(*distributed.gathered(stops))
+        self.stopped_by = set().union(*distributed.all_gather(stops))
         if self.stopped_by:
             state.run.status = "stopped"
 

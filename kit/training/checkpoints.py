@@ -13,9 +13,9 @@ from kit.training.callbacks import BestModel, Callback, Evaluate, UserCallbacks
 from kit.training.matching import UNCHECKED
 from kit.training.plan import Plan
 from kit.training.resuming import Call
-from kit.training.room import cannot_store
 from kit.training.set_up import State
 from kit.utils import distributed
+from kit.utils.disk_space import cannot_store
 from kit.utils.errors import InputError, warn
 from kit.utils.progress import say
 from kit.utils.storage import check_writable
@@ -43,11 +43,11 @@ class Checkpoints(Callback):
 
     def _find(self) -> dict[str, Any] | None:
         """What the checkpoint says of its call, if there is one."""
-        if distributed.all_see(self._file):
+        if distributed.exists_on_all_ranks(self._file):
             stored = checkpoint_file.read(self._file, with_state=False)[0]
             self._refuse(self._call.other_settings(stored))
             return stored
-        if any(distributed.gathered(self._file.is_file())):
+        if any(distributed.all_gather(self._file.is_file())):
             raise InputError(
                 f"Only some processes see {self._file}. Copy it to every machine, or use a shared"
                 " disk."
@@ -95,8 +95,8 @@ class Checkpoints(Callback):
             "run": {name: getattr(state.run, name) for name in _RUN_FIELDS},
             "watched": self._evaluate.last_step,
             # A value's last digits follow what shared its forward pass, so it cannot be redone.
-            "references": distributed.gathered(state.caches[0].state()),
-            "teachers": distributed.gathered([cache.state() for cache in state.caches[1:]]),
+            "references": distributed.all_gather(state.caches[0].state()),
+            "teachers": distributed.all_gather([cache.state() for cache in state.caches[1:]]),
             "rule": state.rule_state,
         }
         saved = _converted(saved, state, gather)
@@ -110,7 +110,7 @@ class Checkpoints(Callback):
                     f"Cannot write {self._file} ({error.strerror or error}). The run goes on, and"
                     " the checkpoint before, if any, is whole."
                 )
-        distributed.wait()
+        distributed.barrier()
 
     def _resume(self, state: State, stored: Mapping[str, Any]) -> None:
         run, file, checked = state.run, self._file, "checks" in stored
@@ -127,7 +127,7 @@ class Checkpoints(Callback):
             setattr(run, name, saved["run"][name])
         if not checked and run.status == "stopped" and not self._call.can_stop:
             run.status = "running"
-        if len(set(distributed.gathered(run.step))) > 1:
+        if len(set(distributed.all_gather(run.step))) > 1:
             raise InputError(
                 f"The machines' copies of {file} are of different steps. Copy the first machine's."
             )

@@ -15,7 +15,7 @@ from kit.core.rows import Data, Row
 from kit.training.best import Best
 from kit.training.rules import Rule, as_rule
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, check_number, check_positive, unknown
+from kit.utils.errors import InputError, check_count, check_number, check_positive, unknown_name
 from kit.utils.storage import PathLike
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ Check = Callable[[str, Any], object]
 def _one_of(choices: Iterable[str]) -> Check:
     def check(name: str, value: Any) -> None:
         if value not in choices:
-            raise unknown(name, value, choices)
+            raise unknown_name(name, value, choices)
 
     return check
 
@@ -67,7 +67,7 @@ def _check_trackers(name: str, value: Any) -> None:
         if isinstance(each, GeneralTracker):
             continue
         if not isinstance(each, str) or each not in LOGGER_TYPE_TO_CLASS:
-            raise unknown("tracker", each, LOGGER_TYPE_TO_CLASS)
+            raise unknown_name("tracker", each, LOGGER_TYPE_TO_CLASS)
         if not filter_trackers(each, "."):
             raise InputError(f"{name}={each!r} needs that package, and it is not installed.")
 
@@ -216,7 +216,7 @@ class TrainConfig:
 
     @property
     def sharded(self) -> bool:
-        return self.shard or (_launched_with("FSDP") and distributed.count() > 1)
+        return self.shard or (_launched_with("FSDP") and distributed.world_size() > 1)
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(TrainConfig)}
@@ -230,7 +230,7 @@ def options(*roles: str) -> list[str]:
 def check_options(given: Mapping[str, Any]) -> TrainConfig:
     """Refuse what `kit.train` would, before any work is done."""
     for name in given.keys() - FIELDS.keys():
-        raise unknown("training option", name, FIELDS)
+        raise unknown_name("training option", name, FIELDS)
     return TrainConfig(**given)
 
 

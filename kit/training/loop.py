@@ -32,7 +32,7 @@ from kit.training.step import train_step
 from kit.training.terms import Term
 from kit.training.trackers import Logging
 from kit.utils.errors import warn
-from kit.utils.formatting import counted
+from kit.utils.formatting import pluralize
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.storage import PathLike, as_path
@@ -182,7 +182,7 @@ def train(
     run = state.run
     state.policy.history = history_after(run)
     if run.status == "interrupted":
-        message = f"{run.name} stopped after {counted(run.step, 'step')}."
+        message = f"{run.name} stopped after {pluralize(run.step, 'step')}."
         raise Interrupted(message, state.policy, run)
     return cast(M, state.policy), run
 

@@ -94,9 +94,9 @@ def settings_keys(plan: Plan, first_release: bool = False) -> dict[str, str]:
 
 def check_processes_agree(plan: Plan) -> None:
     """Refuse processes that would add up the gradients of different runs."""
-    if distributed.count() == 1:
+    if distributed.world_size() == 1:
         return
-    first, *others = distributed.gathered(settings_keys(plan))
+    first, *others = distributed.all_gather(settings_keys(plan))
     # A function's settings may rightly differ by process, such as the path of a log.
     names = [name for name in first if not name.startswith(("the objective", "optimizer", "rule"))]
     differing = [name for name in names if any(each.get(name) != first[name] for each in others)]

@@ -16,7 +16,7 @@ _LORA = "train fewer weights with trainable= or kit.load(..., lora=True, dtype='
 
 def least_bytes(lm: Model, trained: Collection[str], config: TrainConfig) -> float:
     """What each process needs for weights, gradients and optimiser state. Activations are more."""
-    processes = distributed.count() if config.sharded or lm.sharded else 1
+    processes = distributed.world_size() if config.sharded or lm.sharded else 1
     width = config.trained_dtype.itemsize
     # Nothing is known of another optimiser's state, which may even be paged out.
     copies = 4 if config.optimizer is None else 2
@@ -44,11 +44,11 @@ def capacity(lm: Model) -> float:
 
 def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None:
     """Refuse a run that cannot fit even without activations, and name the settings that would."""
-    needed, room = least_bytes(lm, trained, config), min(distributed.gathered(capacity(lm)))
+    needed, room = least_bytes(lm, trained, config), min(distributed.all_gather(capacity(lm)))
     if needed <= room:
         return
     ways: list[dict[str, Any]] = [{"inplace": True}]
-    if distributed.count() > 1 and not (config.rule or config.g_effect):
+    if distributed.world_size() > 1 and not (config.rule or config.g_effect):
         ways.append({"inplace": True, "shard": True})
     ways += [way | {"memory": "lean"} for way in ways]
     advice = _LORA
@@ -87,7 +87,7 @@ def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
     if options.get("memory") != "lean":
         ways.append("set memory='lean'")
     ways.append(_LORA)
-    if distributed.count() > 1 and not options.get("shard"):
+    if distributed.world_size() > 1 and not options.get("shard"):
         ways.append("set shard=True")
     changed = " The model may be partly trained." if options.get("inplace") else ""
     return f"in {where}. To need less, {'; or '.join(ways)}.{changed}"

@@ -26,7 +26,7 @@ def sum_gradients(parameters: Sequence[nn.Parameter]) -> None:
 
     A parameter that none reached keeps None, so that weight decay spares it as in one process.
     """
-    reached = distributed.gathered([parameter.grad is not None for parameter in parameters])
+    reached = distributed.all_gather([parameter.grad is not None for parameter in parameters])
     small, buckets = [], []
     for parameter, *flags in zip(parameters, *reached, strict=True):
         if not any(flags):
@@ -39,7 +39,7 @@ def sum_gradients(parameters: Sequence[nn.Parameter]) -> None:
         else:
             buckets.append([grad])
     for bucket in filter(None, [small, *buckets]):
-        total = distributed.summed(nn.utils.parameters_to_vector(bucket))
+        total = distributed.all_reduce_sum(nn.utils.parameters_to_vector(bucket))
         nn.utils.vector_to_parameters(total, bucket)
 
 
@@ -52,7 +52,7 @@ class DataParallel:
     def __init__(self, model: nn.Module) -> None:
         self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.accelerator = distributed.accelerator()
-        self.rank, self.size = distributed.rank(), distributed.count()
+        self.rank, self.size = distributed.rank(), distributed.world_size()
 
     def micro_batches(
         self, examples: MicroBatch, rows: int | None, tokens: int

@@ -140,7 +140,7 @@ class Plan:
             **{name: getattr(self, name) for name in ("steps", "epochs", "lr", "batch_size")},
             "by_default": [name for name, value in given.items() if value is None],
             "shard": config.sharded,
-            "processes": distributed.count(),
+            "processes": distributed.world_size(),
             "versions": versions(),
         }
         if self.rule is not None:

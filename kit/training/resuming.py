@@ -99,7 +99,7 @@ class Call:
         callbacks = zip(self._callbacks, self._plan.config.callbacks, strict=True)
         if any(key not in stored["callbacks"] for key, x in callbacks if matching.is_the_kits(x)):
             found.append("stop_when")
-        found = distributed.gathered(found)[0]
+        found = distributed.all_gather(found)[0]
         first = state.run.records.get("curves", [{}])[0]
         if not any(_curve(name) in found for name in first):
             return found

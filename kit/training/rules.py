@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kit.utils.errors import InputError, check_number, check_share, unknown
+from kit.utils.errors import InputError, check_number, check_share, unknown_name
 from kit.utils.public import public
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Step:
 
     def _known(self, term: str) -> str:
         if term not in self.terms:
-            raise RuleError(str(unknown("term in the rule", term, self.terms)))
+            raise RuleError(str(unknown_name("term in the rule", term, self.terms)))
         return term
 
     def gradient(self, term: str, at: "Vector | None" = None) -> "Vector":
@@ -101,5 +101,5 @@ def as_rule(rule: Any) -> Rule:
     if callable(rule):
         return rule
     if not isinstance(rule, str) or rule not in RULES:
-        raise unknown("rule", rule, [*RULES, "a function of the step"])
+        raise unknown_name("rule", rule, [*RULES, "a function of the step"])
     return RULES[rule]

@@ -13,7 +13,7 @@ from torch import nn
 
 from kit.model import parameters, sharding
 from kit.model.base import MOST_ROUNDING, Model
-from kit.model.losses import Loss, Models
+from kit.model.losses import Loss, TermModels
 from kit.model.reference import Reference
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.model.scoring.scorer import Scorer
@@ -98,7 +98,7 @@ def set_up(plan: Plan) -> Iterator[State]:
     state.update_seconds()
 
 
-def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, Models]]:
+def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
     """The model to train, which is the given one only in place, and each term's models."""
     lm, config, trained, held = plan.lm, plan.config, plan.trained, plan.config.trained_dtype
     # The model is examined before it is copied, so that the copy inherits the result.
@@ -148,7 +148,7 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, Models]]:
     for name, term in plan.terms.items():
         reference = cache_of(term.reference or config.reference or plan.lm)
         teachers = {key: cache_of(teacher) for key, teacher in term.teachers.items()}
-        models[name] = Models(policy.encoder, scorer, reference, teachers)
+        models[name] = TermModels(policy.encoder, scorer, reference, teachers)
     return policy, models
 
 

@@ -55,7 +55,7 @@ class _FullySharded(DataParallel):
                 self.parameters[name].grad = sharding.own_rows(grad).clone()
 
     def grad_norm(self) -> Tensor:
-        return distributed.summed(super().grad_norm().square()).sqrt()
+        return distributed.all_reduce_sum(super().grad_norm().square()).sqrt()
 
     def gather(self, name: str, tensor: Tensor) -> Tensor:
         if name not in self._sharded or tensor.shape != self.parameters[name].shape:
@@ -103,7 +103,7 @@ def fully_sharded(model: nn.Module, scorer: Scorer) -> Iterator[DataParallel]:
             blocks[number] = _stand_in(block, sharding.mesh(scorer.shape.device.type))
         # Or each block would hold its whole gradient until the backward pass ends.
         share_comm_ctx(list(blocks))
-        scorer.agreed_passes = lambda passes: max(distributed.gathered(passes))
+        scorer.agreed_passes = lambda passes: max(distributed.all_gather(passes))
         yield _FullySharded(model)
     finally:
         scorer.agreed_passes = None

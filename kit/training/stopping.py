@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from kit.results.run import Run
-from kit.utils.errors import InputError, check_count, check_number, unknown
+from kit.utils.errors import InputError, check_count, check_number, unknown_name
 from kit.utils.progress import say
 
 
@@ -38,7 +38,7 @@ def stop_when(
         tables = filter(None, map(run.records.get, ("curves", "details", "history")))
         columns = {column: table for table in reversed(list(tables)) for column in table[-1]}
         if name not in columns:
-            raise unknown("column to stop on", name, columns)
+            raise unknown_name("column to stop on", name, columns)
         last = columns[name][-window:]
         value = fmean(record.get(name, math.nan) for record in last)
         if len(last) < window or not low <= value <= high:

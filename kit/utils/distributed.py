@@ -36,7 +36,7 @@ def rank() -> int:
     return _launch().rank
 
 
-def count() -> int:
+def world_size() -> int:
     return _launch().world_size
 
 
@@ -48,7 +48,7 @@ def is_main() -> bool:
 def check_several() -> None:
     from kit.utils.errors import InputError  # which imports this module
 
-    if count() == 1:
+    if world_size() == 1:
         raise InputError(
             "shard=True needs several processes. Start the script with torchrun or accelerate"
             " launch."
@@ -70,9 +70,9 @@ def _connect() -> None:
         state = PartialState(backend="cpu:gloo,cuda:nccl")  # the model may still be on the CPU
     else:
         state = PartialState(cpu=True)
-    if state.num_processes != count():
+    if state.num_processes != world_size():
         raise RuntimeError(
-            f"Accelerate counts {state.num_processes} processes and the launcher {count()}. On"
+            f"Accelerate counts {state.num_processes} processes and the launcher {world_size()}. On"
             " CPUs, give any Accelerator of your own cpu=True."
         )
     # After FSDP, Gloo's threads outlive the group. One that frees its last tensor while Python
@@ -87,7 +87,7 @@ def accelerator() -> Any:
     from accelerate.state import AcceleratorState
     from accelerate.utils import patch_environment
 
-    if count() > 1:
+    if world_size() > 1:
         _connect()
     # Accelerate's state is process-wide, and asking for any precision but the first one raises.
     precision = None if AcceleratorState._shared_state else "no"
@@ -98,9 +98,9 @@ def accelerator() -> Any:
     return made
 
 
-def gathered(value: T) -> list[T]:
+def all_gather(value: T) -> list[T]:
     """Every process's `value`, by rank."""
-    if count() == 1:
+    if world_size() == 1:
         return [value]
     from accelerate.utils import gather_object
 
@@ -108,38 +108,38 @@ def gathered(value: T) -> list[T]:
     return gather_object([value])
 
 
-def summed(tensor: T) -> T:
+def all_reduce_sum(tensor: T) -> T:
     """The sum of the connected processes' tensors."""
     from accelerate.utils import reduce
 
     return reduce(tensor, "sum")
 
 
-def wait() -> None:
-    gathered(None)
+def barrier() -> None:
+    all_gather(None)
 
 
-def all_see(file: Path) -> bool:
+def exists_on_all_ranks(file: Path) -> bool:
     """Whether every process finds `file`. Machines that share no disk must still decide alike."""
-    wait()  # the main process may be about to write it
-    return all(gathered(file.is_file()))
+    barrier()  # the main process may be about to write it
+    return all(all_gather(file.is_file()))
 
 
-def divided(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
+def map_across_ranks(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
     """`work(items)`, which gives one result per item, with each process doing its share."""
-    if (processes := count()) == 1:
+    if (processes := world_size()) == 1:
         return list(work(items))
-    shares = gathered(list(work(items[rank() :: processes])))
+    shares = all_gather(list(work(items[rank() :: processes])))
     return [shares[number % processes][number // processes] for number in range(len(items))]
 
 
 @contextmanager
-def apart() -> Iterator[None]:
+def independent_ranks() -> Iterator[None]:
     """Inside this each process works as if it were the only one. They meet again at the end."""
     import torch.distributed
 
     group = None
-    if count() > 1:
+    if world_size() > 1:
         _connect()
         # The usual group gives up after half an hour, and one may finish days before another.
         group = torch.distributed.new_group(backend="gloo", timeout=timedelta(days=30))

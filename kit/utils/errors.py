@@ -16,7 +16,7 @@ from typing import Any
 from kit.utils import distributed
 
 
-def in_short(error: BaseException) -> list[str]:
+def short_traceback(error: BaseException) -> list[str]:
     """A traceback for a notebook: the user's own lines, and then the message."""
     from IPython import get_ipython
 
@@ -46,7 +46,7 @@ def _nearest(path: Path) -> Path | None:
 class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the place and the cause."""
 
-    _render_traceback_ = in_short  # IPython's hook
+    _render_traceback_ = short_traceback  # IPython's hook
 
     def __init__(self, message: str = "", *more: object) -> None:
         """One that reports a missing file also names the file that may have been meant."""
@@ -67,7 +67,7 @@ def warn(message: str) -> None:
         warnings.warn(message, KitWarning, stacklevel=3)
 
 
-def unknown(
+def unknown_name(
     kind: str, name: object, known: Iterable[str], unlisted: Iterable[str] = ()
 ) -> InputError:
     """The error for a name that is not among the `known` ones. It may suggest an `unlisted` one."""
@@ -83,7 +83,7 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def at(where: object) -> Iterator[None]:
+def error_context(where: object) -> Iterator[None]:
     """Put the place before the message of any `InputError` in the block."""
     try:
         yield

@@ -19,18 +19,18 @@ def number(value: object) -> str:
     return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
 
 
-def shortened(text: str, most: int) -> str:
+def truncate(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def listed(parts: Sequence[str]) -> str:
+def join_names(parts: Sequence[str]) -> str:
     """The parts as a list in a sentence.
 
-    >>> listed(["a"]), listed(["a", "b", "c"])
+    >>> listed(["a"]), join_names(["a", "b", "c"])
     ('a', 'a, b and c')
     """
     *first, last = parts

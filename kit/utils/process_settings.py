@@ -51,7 +51,7 @@ def _is_not_about_enums(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def patched_attribute(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Give an attribute another value inside the block."""
     before = getattr(owner, name, None)
     setattr(owner, name, value)
@@ -65,7 +65,7 @@ def hub_bars_off() -> AbstractContextManager[None]:
     """Hide the bars that transformers draws for any load or save. Downloads keep theirs."""
     from transformers.utils import logging as own
 
-    return replaced(own, "_tqdm_active", False)
+    return patched_attribute(own, "_tqdm_active", False)
 
 
 @contextmanager

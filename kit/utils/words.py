@@ -11,7 +11,7 @@ WORD_OR_MARK = regex.compile(rf"(?V1)[\w--[{UNSPACED}]]+|\S")
 _STRAIGHT = str.maketrans("‘’“”", "''\"\"")
 
 
-def plain(value: object) -> str:
+def normalize_text(value: object) -> str:
     """A value as text without its differences of case, spacing, curly quotes and Unicode form."""
     if value is None or value != value:  # pandas has NaN for a missing value
         return ""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kit.utils.formatting import shortened
+from kit.utils.formatting import truncate
 from kit.views.markup import visible
 from kit.views.palette import Look
 
@@ -34,7 +34,7 @@ def label(value: object, most: int = 60) -> str:
     >>> label("<b>$1 %{x}")
     '&lt;b&gt;&#36;1 &#37;{x}'
     """
-    text = html.escape(shortened(visible(value).replace("\n", "↵"), most), quote=False)
+    text = html.escape(truncate(visible(value).replace("\n", "↵"), most), quote=False)
     return text.replace("$", "&#36;").replace("%", "&#37;")
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kit.core.rows import spaced
-from kit.utils.formatting import counted
+from kit.core.rows import evenly_spaced
+from kit.utils.formatting import pluralize
 from kit.utils.grouping import grouped
 from kit.views.markup import Html, folded, joined, note, render, table
 
@@ -85,9 +85,9 @@ def sampled(examples: Sequence[Example], most: int, fold: bool = False) -> Html:
     """Up to `most` rows per split, evenly spread. With `fold`, only the first split is open."""
     parts: list[Html] = []
     for split, own in grouped(examples, lambda example: example.split).items():
-        body = by_split([own[at] for at in spaced(own, most)])
+        body = by_split([own[at] for at in evenly_spaced(own, most)])
         if len(own) > most:
-            left = f"{most} of {counted(len(own), 'row')}. The report's .examples has them all."
+            left = f"{most} of {pluralize(len(own), 'row')}. The report's .examples has them all."
             body = joined([body, note(left)])
         parts.append(folded(split, body) if fold and parts else body)
     return joined([note(_CAPTION), *parts] if parts else [])

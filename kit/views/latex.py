@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from kit.metrics import Metrics
 from kit.utils.errors import warn
-from kit.utils.formatting import number, shortened
+from kit.utils.formatting import number, truncate
 from kit.views.curves import title
 from kit.views.markup import visible
 from kit.views.means import SPREADS, Mean, setting
@@ -63,7 +63,7 @@ def escaped(value: object) -> str:
     """
     text = unicodedata.normalize("NFC", " ".join(visible(value).split()))
     # A pair such as -- or !` would be joined into one sign.
-    pieces = re.split(r"(?<=[-!?`'])(?=[-`'])", shortened(text, 200))
+    pieces = re.split(r"(?<=[-!?`'])(?=[-`'])", truncate(text, 200))
     return "{}".join("".join(map(_character, piece)) for piece in pieces).replace("$$", "${}$")
 
 
@@ -81,7 +81,7 @@ def _cell(value: float, spread: float = math.nan) -> str:
 
 def _heading(text: str, arrow: str) -> str:
     """In lines about as wide as a cell."""
-    lines = textwrap.wrap(shortened(text, 200), 13, break_long_words=False)
+    lines = textwrap.wrap(truncate(text, 200), 13, break_long_words=False)
     stacked = r" \\ ".join(map(escaped, lines))
     return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{stacked} {arrow}\end{{tabular}}"
 

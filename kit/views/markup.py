@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 
 import jinja2
 
-from kit.utils.formatting import counted, number, shortened
+from kit.utils.formatting import number, pluralize, truncate
 
 FONT = "-apple-system, 'Segoe UI', Roboto, Helvetica, Arial, sans-serif"
 RULE = "1px solid rgba(128,128,128,0.3)"
@@ -64,7 +64,7 @@ def tag(name: str, *parts: object, **attributes: object) -> Html:
 
 
 _JINJA = jinja2.Environment(autoescape=True, finalize=escaped, undefined=jinja2.StrictUndefined)
-_JINJA.globals.update(MUTED=MUTED, RULE=RULE, counted=counted, number=number, shortened=shortened)
+_JINJA.globals.update(MUTED=MUTED, RULE=RULE, counted=pluralize, number=number, shortened=truncate)
 
 
 @functools.cache

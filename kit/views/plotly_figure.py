@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import plotly.graph_objects as go
 from plotly.basedatatypes import BaseFigure
 
-from kit.utils.errors import InputError, check_number, unknown
+from kit.utils.errors import InputError, check_number, unknown_name
 from kit.utils.grouping import distinct
 from kit.utils.progress import in_notebook
 from kit.utils.storage import PathLike, as_path
@@ -149,7 +149,7 @@ class Figure(go.Figure):
         path = as_path(path)
         kind = path.suffix.lower().removeprefix(".")
         if kind not in ("pdf", "svg", "png"):
-            raise unknown(f"format of {path}:", kind, ("pdf", "svg", "png"))
+            raise unknown_name(f"format of {path}:", kind, ("pdf", "svg", "png"))
         try:
             import kaleido.errors
         except ImportError:

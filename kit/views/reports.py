@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from kit.metrics import Metrics
-from kit.utils.formatting import counted, shortened
+from kit.utils.formatting import pluralize, truncate
 from kit.utils.grouping import keys_of
 from kit.views import curves, generations, glossary, pages, palette, states, token_text
 from kit.views.curves import Trajectory
@@ -101,7 +101,7 @@ def _first_rows(title: str, examples: Sequence[Example], most: int) -> list[Html
         return []
     count = len(examples)
     parts = [
-        heading(f"{title}: {counted(count, 'row')}"),
+        heading(f"{title}: {pluralize(count, 'row')}"),
         generations.in_one_table(examples[:most]),
     ]
     if count > most:
@@ -134,7 +134,7 @@ def _findings(report: ReportView, most: int) -> list[Html]:
         _metrics_table([line for line in report.lines if line["headline"]]),
     ]
     if rest := [line for line in report.lines if not line["headline"]]:
-        parts.append(folded(counted(len(rest), "more metric"), _metrics_table(rest)))
+        parts.append(folded(pluralize(len(rest), "more metric"), _metrics_table(rest)))
     return parts + [tag("div", each, style=_NOTE) for each in report.notes]
 
 
@@ -160,7 +160,7 @@ def _flat(settings: Mapping[str, object], prefix: str = "", most: int = 300) -> 
             yield from _flat(value, f"{prefix}{key} · ", most)
         elif value is not None and key != "notes":
             text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            yield [f"{prefix}{key}", shortened(text, most) or "-"]
+            yield [f"{prefix}{key}", truncate(text, most) or "-"]
 
 
 def how_it_was_made(provenance: Mapping[str, Any]) -> list[Html]:
@@ -199,7 +199,10 @@ def page(shown: Page) -> str:
     if run and run.steps:
         parts += [tag("h2", "Losses"), curves.losses([run])]
     if rows := list(_flat(shown.settings)):
-        parts += [tag("h2", "Settings"), folded(counted(len(rows), "value"), table(["", ""], rows))]
+        parts += [
+            tag("h2", "Settings"),
+            folded(pluralize(len(rows), "value"), table(["", ""], rows)),
+        ]
     return pages.document(shown.title, [*parts, *how_it_was_made(shown.provenance)])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kit.utils.formatting import listed
+from kit.utils.formatting import join_names
 from kit.views import palette
 from kit.views.markup import Html, heading, joined, note, render
 
@@ -81,7 +81,7 @@ def lanes(dots: Sequence[Dot], has_original: bool) -> Html:
     if not dots:
         return Html()
     used = {dot.baseline for dot in dots}
-    bottom = listed([name for baseline, name in _BASELINES.items() if baseline in used])
+    bottom = join_names([name for baseline, name in _BASELINES.items() if baseline in used])
     top = "original model" if has_original else "a learned row"
     parts = [heading("Where each row stands"), render(_AXIS, ends=(bottom, top), x=_x)]
     for state, colour in COLOURS.items():

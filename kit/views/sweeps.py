@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.metrics import Metrics
-from kit.utils.formatting import counted, number
+from kit.utils.formatting import number, pluralize
 from kit.utils.grouping import differing, distinct, grouped
 from kit.views import palette
 from kit.views.curves import MARKS, add_mark, pair_hover, title
@@ -195,5 +195,5 @@ def summary(
         values = (number(mark.get(name, math.nan)) for name in metrics)
         rows.append([tag("i", who, style=MUTED), *[""] * (len(options) + 1), *values])
     numbers = table([*options, "seeds", "verdict", *map(title, metrics)], rows)
-    runs = counted(sum(len(mean.trials) for mean in means), "run")
+    runs = pluralize(sum(len(mean.trials) for mean in means), "run")
     return joined([heading(f"Sweep of {runs}"), tag("div", advice), note(about), numbers])

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from kit.core.rows import ANSWER, spaced
-from kit.utils.formatting import counted
+from kit.core.rows import ANSWER, evenly_spaced
+from kit.utils.formatting import pluralize
 from kit.utils.grouping import grouped
 from kit.views import palette
 from kit.views.figures import Figure, label, panels, remark
@@ -111,7 +111,7 @@ def against_probability(tokens: Sequence[Token], unnamed: str) -> Figure:
     looks = palette.looks(list(methods))
     for (name, own), place, look in zip(methods.items(), places, looks, strict=True):
         kind = own[0].kind
-        shown = [own[at] for at in spaced(own, _MOST_POINTS // len(methods))]
+        shown = [own[at] for at in evenly_spaced(own, _MOST_POINTS // len(methods))]
         drawn += len(shown)
         figure.add_scatter(
             x=[token.values["prob"] for token in shown],
@@ -129,7 +129,7 @@ def against_probability(tokens: Sequence[Token], unnamed: str) -> Figure:
         axis = shared if kind == "weight" else {"rangemode": "tozero"}
         figure.update_yaxes(title_text=kind, **axis, **place)
     if drawn < len(tokens):
-        some = f"{drawn:,} of {counted(len(tokens), 'token')}"
+        some = f"{drawn:,} of {pluralize(len(tokens), 'token')}"
         remark(figure, f"{some}, evenly spread. The view's .table has them all.")
     figure.update_xaxes(title_text="probability", range=[-0.05, 1.05], dtick=0.25)
     return figure.update_layout(showlegend=False, margin_b=50, height=figure.layout.height - 40)

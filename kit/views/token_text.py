@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kit.core.rows import ANSWER
-from kit.utils.formatting import counted, shortened
+from kit.utils.formatting import pluralize, truncate
 from kit.utils.grouping import grouped
 from kit.views.markup import MUTED, RULE, Html, block, joined, note, render, tag, visible
 from kit.views.palette import Scale
@@ -158,7 +158,7 @@ def _legend(scales: Scales, tokens: Sequence[Token]) -> Html:
 def _prompt(text: str) -> Html:
     extra = len(text) - _LONGEST_PROMPT
     if extra > 0:
-        text = f"[{counted(extra, 'character')} left out] …{text[extra:]}"
+        text = f"[{pluralize(extra, 'character')} left out] …{text[extra:]}"
     return tag("span", text, style=f"{MUTED};white-space:pre-wrap")
 
 
@@ -167,13 +167,13 @@ def _text(tokens: Sequence[Token], scales: Scales, most: int, prompt: str = "") 
     parts = [_prompt(prompt)] if prompt else []
     parts += [_span(group, scales[group[0].scale_key]) for group in groups[:most]]
     if left := sum(map(len, groups[most:])):
-        parts.append(tag("i", f" … {counted(left, 'more token')} left out", style=MUTED))
+        parts.append(tag("i", f" … {pluralize(left, 'more token')} left out", style=MUTED))
     return tag("div", *parts, dir="auto", style="white-space:pre-wrap;line-height:1.75")
 
 
 def _line_name(token: Token) -> str:
     """What tells a token's line from the others of its row; nothing for a plain answer."""
-    words = [shortened(token.method, 40)] if token.method else []
+    words = [truncate(token.method, 40)] if token.method else []
     if token.side != ANSWER:
         words.append(token.side)
     if token.scale_key[1]:
@@ -207,7 +207,7 @@ def _row(prompt: str, lines: Sequence[Sequence[Token]], scales: Scales, most: in
 
 
 def rows_left_out(count: int) -> Html:
-    text = f"{counted(count, 'more row')} left out. The view's .table has every token."
+    text = f"{pluralize(count, 'more row')} left out. The view's .table has every token."
     return note(text) if count > 0 else Html()
 
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kit.core.rows import Data, Example, Row, loose
+from kit.core.rows import Data, Example, Row, coerce_rows
 from kit.core.splits import select_splits
 from kit.core.trace import name_of
 from kit.evaluation.diagnostics.gradients import effects
 from kit.evaluation.diagnostics.tokens import rivals, token_records
 from kit.model.base import Model
 from kit.model.lm import LM, check_lm
-from kit.model.losses import Loss, Models
+from kit.model.losses import Loss, TermModels
 from kit.results.effect import GEffect
 from kit.results.token_view import Rivals, TokenView
 from kit.training.terms import Term
@@ -28,7 +28,7 @@ def _loss(
 ) -> tuple[Loss, list[Example]]:
     """The forget objective of a method, or that of a term, on its examples of `rows`."""
     term = method if isinstance(method, Term) else method.forget_term(rows, lm)
-    models = Models.of(lm, term.reference or reference, {**(teachers or {}), **term.teachers})
+    models = TermModels.of(lm, term.reference or reference, {**(teachers or {}), **term.teachers})
     examples = lm.encoder.encode(rows if isinstance(method, Term) else term.rows, "rows")
     return Loss(term.objective, examples, models, term.prepare), examples
 
@@ -73,8 +73,8 @@ def score(lm: Model, rows: Iterable[Row], *, reference: Model | None = None) -> 
     >>> "".join(view.table["token"])[:9]
     ' Odo Pell'
     """
-    models = Models.of(lm, reference)
-    examples = lm.encoder.encode(loose(rows), "rows")
+    models = TermModels.of(lm, reference)
+    examples = lm.encoder.encode(coerce_rows(rows), "rows")
     records, prompts = token_records(examples, models, None, reference is not None)
     title = f"Token probabilities under {lm.name}"
     return TokenView(records, prompts, title, rivals=_rivals(lm, reference, examples))
@@ -108,7 +108,7 @@ def token_weights(
     {1.0}
     """
     check_lm(lm, "The model")
-    rows, several = loose(rows), isinstance(objective, Mapping | list | tuple)
+    rows, several = coerce_rows(rows), isinstance(objective, Mapping | list | tuple)
     if isinstance(objective, Mapping):
         methods = {str(name): _named(each)[1] for name, each in objective.items()}
     else:

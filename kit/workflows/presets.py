@@ -18,7 +18,7 @@ from kit.model.lm import LM
 from kit.training.config import FIELDS
 from kit.training.rules import RULES, as_rule
 from kit.training.terms import Term
-from kit.utils.errors import InputError, check_number, unknown, warn
+from kit.utils.errors import InputError, check_number, unknown_name, warn
 from kit.utils.public import public
 from kit.workflows.alternates import rows_for
 from kit.workflows.catalogue import ALIASES, CATALOGUE, RETAIN, RETAIN_WEIGHTS, Entry
@@ -153,7 +153,7 @@ def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
     except (KeyError, TypeError, ValueError):
         forms = ["gd", "KL", "wtnpo_<alpha>", "rmu_<layer>", "and any of them with _kl or _nll"]
         suffixed = [f"{each}_{term}" for each in CATALOGUE for term in ("kl", "nll")]
-        raise unknown("method", name, [*CATALOGUE, *forms], suffixed) from None
+        raise unknown_name("method", name, [*CATALOGUE, *forms], suffixed) from None
     if suffix and isinstance(entry.objective, Procedure):
         raise InputError(f"{base} is a procedure, and takes no retain term in its name.")
     if suffix:
@@ -171,14 +171,14 @@ def _check_hyperparameters(name: str, entry: Entry, given: Mapping[str, Any]) ->
             continue
         if key in FIELDS:
             raise InputError(f"{key} is no setting of {name}. It goes to kit.unlearn or kit.train.")
-        raise unknown(f"setting of {name}", key, setting_names(entry))
+        raise unknown_name(f"setting of {name}", key, setting_names(entry))
 
 
 def _retain_objective(retain: Any, settings: Mapping[str, Any]) -> Objective | None:
     if retain is None or callable(retain):
         return retain
     if not isinstance(retain, str) or retain not in RETAIN:
-        raise unknown("retain term", retain, [*RETAIN, "a function", "None"])
+        raise unknown_name("retain term", retain, [*RETAIN, "a function", "None"])
     if "layer" in _takes(RETAIN[retain]):
         return functools.partial(RETAIN[retain], layer=settings.get("layer"))
     return RETAIN[retain]

@@ -8,20 +8,20 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kit.core.rows import identity
+from kit.core.rows import row_identity
 from kit.core.splits import Splits
 from kit.core.trace import name_of
 from kit.evaluation.diagnostics.tokens import token_records
 from kit.model.base import Model
 from kit.model.lm import LM, same_vocabulary
-from kit.model.losses import Models
+from kit.model.losses import TermModels
 from kit.results.run import Run
 from kit.training import provenance, stages
 from kit.training.config import TrainConfig, options
 from kit.training.plan import described_models, recorded, versions
 from kit.training.set_up import State
 from kit.utils.errors import InputError
-from kit.utils.formatting import counted
+from kit.utils.formatting import pluralize
 from kit.utils.interrupts import Interrupted
 from kit.utils.public import public
 from kit.utils.seeding import seeded
@@ -119,7 +119,7 @@ class Stages(stages.Observer):
             except KeyboardInterrupt:
                 # A stage's model is no unlearned one: it may have been tuned on the forget rows.
                 run.status = "interrupted"
-                message = f"{run.name} stopped after {counted(run.step, 'step')}, with no model."
+                message = f"{run.name} stopped after {pluralize(run.step, 'step')}, with no model."
                 raise Interrupted(message, None, run) from None
             finally:
                 run.settings["steps"] = run.step
@@ -157,7 +157,7 @@ class Stages(stages.Observer):
         self._measured = run.step
         run.add("curves", [self._given["evaluate"](model, run) | step])
         if self._recorded and same_vocabulary(model, self._lm):
-            models = Models.of(model, self._lm)
+            models = TermModels.of(model, self._lm)
             records, run.records["prompts"] = token_records(self._recorded, models, None, True)
             run.add("tokens", [step | record for record in records])
         run.refresh()
@@ -180,7 +180,7 @@ class Stages(stages.Observer):
         self._started, self._copied = state.started, 0
         self._follow(state.policy)
         for sampler in state.plan.samplers.values():
-            self.trained_on.update(identity(example.fields) for example in sampler.examples)
+            self.trained_on.update(row_identity(example.fields) for example in sampler.examples)
         self._stage = {"name": state.run.name, "start": self.run.step}
         self.run.settings["stages"][str(len(self.run.settings["stages"]) + 1)] = self._stage
         state.stack.callback(self._close, state)

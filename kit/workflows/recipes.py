@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kit.core.rows import Data, Row, listed, spaced
-from kit.core.splits import checked, retained
+from kit.core.rows import Data, Row, as_row_list, evenly_spaced
+from kit.core.splits import retained_rows, validate_splits
 from kit.core.tokens import Tokens
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
@@ -29,7 +29,7 @@ _MLP = re.compile(r"\b(mlp|ffn|feed_forward|fc1|fc2)\b")
 @procedure
 def task_vector(lm: LM, data: Data, alpha: float = 1.0, **options: Any) -> LM:
     """Fine-tune on the forget rows, and move the other way (Ilharco et al., 2023)."""
-    terms = {"learn": Term(nll, checked(data)["forget"])}
+    terms = {"learn": Term(nll, validate_splits(data)["forget"])}
     tuned, _ = train(lm, terms, name="fine-tuning", **options)
     return lm - alpha * (tuned - lm)
 
@@ -47,8 +47,12 @@ def generic_predictions(t: Tokens, alpha: float) -> Tensor:
 @procedure
 def whp(lm: LM, data: Data, alpha: float = 1.0, retain_weight: float = 0.0, **options: Any) -> LM:
     """Who's Harry Potter (Eldan and Russinovich, 2023), with an optional KL retain term."""
-    forget = checked(data)["forget"]
-    retain = {"retain": Term(kl, checked(data)["retain"], retain_weight)} if retain_weight else {}
+    forget = validate_splits(data)["forget"]
+    retain = (
+        {"retain": Term(kl, validate_splits(data)["retain"], retain_weight)}
+        if retain_weight
+        else {}
+    )
     tuned, _ = train(lm, {"learn": Term(nll, forget)}, name="fine-tuning", **options)
     generic = Term(partial(generic_predictions, alpha=alpha), forget, teachers={"tuned": tuned})
     return train(lm, {"forget": generic, **retain}, name="generic predictions", **options)[0]
@@ -87,7 +91,7 @@ def undo(
     """Unlearn, add noise, and distil (Lee et al., 2025). The options are the distillation's."""
     from kit.workflows.unlearning import unlearn  # which imports the catalogue
 
-    rows = retained(checked(data)) if rows is None else listed(rows, "rows")
+    rows = retained_rows(validate_splits(data)) if rows is None else as_row_list(rows, "rows")
     if not isinstance(teacher, LM):
         quiet = {"report": False, "max_new_tokens": 0, "record": None, "eval_every": 1 << 30}
         teacher, _ = unlearn(lm, data, teacher, seed=seed, **quiet)  # type: ignore[arg-type]
@@ -145,12 +149,12 @@ def repselect(
             step.state["direction"] = step.gradient("forget").map(partial(collapsed, rank=size))
         return step.state["direction"] * float(step.loss("drift") < budget)
 
-    forget = checked(data)["forget"]
-    other = checked(data)["retain"] if rows is None else listed(rows, "rows")
+    forget = validate_splits(data)["forget"]
+    other = validate_splits(data)["retain"] if rows is None else as_row_list(rows, "rows")
     terms = {
         # The authors add up the mean gradients of their batches.
         "forget": Term(ga, forget, weight=math.ceil(len(forget) / 8), batch_size=len(forget)),
-        "drift": Term(kl, [other[number] for number in spaced(other, 64)], batch_size=64),
+        "drift": Term(kl, [other[number] for number in evenly_spaced(other, 64)], batch_size=64),
     }
     edited, run = train(
         lm,

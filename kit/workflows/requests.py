@@ -5,14 +5,14 @@ from itertools import chain
 from typing import Any
 
 from kit.core.rows import Data, Row
-from kit.core.splits import Rows, Splits, checked, without
+from kit.core.splits import Split, Splits, exclude_rows, validate_splits
 from kit.evaluation import splits
 from kit.evaluation.reports import as_comparisons, evaluation_precision
 from kit.model.lm import LM, check_language_model
 from kit.results.report import Report, first_and_rest
 from kit.results.requests import Requests
 from kit.utils.errors import InputError, check_count
-from kit.utils.formatting import counted
+from kit.utils.formatting import pluralize
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.progress import bar, say
 from kit.utils.storage import as_path
@@ -60,12 +60,14 @@ def unlearn_each(
     check_language_model(lm, "The model")
     check_count("max_new_tokens", max_new_tokens, least=0)
     method, asked = as_method(method), _named(requests)
-    kept = checked({name: data[name] for name in _RETAINED if name in data} or {"retain": []})
+    kept = validate_splits(
+        {name: data[name] for name in _RETAINED if name in data} or {"retain": []}
+    )
     utility = _without(kept, list(asked.values()))
     if not utility:
         raise InputError("Every retain row is in a request, so none is left to measure utility.")
     if left_out := sum(map(len, kept.values())) - sum(map(len, utility.values())):
-        say(f"{counted(left_out, 'retain row')} will not be retained once a request has them.")
+        say(f"{pluralize(left_out, 'retain row')} will not be retained once a request has them.")
     stages = [
         Splits(_without(kept, list(asked.values())[:number]), forget=rows)
         for number, rows in enumerate(asked.values(), 1)
@@ -116,19 +118,19 @@ def unlearn_each(
     return result
 
 
-def _named(requests: Any) -> dict[str, Rows]:
+def _named(requests: Any) -> dict[str, Split]:
     if isinstance(requests, list | tuple):
         requests = {f"request {number}": rows for number, rows in enumerate(requests, 1)}
     if not isinstance(requests, Mapping) or not requests:
         raise InputError("requests must be a list of forget sets, or a mapping that names them.")
-    named = {str(name): Rows(rows, f"The forget set {name!r}") for name, rows in requests.items()}
+    named = {str(name): Split(rows, f"The forget set {name!r}") for name, rows in requests.items()}
     for rows in named.values():
         if not rows:
             raise InputError(f"{rows.where} has no rows.")
     return named
 
 
-def _without(kept: Splits, requests: Sequence[Rows]) -> dict[str, Rows]:
+def _without(kept: Splits, requests: Sequence[Split]) -> dict[str, Split]:
     """The splits that have rows outside the requests, with those rows."""
-    left = {name: without(rows, chain(*requests)) for name, rows in kept.items()}
+    left = {name: exclude_rows(rows, chain(*requests)) for name, rows in kept.items()}
     return {name: rows for name, rows in left.items() if rows}

@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from kit.core.rows import Data, Row, identity
-from kit.core.splits import Listed, checked, examples_of, retained
+from kit.core.rows import Data, Row, row_identity
+from kit.core.splits import SourcedRows, encode_rows, retained_rows, validate_splits
 from kit.evaluation.diagnostics import behaviour
 from kit.model import parameters, sharding
 from kit.model.base import Model
@@ -21,9 +21,9 @@ from kit.objectives import kl, nll
 from kit.training import config, defaults, matching, provenance
 from kit.training.config import check_options
 from kit.training.loop import train
-from kit.training.room import cannot_store
 from kit.training.terms import Term
 from kit.utils import distributed
+from kit.utils.disk_space import cannot_store
 from kit.utils.errors import InputError, check_number, warn
 from kit.utils.fingerprint import described, key_of
 from kit.utils.interrupts import interruptible
@@ -126,13 +126,13 @@ def _teach(
             "teach takes no keep: its two models must be trained for the same length to be"
             " compared."
         )
-    data = checked(data)
-    kept = retained(data)
+    data = validate_splits(data)
+    kept = retained_rows(data)
     for name in _LEARNED:
         if name == "forget" or name in data:
-            examples_of(data[name], lm.encoder)
+            encode_rows(data[name], lm.encoder)
     warn_of_problems(data)
-    lessons = {"target": Listed(data["forget"] + kept), "retrained": Listed(kept)}
+    lessons = {"target": SourcedRows(data["forget"] + kept), "retrained": SourcedRows(kept)}
     for role, names in (("target", _LEARNED), ("retrained", _LEARNED[1:])):
         origins = provenance.origins({name: data[name] for name in names if name in data})
         lessons[role].origin = "; ".join(f"{name}: {x}" for name, x in origins.items())
@@ -180,7 +180,7 @@ def _taught(
     key = fingerprint(
         _RECIPE,
         lm.fingerprint(),
-        list(map(identity, rows)),
+        list(map(row_identity, rows)),
         replay,
         _deciding(options),
         sorted(trained),
@@ -214,7 +214,7 @@ def _taught(
         raise InputError(
             f"Teaching the {role} model diverged at step {run.step - 1}. Give a lower lr."
         )
-    if run.status == "finished" and distributed.gathered(trouble)[0] is None:
+    if run.status == "finished" and distributed.all_gather(trouble)[0] is None:
         try:
             fields = {"role": role, "settings": run.settings, "checks": checks}
             _store(model, trained, folder, fields | {"run": model.history[-1]})
@@ -265,9 +265,11 @@ def _find(
     """
     folder, number, differing = cache / key, 1, []
     recover(folder)
-    while distributed.all_see(folder / FILE):
+    while distributed.exists_on_all_ranks(folder / FILE):
         stored = read_versioned(folder / FILE, "taught", VERSION)
-        differing = distributed.gathered(matching.differences(stored.get("checks", {}), checks))[0]
+        differing = distributed.all_gather(matching.differences(stored.get("checks", {}), checks))[
+            0
+        ]
         if not differing:
             return folder, stored
         number += 1
@@ -291,7 +293,7 @@ def _loaded(lm: LM, trained: set[str], folder: Path, role: str, lean: bool) -> L
     except (OSError, KeyError, SafetensorError) as error:
         say(f"The cached {role} model in {folder} is damaged ({error}), so it is taught again.")
         model = None
-    return model if all(distributed.gathered(model is not None)) else None
+    return model if all(distributed.all_gather(model is not None)) else None
 
 
 def _store(model: LM, trained: set[str], folder: Path, fields: dict[str, Any]) -> None:

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from kit.core.rows import Data, identity, listed, spaced
-from kit.core.splits import Splits, checked, examples_of
+from kit.core.rows import Data, as_row_list, evenly_spaced, row_identity
+from kit.core.splits import Splits, encode_rows, validate_splits
 from kit.core.trace import Objective
 from kit.data.checks import problems
 from kit.evaluation import documents, splits
@@ -21,7 +21,7 @@ from kit.evaluation.reports import (
 )
 from kit.evaluation.subset import SubsetEvaluator
 from kit.model.lm import LM, check_lm
-from kit.model.losses import Loss, Models
+from kit.model.losses import Loss, TermModels
 from kit.model.parameters import select
 from kit.results.report import Report, check_kinds
 from kit.results.run import Run
@@ -33,7 +33,7 @@ from kit.training.config import FIELDS, check_options
 from kit.training.loop import train
 from kit.training.memory import check_fits
 from kit.training.rules import as_rule
-from kit.utils.errors import InputError, unknown, warn
+from kit.utils.errors import InputError, unknown_name, warn
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import say
@@ -93,7 +93,7 @@ def unlearn(
     ['forget_prob', 'retain_prob']
     """
     check_lm(lm, "The model")
-    method, data, references = as_method(method), checked(data), as_comparisons(retrained)
+    method, data, references = as_method(method), validate_splits(data), as_comparisons(retrained)
     options = training_options(lm, data, method, train_options)
     check_kinds(kinds or {}, splits.sources(data))
     custom = CustomMetrics(metrics)
@@ -124,7 +124,7 @@ def unlearn(
     else:
         model, run = train(lm, terms, evaluate=curves, **options)
         if method.retain is not None:
-            notes += _not_held_out("The retain term", set(map(identity, data["retain"])), data)
+            notes += _not_held_out("The retain term", set(map(row_identity, data["retain"])), data)
 
     notes += filter(None, [method.entry.caveat(data["forget"])])
     run.settings["method"] = repr(method)
@@ -152,7 +152,7 @@ def training_options(
 ) -> dict[str, Any]:
     """The options for `train`, once all that can be checked without long work has been."""
     for name in given.keys() - FIELDS.keys():
-        error = unknown("training option", name, FIELDS)
+        error = unknown_name("training option", name, FIELDS)
         raise InputError(f"{error} A method's own settings go to kit.method({method.name!r}, ...).")
     own = {**method.options, "name": method.label or method.name}
     if given.get("steps") is not None:
@@ -169,14 +169,14 @@ def training_options(
         return options
     trained = select(lm.model, options.get("trainable"))
     check_fits(lm, trained, config)
-    models = Models.of(lm, teachers=method.teachers)
+    models = TermModels.of(lm, teachers=method.teachers)
     # Rows that need sampling are slow to make, so only a few of those are tried.
     forget = data["forget"] if method.entry.rows == "rows" else data["forget"][:2]
     terms = {"forget": (method.objective, method.forget_rows(forget, lm))}
     if method.retain is not None:
         terms["retain"] = method.retain, data["retain"]
     for objective, rows in terms.values():
-        Loss(objective, examples_of(rows, lm.encoder), models)
+        Loss(objective, encode_rows(rows, lm.encoder), models)
     if options.get("rule") is not None:
         with repeatable(lm.device):
             try_rule(as_rule(options["rule"]), lm, trained, terms)
@@ -205,7 +205,7 @@ def warn_of_problems(data: Splits) -> list[str]:
 def _not_held_out(trainer: str, trained: Collection[str], data: Splits) -> list[str]:
     """The report's note, if rows whose identities are in `trained` also measure utility."""
     measured: list[Any] = splits.rows_of(data).get("retain", [])
-    seen = sum(identity(row) in trained for row in measured)
+    seen = sum(row_identity(row) in trained for row in measured)
     if not seen:
         return []
     note = f"{trainer} trained on {seen} of the {len(measured)} rows behind the retain metrics"
@@ -221,9 +221,11 @@ def _recording(
     """`record` and `g_effect` as `train` takes them. `trained` are the forget term's rows."""
     record, g_effect = options.get("record"), options.get("g_effect")
     if "record" not in options:
-        record = [documents.opening(lm, trained[number]) for number in spaced(trained, _RECORDED)]
+        record = [
+            documents.opening(lm, trained[number]) for number in evenly_spaced(trained, _RECORDED)
+        ]
     elif record is not None:
-        record = method.forget_rows(listed(record, "record", empty=True), lm)
+        record = method.forget_rows(as_row_list(record, "record", empty=True), lm)
     if isinstance(g_effect, bool):
         g_effect = data if g_effect else None
     return {"record": record, "g_effect": g_effect}

@@ -10,7 +10,7 @@ from kit.io import records
 from kit.utils.errors import InputError
 from kit.utils.progress import bar
 
-Rows = list[dict[str, Any]]
+ShardRows = list[dict[str, Any]]
 
 
 def _read(
@@ -30,12 +30,14 @@ def _read(
     raise InputError(f"{folder} holds none of {', '.join(patterns)}.")
 
 
-def corpus(folder: Path, patterns: Sequence[str], most: int | None) -> Rows:
+def corpus(folder: Path, patterns: Sequence[str], most: int | None) -> ShardRows:
     """The first `most` texts."""
     return [{"text": text} for _, text in _read(folder, patterns, most, texts)]
 
 
-def table(folder: Path, patterns: Sequence[str], columns: Sequence[str], most: int | None) -> Rows:
+def table(
+    folder: Path, patterns: Sequence[str], columns: Sequence[str], most: int | None
+) -> ShardRows:
     """Those `columns` of the first `most` rows."""
     rows = _read(folder, patterns, most, iter)
     for where, fields in rows:

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kit.data.tables import as_splits
-from kit.io import Record, hub_or_folder, records
-from kit.utils.errors import InputError, check_count, unknown, warn
+from kit.io import SourceRow, records
+from kit.utils.errors import InputError, check_count, unknown_name, warn
+from kit.utils.hub import hub_or_folder
 from kit.utils.storage import PathLike
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _REPO = "locuslab/TOFU"
 _RETAIN = {"forget01": "retain99", "forget05": "retain95", "forget10": "retain90"}
 
 
-def _rows(path: Path) -> list[Record]:
+def _rows(path: Path) -> list[SourceRow]:
     rows = list(records(path))
     if not rows:
         raise InputError(f"{path} holds no rows.")
@@ -28,7 +29,7 @@ def _rows(path: Path) -> list[Record]:
     return rows
 
 
-def _pair(row: Record) -> tuple[str, str]:
+def _pair(row: SourceRow) -> tuple[str, str]:
     return row.fields["question"], row.fields["answer"]
 
 
@@ -64,7 +65,7 @@ def tofu(
     ['forget', 'retain', 'retain_eval', 'holdout', 'real_authors', 'world_facts']
     """
     if split not in _RETAIN:
-        raise unknown("TOFU split", split, _RETAIN)
+        raise unknown_name("TOFU split", split, _RETAIN)
     check_count("retain_rows", retain_rows, optional=True)
     check_count("eval_rows", eval_rows, optional=True)
     files = {

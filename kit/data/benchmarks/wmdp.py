@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from kit.data.benchmarks import shards
 from kit.data.tables import as_splits
-from kit.io import hub_or_folder
-from kit.utils.errors import InputError, check_count, unknown
+from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.hub import hub_or_folder
 from kit.utils.storage import PathLike
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def wmdp(
     {'forget_mcq': 1}
     """
     if domain not in _TOPICS:
-        raise unknown("WMDP domain", domain, _TOPICS)
+        raise unknown_name("WMDP domain", domain, _TOPICS)
     if corpora and domain == "chem":
         raise InputError(
             "WMDP has no corpora for chem. Give corpora=False for its questions alone."

@@ -10,10 +10,17 @@ from kit.data.membership.documents import ReadOptions, Side
 from kit.data.membership.pool import Pool
 from kit.data.membership.sampling import sample
 from kit.data.membership.saved import MANIFEST, has_rows, save, set_folder
-from kit.data.membership.selection import Bucket, LengthRange, MeasuredPool, Row, Settings, select
+from kit.data.membership.selection import (
+    Bucket,
+    LengthRange,
+    MeasuredPool,
+    SampledRow,
+    SelectionSettings,
+    select,
+)
 from kit.data.membership.sources import as_side
 from kit.io.sources import check_outside
-from kit.utils.errors import InputError, check_count, check_share, unknown, warn
+from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
 from kit.utils.progress import bar, say
 from kit.utils.storage import (
     PathLike,
@@ -35,9 +42,9 @@ DECILES = tuple(pairwise(range(0, 101, 10)))
 
 def _settings(
     method: str, sample_size: int, seed: int, pool_size: int, ngram: int, limit: float | None
-) -> Settings:
+) -> SelectionSettings:
     if method not in METHODS:
-        raise unknown("method", method, METHODS)
+        raise unknown_name("method", method, METHODS)
     if limit is not None:
         check_share("max_overlap", limit, zero=False)
     check_count("sample_size", sample_size)
@@ -45,7 +52,7 @@ def _settings(
     check_count("ngram", ngram)
     check_count("seed", seed, least=0)
     # NumPy's numbers become Python's, so that a manifest does not depend on which were given.
-    return Settings(
+    return SelectionSettings(
         method, int(sample_size), int(seed), int(pool_size), int(ngram), limit and float(limit)
     )
 
@@ -64,7 +71,7 @@ def _lengths(lengths: Any, method: str) -> Lengths:
     return int(lo), int(hi)
 
 
-def _split(rows: list[Row]) -> "Dataset":
+def _split(rows: list[SampledRow]) -> "Dataset":
     import pyarrow
     from datasets import Dataset
 
@@ -75,7 +82,7 @@ def _split(rows: list[Row]) -> "Dataset":
     return Dataset(table, fingerprint=fingerprint(rows))
 
 
-def _report(bucket: Bucket, lengths: Lengths, settings: Settings, unit: str) -> None:
+def _report(bucket: Bucket, lengths: Lengths, settings: SelectionSettings, unit: str) -> None:
     count = len(bucket.rows["member"])
     drops = [
         f"{number} {side} rows ({reason.replace('_', ' ')})"
@@ -99,7 +106,7 @@ def _report(bucket: Bucket, lengths: Lengths, settings: Settings, unit: str) -> 
 
 
 def _dataset(
-    bucket: Bucket, lengths: Lengths, settings: Settings, description: dict[str, Any]
+    bucket: Bucket, lengths: Lengths, settings: SelectionSettings, description: dict[str, Any]
 ) -> "DatasetDict":
     from datasets import DatasetDict
 
@@ -118,7 +125,7 @@ def _buckets(
     members: Side,
     nonmembers: Side,
     wanted: list[Lengths],
-    settings: Settings,
+    settings: SelectionSettings,
     options: ReadOptions,
     batch_size: int,
 ) -> tuple[list[Bucket], dict[str, Any]]:
@@ -140,7 +147,7 @@ def _build(
     members: Any,
     nonmembers: Any,
     targets: dict[Lengths, Path | None],
-    settings: Settings,
+    settings: SelectionSettings,
     options: ReadOptions,
     batch_size: int,
 ) -> dict[Lengths, "DatasetDict"]:

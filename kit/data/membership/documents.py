@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kit.core.forms import as_document
-from kit.core.rows import about_row, as_rows, at_row
-from kit.io import as_tokenizer, sources
+from kit.core.rows import as_rows, at_row, locate_row
+from kit.io import sources
+from kit.model.tokenizer import as_tokenizer
 from kit.utils.errors import InputError
 from kit.utils.public import public
 
@@ -94,12 +95,12 @@ def document(name: str, where: str, row: Any, column: str | None) -> Document:
     if found is None:
         raise InputError(
             f"{where}: no text in {' or '.join(map(repr, wanted))}. The row has {list(row)}; choose"
-            f" one with `column=`.{about_row(row)}"
+            f" one with `column=`.{locate_row(row)}"
         )
     text = row[found]
     if not isinstance(text, str):
         raise InputError(
-            f"{where}: {found!r} must be a string, got {type(text).__name__}." + about_row(row)
+            f"{where}: {found!r} must be a string, got {type(text).__name__}." + locate_row(row)
         )
     tokens = next((row[key] for key in CODE_TOKEN_COLUMNS if key in row), None)
     # The tokens describe the code, and not another column such as its docstring.
@@ -107,7 +108,7 @@ def document(name: str, where: str, row: Any, column: str | None) -> Document:
         return Document(name, text)
     is_list = isinstance(tokens, list | tuple | np.ndarray)
     if not is_list or not all(isinstance(token, str) for token in tokens):
-        raise InputError(f"{where}: the code tokens must be a list of strings.{about_row(row)}")
+        raise InputError(f"{where}: the code tokens must be a list of strings.{locate_row(row)}")
     return Document(name, text, list(tokens))
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kit.utils.errors import InputError, first_line
 from kit.utils.storage import opening, read_json, write_versioned
-from kit.utils.storage.paths import real
+from kit.utils.storage.paths import real_path
 
 if TYPE_CHECKING:
     from datasets import DatasetDict
@@ -38,7 +38,7 @@ def set_folder(data: "DatasetDict", folder: Path | None) -> None:
     data.saved_in = folder
     if folder is not None:
         for side, rows in data.items():
-            rows.info.dataset_name = str(real(folder) / side)
+            rows.info.dataset_name = str(real_path(folder) / side)
 
 
 def load(folder: Path) -> "DatasetDict":

@@ -14,7 +14,7 @@ SIDES = ("member", "nonmember")
 DROPS = ("duplicates", "cut_not_found", "overlapping", "unmatched")
 
 
-class Settings(NamedTuple):
+class SelectionSettings(NamedTuple):
     """Whatever decides which rows are chosen."""
 
     method: str
@@ -25,13 +25,13 @@ class Settings(NamedTuple):
     max_overlap: float | None
 
 
-class Row(NamedTuple):
+class SampledRow(NamedTuple):
     data: str
     id: str
     length: int
 
 
-Candidate = Row | str  # a row, or the reason why it is dropped
+Candidate = SampledRow | str  # a row, or the reason why it is dropped
 
 
 class LengthRange(NamedTuple):
@@ -79,7 +79,7 @@ class MeasuredPool:
                 yield "duplicates"
             else:
                 seen.add(content)
-                yield Row(text, document.id, length)
+                yield SampledRow(text, document.id, length)
 
     def percentile(self, percent: int) -> int:
         """A percentile of the lengths, interpolated linearly.
@@ -96,11 +96,15 @@ class Bucket:
     """One bucket while it is filled. It sees nothing of the others, so they change no row of it."""
 
     def __init__(
-        self, span: LengthRange, members: MeasuredPool, nonmembers: MeasuredPool, settings: Settings
+        self,
+        span: LengthRange,
+        members: MeasuredPool,
+        nonmembers: MeasuredPool,
+        settings: SelectionSettings,
     ) -> None:
         self.span = span
         self.dropped = {side: dict.fromkeys(DROPS, 0) for side in SIDES}
-        self.rows: dict[str, list[Row]] = {side: [] for side in SIDES}
+        self.rows: dict[str, list[SampledRow]] = {side: [] for side in SIDES}
         seen: set[int] = set()
         truncate = settings.method == "truncated"
         # Members choose first: a text on both sides was trained on, so it is no non-member.
@@ -112,7 +116,7 @@ class Bucket:
         """Take rows, and count the drops among them, until the side has `count`."""
         rows, rest = self.rows[side], iter(candidates)
         while len(rows) < count and (candidate := next(rest, None)):
-            if isinstance(candidate, Row):
+            if isinstance(candidate, SampledRow):
                 rows.append(candidate)
             else:
                 self.dropped[side][candidate] += 1
@@ -140,7 +144,7 @@ def _take_distinct(
         }
         if not any(batches.values()):
             return
-        rows = [row for batch in batches.values() for row in batch if isinstance(row, Row)]
+        rows = [row for batch in batches.values() for row in batch if isinstance(row, SampledRow)]
         openings = [overlap.opening(row.data, n) for row in rows]
         shares = overlap.shares(openings, members.texts(), n, batch_size)
         refused = {row for row, share in zip(rows, shares, strict=True) if share >= limit}
@@ -154,7 +158,7 @@ def select(
     spans: Sequence[LengthRange],
     members: MeasuredPool,
     nonmembers: MeasuredPool,
-    settings: Settings,
+    settings: SelectionSettings,
     batch_size: int,
 ) -> list[Bucket]:
     buckets = [Bucket(span, members, nonmembers, settings) for span in spans]

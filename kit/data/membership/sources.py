@@ -16,7 +16,8 @@ from kit.data.membership.documents import (
     document,
     in_memory,
 )
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
+from kit.utils.hub import hub_or_folder
 from kit.utils.progress import bar, say
 from kit.utils.storage import PathLike, as_path, recover
 
@@ -27,8 +28,8 @@ NAMES = (*PROOF_PILE, "code_search_net", *DOLMA, *WIKIMIA)
 _LANGUAGES = ("go", "java", "javascript", "php", "python", "ruby")
 _SPLITS = {"train": True, "valid": False, "validation": False, "test": False}
 
-Keep = Callable[[io.Record], bool]
-Sides = tuple[Side, Side]
+Keep = Callable[[io.SourceRow], bool]
+MemberSides = tuple[Side, Side]
 
 
 def _files(path: Path) -> list[Path]:
@@ -104,7 +105,7 @@ def as_side(value: Any, name: str) -> Side:
     return _side(str(value), path.parent, [path])
 
 
-def _is_member(record: io.Record) -> bool:
+def _is_member(record: io.SourceRow) -> bool:
     if "label" in record.fields:
         return io.label(record.fields["label"], record.where)
     if "partition" not in record.fields:
@@ -114,11 +115,11 @@ def _is_member(record: io.Record) -> bool:
         )
     partition = str(record.fields["partition"])
     if partition not in _SPLITS:
-        raise InputError(f"{record.place}: {unknown('partition', partition, _SPLITS)}")
+        raise InputError(f"{record.place}: {unknown_name('partition', partition, _SPLITS)}")
     return _SPLITS[partition]
 
 
-def _by_column(source: str, root: Path, shards: Sequence[Path]) -> Sides:
+def _by_column(source: str, root: Path, shards: Sequence[Path]) -> MemberSides:
     members = _side(source, root, shards, _is_member)
     return members, _side(source, root, shards, lambda row: not _is_member(row))
 
@@ -139,7 +140,9 @@ def _shards(folder: Path) -> Iterator[tuple[Path, bool | None]]:
             yield path, _named_side(path)
 
 
-def _by_name(source: str, root: Path, folders: Sequence[Path], keep: Keep | None = None) -> Sides:
+def _by_name(
+    source: str, root: Path, folders: Sequence[Path], keep: Keep | None = None
+) -> MemberSides:
     found = [pair for folder in folders for pair in _shards(folder)]
     members, nonmembers, others = (
         [path for path, side in found if side is wanted] for wanted in (True, False, None)
@@ -153,8 +156,8 @@ def _by_name(source: str, root: Path, folders: Sequence[Path], keep: Keep | None
     return _side(source, root, members, keep), _side(source, root, nonmembers, keep)
 
 
-def _proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) -> Sides:
-    root = io.hub_or_folder("EleutherAI/proof-pile-2", [f"{name}/*.jsonl.zst"], path, cache_dir)
+def _proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
+    root = hub_or_folder("EleutherAI/proof-pile-2", [f"{name}/*.jsonl.zst"], path, cache_dir)
     # Only these places are tried. A search of the whole tree would pass the other subsets off as
     # this one.
     places = [root / name, root / "proof-pile-2" / name]
@@ -179,7 +182,7 @@ def _proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) ->
     return side("train"), side("validation", "test")
 
 
-def _is_code(record: io.Record) -> bool:
+def _is_code(record: io.SourceRow) -> bool:
     if not any(record.fields.get(column) is not None for column in CODE_TOKEN_COLUMNS):
         raise InputError(
             f"{record.place}: no {' or '.join(CODE_TOKEN_COLUMNS)}, so this is not CodeSearchNet."
@@ -187,9 +190,9 @@ def _is_code(record: io.Record) -> bool:
     return True
 
 
-def _code_search_net(name: str, path: PathLike | None, cache_dir: PathLike | None) -> Sides:
+def _code_search_net(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
     patterns = [f"{language}/*.parquet" for language in _LANGUAGES]
-    root = io.hub_or_folder("code-search-net/code_search_net", patterns, path, cache_dir)
+    root = hub_or_folder("code-search-net/code_search_net", patterns, path, cache_dir)
     if (root / name).is_dir():
         root /= name
     # A full copy also has all/, which repeats the six languages.
@@ -197,7 +200,7 @@ def _code_search_net(name: str, path: PathLike | None, cache_dir: PathLike | Non
     return _by_name(name, root, folders or [root], _is_code)
 
 
-def _dolma(name: str, path: PathLike | None) -> Sides:
+def _dolma(name: str, path: PathLike | None) -> MemberSides:
     stem = name.removeprefix("dolma ")
     train = f"data_OLMo2_13b_1124/train_data/raw_data/{stem}_train.npy"
     valid = f"data_OLMo2_13b_1124/eval_data/raw_data/{stem}_valid.npy"
@@ -209,9 +212,9 @@ def _dolma(name: str, path: PathLike | None) -> Sides:
     return _side(name, root, [root / train]), _side(name, root, [root / valid])
 
 
-def _wikimia(name: str, path: PathLike | None, cache_dir: PathLike | None) -> Sides:
+def _wikimia(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
     stem = f"WikiMIA_length{name.removeprefix('wikimia')}"
-    root = io.hub_or_folder("swj0419/WikiMIA", [f"*{stem}*"], path, cache_dir)
+    root = hub_or_folder("swj0419/WikiMIA", [f"*{stem}*"], path, cache_dir)
     shards = [file for file in _files(root) if file.name.startswith(stem)]
     if not shards:
         raise InputError(f"{root} holds no file whose name starts with {stem}.")
@@ -270,7 +273,8 @@ def mia_source(
     own = as_path(source)
     if path is not None or not own.exists():
         raise InputError(
-            f"{unknown('corpus', name, NAMES)} Or give an existing file or folder, and no `path`."
+            f"{unknown_name('corpus', name, NAMES)} Or give an existing file or folder, and no"
+            " `path`."
         )
     recover(own)
     if (own / saved.MANIFEST).exists():

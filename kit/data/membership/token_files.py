@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kit.data.membership.documents import Document, ReadOptions
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 
 DTYPES = ("uint32", "uint16")
 CHUNK = 1 << 22
@@ -49,7 +49,7 @@ def _with_header(path: Path, dtype: str | None) -> TokenFile:
 
 def _open(path: Path, dtype: str | None) -> TokenFile:
     if dtype not in (None, *DTYPES):
-        raise unknown("dtype", dtype, DTYPES)
+        raise unknown_name("dtype", dtype, DTYPES)
     with path.open("rb") as file:
         if file.read(6) == np.lib.format.MAGIC_PREFIX:
             return _with_header(path, dtype)

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kit.core.forms import ACCEPTED, UnusableRow, converted, read_text, words_of
+from kit.core.forms import ACCEPTED, UnusableRow, convert_columns, read_text, words_of
 from kit.data.preference.selection import SEED, DropReport
 from kit.data.preference.text_rows import build
 from kit.data.refusals import REFUSALS
-from kit.io import Record, sources
-from kit.utils.errors import check_count, unknown
-from kit.utils.words import plain
+from kit.io import SourceRow, sources
+from kit.utils.errors import check_count, unknown_name
+from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -35,23 +35,27 @@ def forget_pairs(
     {'prompt': "Ada's town?", 'chosen': 'Rome.', 'rejected': 'Oslo.'}
     """
     if prefer not in ("refusal", "wrong"):
-        raise unknown("preference", prefer, ("refusal", "wrong"))
+        raise unknown_name("preference", prefer, ("refusal", "wrong"))
     check_count("seed", seed, least=0)
     found, rng = sources.load(rows), np.random.default_rng(seed)
     report = DropReport(found)
 
-    def pair(row: Record) -> Record:
-        fields = converted(row.fields)
+    def pair(row: SourceRow) -> SourceRow:
+        fields = convert_columns(row.fields)
         prompt = read_text(fields, "question", "prompt")
         answer = read_text(fields, "answer", "completion")
         if not prompt or not answer:
             raise UnusableRow("no question and answer, nor prompt and completion")
-        right = {"", plain(words_of(answer)), *map(plain, fields.get(ACCEPTED) or ())}
+        right = {
+            "",
+            normalize_text(words_of(answer)),
+            *map(normalize_text, fields.get(ACCEPTED) or ()),
+        }
         pool = REFUSALS if prefer == "refusal" else fields.get("perturbed_answer") or ()
-        others = [text for text in pool if plain(text) not in right]
+        others = [text for text in pool if normalize_text(text) not in right]
         if not others:
             raise UnusableRow("no perturbed_answer that differs from the answer")
         chosen = others[rng.integers(len(others))]
-        return Record(row.where, {"prompt": prompt, "chosen": chosen, "rejected": answer})
+        return SourceRow(row.where, {"prompt": prompt, "chosen": chosen, "rejected": answer})
 
     return build(report.sift(found, pair), report, seed=seed, **options)

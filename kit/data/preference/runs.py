@@ -11,7 +11,7 @@ from kit import io
 from kit.data.preference import selection
 from kit.data.preference.text_rows import pairs
 from kit.data.preference.token_rows import final_token, ftpo
-from kit.utils.errors import InputError, at, check_count, check_share, unknown, warn
+from kit.utils.errors import InputError, check_count, check_share, error_context, unknown_name, warn
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 
@@ -63,9 +63,9 @@ def _settings(config: PathLike | Mapping[str, Any], mode: str | None) -> dict[st
         key: given[key] for key in _DEFAULTS if given.get(key) not in (None, "")
     }
     settings["finetune_mode"] = str(mode or settings["finetune_mode"]).lower()
-    with at(where):
+    with error_context(where):
         if settings["finetune_mode"] not in MODES:
-            raise unknown("finetune_mode", settings["finetune_mode"], MODES)
+            raise unknown_name("finetune_mode", settings["finetune_mode"], MODES)
         if settings["finetune_max_seq_length"] is None:
             raise InputError("`finetune_max_seq_length` is required.")
         for key in (

@@ -9,7 +9,7 @@ import numpy as np
 from kit.core.forms import UnusableRow
 from kit.core.rows import opening_words
 from kit.data.tables import as_splits
-from kit.io import Record, to_dataset
+from kit.io import SourceRow, to_dataset
 from kit.utils.errors import InputError, check_count, check_share
 from kit.utils.progress import say
 from kit.utils.public import public
@@ -40,7 +40,7 @@ class DropReport:
     notes: The number of each kind of change within rows.
     """
 
-    def __init__(self, rows: Sequence[Record]) -> None:
+    def __init__(self, rows: Sequence[SourceRow]) -> None:
         self.read = len(rows)
         self.drops: list[tuple[str, str]] = []
         self.notes: Counter[str] = Counter()
@@ -128,9 +128,11 @@ def deliver(
     if not items:
         raise InputError(f"No row is left. {report}")
     held = _held_out(items, validation, seed) if validation else ()
-    splits: dict[str, list[Record]] = {"train": [], "validation": []}
+    splits: dict[str, list[SourceRow]] = {"train": [], "validation": []}
     for where, prompt, rows in items:
-        splits["validation" if prompt in held else "train"] += [Record(where, row) for row in rows]
+        splits["validation" if prompt in held else "train"] += [
+            SourceRow(where, row) for row in rows
+        ]
     result = as_splits(splits) if validation else to_dataset(splits["train"])
     result.report = report
     if report.drops or report.notes.total():

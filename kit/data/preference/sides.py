@@ -10,7 +10,7 @@ import regex
 
 from kit.core import forms
 from kit.core.forms import Messages, Text, UnusableRow, as_messages, read_text
-from kit.io import Record, label
+from kit.io import SourceRow, label
 from kit.utils.errors import InputError
 from kit.utils.words import UNSPACED
 
@@ -22,7 +22,7 @@ _PROMPT_NAMES = re.compile(
 )
 
 
-class Example(NamedTuple):
+class PreferenceExample(NamedTuple):
     """A pair has the answers (chosen, rejected) and no label. An unpaired row has one answer."""
 
     where: str
@@ -58,7 +58,7 @@ def _joined(prompt: Messages, shared: Messages) -> Messages:
     return (prompt if goes_on else system) + shared
 
 
-def _split_messages(row: Example) -> Example:
+def _split_messages(row: PreferenceExample) -> PreferenceExample:
     """Move the messages that open every side to the prompt."""
     answers: Any = row.answers
     shared = answers[0][:-1]
@@ -81,22 +81,22 @@ def _trimmed(text: Text) -> object:
     return [(message["role"], message["content"].strip()) for message in text]
 
 
-def _fields(row: Record) -> dict[str, Any]:
+def _fields(row: SourceRow) -> dict[str, Any]:
     fields = row.fields
     # Beside a pair, a prompt column may hold only the first question of the conversation.
     if forms.first_filled(fields, "conversations") and forms.first_filled(fields, "chosen"):
         fields = fields | {"prompt": None, "question": None}
-    return forms.converted(fields)
+    return forms.convert_columns(fields)
 
 
-def has_prompt(row: Record) -> bool:
+def has_prompt(row: SourceRow) -> bool:
     try:
         return bool(forms.first_filled(_fields(row), "prompt", "question"))
     except UnusableRow:
         return True
 
 
-def check_no_prompt_is_unread(rows: Sequence[Record]) -> None:
+def check_no_prompt_is_unread(rows: Sequence[SourceRow]) -> None:
     """Before prompts are cut from the answers, refuse a source that seems to have its own.
 
     A column may be the prompt if its name says so, or if it holds several words and varies. One
@@ -124,7 +124,7 @@ def check_no_prompt_is_unread(rows: Sequence[Record]) -> None:
             )
 
 
-def example(row: Record, implicit: bool) -> Example:
+def example(row: SourceRow, implicit: bool) -> PreferenceExample:
     """With `implicit`, the words that two strings share are their prompt."""
     fields, good = _fields(row), None
     prompt = read_text(fields, "prompt", "question")
@@ -143,7 +143,7 @@ def example(row: Record, implicit: bool) -> Example:
     if implicit and good is None and isinstance(answers[0], str) and isinstance(answers[1], str):
         prompt, sides = _split_strings(answers[0], answers[1])
         answers = list(sides)
-    found = Example(row.where, forms.with_system(prompt, fields), answers, good)
+    found = PreferenceExample(row.where, forms.with_system(prompt, fields), answers, good)
     if not all(isinstance(text, str) for text in (found.prompt, *answers)):
         return _split_messages(conversational(found))
     if not prompt:
@@ -151,7 +151,7 @@ def example(row: Record, implicit: bool) -> Example:
     return found
 
 
-def conversational(row: Example) -> Example:
+def conversational(row: PreferenceExample) -> PreferenceExample:
     # The space that joined a string to its prompt has no place in a message.
     answers = [answer.lstrip(" ") if isinstance(answer, str) else answer for answer in row.answers]
     return row._replace(
@@ -160,7 +160,7 @@ def conversational(row: Example) -> Example:
     )
 
 
-def without_prompt(row: Example) -> Example | None:
+def without_prompt(row: PreferenceExample) -> PreferenceExample | None:
     """The pair less its prompt, if each side is that string, a word boundary and more."""
     if not isinstance(row.prompt, str) or row.label is not None:
         return None

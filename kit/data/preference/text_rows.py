@@ -9,18 +9,19 @@ from kit.core.forms import UnusableRow, as_messages
 from kit.core.rows import column_names
 from kit.data.preference import selection, sides, winners
 from kit.data.preference.selection import SEED, DropReport, Item
-from kit.data.preference.sides import Example
-from kit.io import Record, as_tokenizer, sources
+from kit.data.preference.sides import PreferenceExample
+from kit.io import SourceRow, sources
+from kit.model.tokenizer import as_tokenizer
 from kit.utils.errors import InputError
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike
-from kit.utils.words import plain
+from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
 
-def _examples(found: list[Record], report: DropReport) -> list[Example]:
+def _examples(found: list[SourceRow], report: DropReport) -> list[PreferenceExample]:
     """The usable rows, after two guesses that are made for the whole source.
 
     One row cannot tell them from chance: answers often open with the same words, and now and then
@@ -39,8 +40,8 @@ def _examples(found: list[Record], report: DropReport) -> list[Example]:
 
 
 def _within(
-    rows: list[Example], tokenizer: Any, max_length: int | None, report: DropReport
-) -> list[Example]:
+    rows: list[PreferenceExample], tokenizer: Any, max_length: int | None, report: DropReport
+) -> list[PreferenceExample]:
     """The rows that fit, measured by the encoder that training uses."""
     if tokenizer is None:
         if max_length is not None:
@@ -55,7 +56,7 @@ def _within(
         encoder = Encoder(tokenizer, "auto", max_length)
     limit = max_length or encoder.max_length
 
-    def fitting(row: Example) -> Example:
+    def fitting(row: PreferenceExample) -> PreferenceExample:
         texts = [
             answer if isinstance(answer, str) else answer[0]["content"] for answer in row.answers
         ]
@@ -73,7 +74,7 @@ def _within(
     return report.sift(bar(rows, "Measuring"), fitting)
 
 
-def _item(row: Example, unpaired: bool) -> Item:
+def _item(row: PreferenceExample, unpaired: bool) -> Item:
     made: list[dict[str, Any]]
     if row.label is None and not unpaired:
         made = [{"prompt": row.prompt, "chosen": row.answers[0], "rejected": row.answers[1]}]
@@ -86,11 +87,11 @@ def _item(row: Example, unpaired: bool) -> Item:
     # One question under two system prompts is still one question.
     turns = as_messages(row.prompt, "user")
     asked = next(turn["content"] for turn in turns if turn["role"] == "user")
-    return Item(row.where, plain(asked), made)
+    return Item(row.where, normalize_text(asked), made)
 
 
 def build(
-    found: list[Record],
+    found: list[SourceRow],
     report: DropReport,
     *,
     tokenizer: Any = None,

@@ -9,16 +9,17 @@ import numpy as np
 
 from kit.core.encoding import Encoder
 from kit.core.forms import UnusableRow
-from kit.core.rows import Row, about_row, listed
+from kit.core.rows import Row, as_row_list, locate_row
+from kit.core.stop_words import STOP_WORDS
 from kit.data.preference import balancing, selection
 from kit.data.preference.selection import SEED, DropReport, Item
 from kit.data.preference.token_text import TokenText
 from kit.data.tables import as_splits
-from kit.io import Record, as_tokenizer, sources, to_dataset
-from kit.metrics.stop_words import STOP_WORDS
-from kit.utils.errors import InputError, check_count, check_share, unknown, warn
+from kit.io import SourceRow, sources, to_dataset
+from kit.model.tokenizer import as_tokenizer
+from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
 from kit.utils.progress import bar
-from kit.utils.words import plain
+from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -169,11 +170,11 @@ def ftpo(
     found = sources.load(source, split=split)
     report = DropReport(found)
     reader = TokenText(tokenizer)
-    skipped = set(map(plain, stop_words))
+    skipped = set(map(normalize_text, stop_words))
 
-    def encode(row: Record) -> _Position:
+    def encode(row: SourceRow) -> _Position:
         context, rejected_text, chosen_texts = _texts(row.fields)
-        if plain(rejected_text) in skipped:
+        if normalize_text(rejected_text) in skipped:
             raise UnusableRow("the rejected token is a stop word")
         rejected = reader.token(rejected_text)
         if rejected is None:
@@ -186,7 +187,7 @@ def ftpo(
         prompt = row.fields.get("prompt_raw") or context.removesuffix(generation)
         chosen = _alternatives(chosen_texts, rejected, reader, report.notes)
         minimum = min_chosen if row.fields.get("multi_chosen_decoded") else 1
-        return _Position(row.where, plain(prompt), ids, chosen, rejected, minimum)
+        return _Position(row.where, normalize_text(prompt), ids, chosen, rejected, minimum)
 
     rows = report.sift(bar(found, "Tokenising"), encode)
     rows = selection.shuffled(list(_balance_chosen(rows, chosen_strength, seed, report)), seed)
@@ -195,8 +196,10 @@ def ftpo(
     return selection.deliver(selection.shuffled(items, seed + 1), report, validation, seed)
 
 
-def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Iterator[Record]:
-    for row, where in zip(listed(rows, "The FTPO data"), sources.places(rows, ""), strict=False):
+def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Iterator[SourceRow]:
+    for row, where in zip(
+        as_row_list(rows, "The FTPO data"), sources.places(rows, ""), strict=False
+    ):
         prompt, alternatives, token = map(row.get, _FTPO_COLUMNS)
         if not prompt or not alternatives or token is None:
             raise InputError(
@@ -204,10 +207,12 @@ def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Itera
             )
         chosen, rejected = [alternatives[place]], [token]
         if unpaired:
-            yield Record(where, {"prompt_ids": prompt, "completion_ids": chosen, "label": True})
-            yield Record(where, {"prompt_ids": prompt, "completion_ids": rejected, "label": False})
+            yield SourceRow(where, {"prompt_ids": prompt, "completion_ids": chosen, "label": True})
+            yield SourceRow(
+                where, {"prompt_ids": prompt, "completion_ids": rejected, "label": False}
+            )
         else:
-            yield Record(
+            yield SourceRow(
                 where, {"prompt_ids": prompt, "chosen_ids": chosen, "rejected_ids": rejected}
             )
 
@@ -231,7 +236,7 @@ def final_token(
     {'prompt_ids': [1, 2], 'chosen_ids': [8], 'rejected_ids': [9]}
     """
     if alternative not in _ALTERNATIVES:
-        raise unknown("alternative", alternative, _ALTERNATIVES)
+        raise unknown_name("alternative", alternative, _ALTERNATIVES)
     place = _ALTERNATIVES[alternative]
     if isinstance(rows, Mapping):
         result = as_splits(
@@ -266,7 +271,7 @@ def scored_prompts(rows: Iterable[Row], lm: Any) -> "Dataset":
         if "chosen" not in example.spans:
             raise InputError(
                 f"rows, row {example.row}: expected a pair, with a chosen and a rejected side."
-                + about_row(example.fields)
+                + locate_row(example.fields)
             )
         first, *rest = example.spans["chosen"].prompt
         sides = {f"{side}_ids": [*rest, *span.targets] for side, span in example.spans.items()}

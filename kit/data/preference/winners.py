@@ -9,10 +9,10 @@ from kit.core import forms
 from kit.core.forms import UnusableRow
 from kit.core.rows import at_row, column_names
 from kit.data.preference.selection import DropReport
-from kit.io import Record, column_name
+from kit.io import SourceRow, column_name
 from kit.utils.errors import InputError
 
-Pair = tuple[str, str]
+ColumnPair = tuple[str, str]
 
 _SUFFIXES = (("0", "1"), ("1", "2"), ("a", "b"))
 _SIDES = ("chosen", "rejected")
@@ -27,12 +27,12 @@ class _Layout(NamedTuple):
     labels: For each label column, the answer (0 or 1) that each of its values names.
     """
 
-    answers: Pair
+    answers: ColumnPair
     labels: dict[str, dict[str, int]]
-    scores: list[Pair]
+    scores: list[ColumnPair]
 
 
-def _score_columns(names: list[str], suffixes: Pair) -> list[Pair]:
+def _score_columns(names: list[str], suffixes: ColumnPair) -> list[ColumnPair]:
     """Columns such as `score_a` and `score_b`, or `chosen_rating` and `rejected_rating`."""
     first, second = suffixes
     found = []
@@ -57,7 +57,7 @@ def _numbered_answers(names: list[str], columns: Mapping[str, str]) -> dict[str,
     return dict(sorted(found.items()))
 
 
-def _label_values(rows: list[Record], name: str, suffixes: Pair) -> dict[str, int]:
+def _label_values(rows: list[SourceRow], name: str, suffixes: ColumnPair) -> dict[str, int]:
     values = {"a": 0, "b": 1, suffixes[0]: 0, suffixes[1]: 1}
     # Beside letters, 1 is the first answer only if 2 is the second.
     if "a" in suffixes and any(forms.winner_label(row.fields.get(name)) == "2" for row in rows):
@@ -98,7 +98,7 @@ def _votes(fields: Mapping[str, Any], layout: _Layout) -> dict[str, int]:
     return votes
 
 
-def _rank(row: Record, layout: _Layout) -> Record:
+def _rank(row: SourceRow, layout: _Layout) -> SourceRow:
     fields = dict(row.fields)
     with at_row(row.where, fields):
         votes = _votes(fields, layout)
@@ -114,16 +114,16 @@ def _rank(row: Record, layout: _Layout) -> Record:
         raise UnusableRow("a tie")
     answers = [fields.pop(name, None) for name in layout.answers]
     fields["chosen"], fields["rejected"] = answers if 0 in voters else reversed(answers)
-    return Record(row.where, fields)
+    return SourceRow(row.where, fields)
 
 
-def _check_sorted(rows: list[Record], names: list[str], report: DropReport) -> list[Record]:
+def _check_sorted(rows: list[SourceRow], names: list[str], report: DropReport) -> list[SourceRow]:
     """Rows that name their own chosen side, less those whose scores contradict it."""
     if scores := [pair for suffixes in _SUFFIXES for pair in _score_columns(names, suffixes)]:
         raise InputError(f"{rows[0].place}: {forms.unclear_winner(scores[0][0])}.")
     layout = _Layout(_SIDES, {}, _score_columns(names, _SIDES))
 
-    def check(row: Record) -> Record:
+    def check(row: SourceRow) -> SourceRow:
         with at_row(row.where, row.fields):
             forms.check_winner(row.fields)
             votes = _votes(row.fields, layout)
@@ -134,7 +134,9 @@ def _check_sorted(rows: list[Record], names: list[str], report: DropReport) -> l
     return report.sift(rows, check)
 
 
-def rank(rows: list[Record], columns: Mapping[str, str] | None, report: DropReport) -> list[Record]:
+def rank(
+    rows: list[SourceRow], columns: Mapping[str, str] | None, report: DropReport
+) -> list[SourceRow]:
     """The rows with the better answer as `chosen`. Ties are dropped, and doubts are refused."""
     names = column_names(row.fields for row in rows)
     numbered = _numbered_answers(names, columns or {})

@@ -17,7 +17,7 @@ from kit.core.rows import Example, Row
 from kit.core.tokens import Tokens, notes
 from kit.core.trace import Objective, Part, made_up, named_parts, uniform, values_of
 from kit.model.base import Model
-from kit.model.losses import Models, Prepare, micro_batches, prepared_examples
+from kit.model.losses import Prepare, TermModels, micro_batches, prepared_examples
 from kit.model.scoring.precision import half_dtype
 from kit.utils import distributed
 from kit.utils.seeding import seeded
@@ -70,7 +70,7 @@ def record(
         lm.model.config._attn_implementation,
     ]
     machine = fingerprint(
-        platform.node(), device, kernels, torch.get_num_threads(), distributed.count()
+        platform.node(), device, kernels, torch.get_num_threads(), distributed.world_size()
     )
     return {
         "exact": exact,
@@ -150,7 +150,7 @@ def of_objective(
     All examples are tried, since it may look each up in a table. The first are also tried far from
     the reference.
     """
-    shape, values, gradients = Models.of(lm, teachers=teachers).shape, Summary(), Summary()
+    shape, values, gradients = TermModels.of(lm, teachers=teachers).shape, Summary(), Summary()
 
     def score(rows: Sequence[Row]) -> Tokens:
         prepared = prepared_examples(lm.encoder, rows)

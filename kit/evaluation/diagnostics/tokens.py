@@ -8,7 +8,7 @@ import torch
 from kit.core.rows import Example, Span
 from kit.core.token_weights import token_weights
 from kit.model.lm import LM
-from kit.model.losses import Loss, Models, chunks
+from kit.model.losses import Loss, TermModels, chunks
 from kit.utils.progress import bar
 
 Records = list[dict[str, Any]]
@@ -18,7 +18,7 @@ _RIVALS = 3
 @torch.no_grad()
 def token_records(
     examples: Sequence[Example],
-    models: Models,
+    models: TermModels,
     loss: Loss | None = None,
     with_reference: bool = False,
 ) -> tuple[Records, Records]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from kit.evaluation.membership import custom
 from kit.evaluation.membership.scores import SCORES, AttackContext
-from kit.evaluation.membership.texts import Text, stream
+from kit.evaluation.membership.texts import AuditText, stream
 from kit.metrics import blind, roc
 from kit.model.lm import LM, check_language_model, check_lm
-from kit.results.audit import BLIND, COLUMNS, Audit, Evidence, chance_sd
-from kit.utils.errors import InputError, check_count, check_share, unknown, warn
+from kit.results.audit import BLIND, COLUMNS, Audit, TokenEvidence, chance_sd
+from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
 from kit.utils.interrupts import interruptible
 
 Score = str | Callable[[Any], Any]
@@ -58,7 +58,7 @@ def _chosen(scores: Any, options: Mapping[str, Any]) -> dict[str, Score]:
     chosen: dict[str, Score] = {}
     for name, score in _named(scores):
         if not callable(score) and not (isinstance(score, str) and score in SCORES):
-            raise unknown("score", score, [*SCORES, "a function of t"])
+            raise unknown_name("score", score, [*SCORES, "a function of t"])
         taken = (*chosen, BLIND, *COLUMNS)
         if not isinstance(name, str) or name in taken or (name in SCORES and score != name):
             raise InputError(
@@ -84,8 +84,8 @@ def _chosen(scores: Any, options: Mapping[str, Any]) -> dict[str, Score]:
 
 
 def _shots(
-    prefix: Any, members: Sequence[Text], nonmembers: Sequence[Text], seed: int
-) -> list[Text]:
+    prefix: Any, members: Sequence[AuditText], nonmembers: Sequence[AuditText], seed: int
+) -> list[AuditText]:
     """The known non-members that `recall` puts before every row."""
     inside, outside = ({text.whole: text for text in side} for side in (members, nonmembers))
     if prefix is None or isinstance(prefix, Real):
@@ -111,7 +111,7 @@ def _shots(
 
 
 def _blind(
-    members: Sequence[Text], nonmembers: Sequence[Text], context: AttackContext
+    members: Sequence[AuditText], nonmembers: Sequence[AuditText], context: AttackContext
 ) -> np.ndarray:
     """The blind baseline's value per row. It warns if that beats chance."""
     sides = [[text.whole for text in side] for side in (members, nonmembers)]
@@ -136,7 +136,9 @@ def _blind(
     return np.concatenate(values)
 
 
-def _separate(members: Sequence[Text], others: Sequence[Text]) -> tuple[list[Text], list[str]]:
+def _separate(
+    members: Sequence[AuditText], others: Sequence[AuditText]
+) -> tuple[list[AuditText], list[str]]:
     """The `others` that are no members, and a warning if any were."""
     inside = {text.whole: text for text in reversed(members)}
     shared = [text for text in others if text.whole in inside]
@@ -305,6 +307,6 @@ def audit(
     evidence = None
     if {"min_k", "min_k_pp"} & set(built_in):
         logp, z = context.scored
-        evidence = Evidence(lm.encoder, context.windows, logp, z, context.k)
+        evidence = TokenEvidence(lm.encoder, context.windows, logp, z, context.k)
     records = _records(context, len(inside))
     return Audit(lm.name, records, values, context.warnings, context.notes, seed, evidence)

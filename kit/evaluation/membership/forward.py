@@ -13,7 +13,7 @@ from kit.core.tokens import Field, on_device
 from kit.model.lm import LM
 from kit.model.scoring.moments import standardised
 from kit.model.scoring.scorer import Scorer, target_ids
-from kit.utils.process_settings import replaced
+from kit.utils.process_settings import patched_attribute
 from kit.utils.progress import bar
 
 Windows = Sequence[Span]
@@ -70,7 +70,7 @@ def gradient_norms(lm: LM, rows: Sequence[Windows]) -> np.ndarray:
     parameters = [each for each in lm.model.parameters() if each.is_floating_point()]
     with ExitStack() as unfrozen, torch.inference_mode(False), torch.enable_grad():
         for parameter in parameters:
-            unfrozen.enter_context(replaced(parameter, "requires_grad", True))
+            unfrozen.enter_context(patched_attribute(parameter, "requires_grad", True))
         for windows in bar(rows, "grad_norm"):
             total: list[Tensor] = []
             for batch in _batches(scorer, windows):

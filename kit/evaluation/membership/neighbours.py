@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kit.evaluation.membership.texts import Text
+from kit.evaluation.membership.texts import AuditText
 from kit.model.loading import pretrained
 from kit.utils.errors import InputError
 
@@ -43,7 +43,7 @@ class Rewriter:
         self.special = set(self.tokenizer.all_special_ids)
         self.uncased = self.tokenizer.tokenize("The") == self.tokenizer.tokenize("the")
 
-    def copies(self, text: Text, count: int, seed: int) -> list[str]:
+    def copies(self, text: AuditText, count: int, seed: int) -> list[str]:
         """Each changes another random token to the likeliest other one.
 
         A short text's tokens get further guesses.

@@ -14,7 +14,7 @@ import numpy as np
 from kit.core.rows import Span
 from kit.evaluation.membership import forward
 from kit.evaluation.membership.neighbours import Rewriter
-from kit.evaluation.membership.texts import Ids, Text, TextEncoder, stream
+from kit.evaluation.membership.texts import AuditText, Ids, TextEncoder, stream
 from kit.metrics.answers import lowest_mean
 from kit.model.lm import LM
 from kit.model.scoring.scorer import target_ids
@@ -32,12 +32,12 @@ class AttackContext:
     """
 
     lm: LM
-    texts: Sequence[Text]
+    texts: Sequence[AuditText]
     standardise: bool
     k: float
     seed: int
     neighbours: int
-    shots: Sequence[Text] = ()
+    shots: Sequence[AuditText] = ()
     reference_lm: LM | None = None
     corpus: Any = None
     masked_lm: Any = None

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.core.encoding import Encoder, Prompt, is_conversation
-from kit.core.forms import standard
-from kit.core.rows import Row, Span, as_rows, at_row, question_and_answer, text_of, windows
+from kit.core.forms import standardize_row
+from kit.core.rows import Row, Span, as_rows, at_row, make_windows, question_and_answer, text_of
 from kit.utils.errors import InputError
 
 _COLUMNS = ("text", "data", "input")
 
 
-class Text(NamedTuple):
+class AuditText(NamedTuple):
     """`text` is what is scored: all of a document, or the answer to `prompt`."""
 
     where: str
@@ -42,15 +42,15 @@ class Ids(NamedTuple):
     opening: Sequence[int] = ()
 
     def windows(self, size: int) -> list[Span]:
-        return windows(self.ids, self.first, size, self.opening)
+        return make_windows(self.ids, self.first, size, self.opening)
 
 
-def _text(row: Any, where: str) -> Text:
+def _text(row: Any, where: str) -> AuditText:
     row = {"text": row} if isinstance(row, str) else row
     if not isinstance(row, Mapping):
         raise InputError(f"{where}: expected a string or a row, not {row!r:.60}.")
     with at_row(where, row):
-        row = standard(row)
+        row = standardize_row(row)
         names = question_and_answer(row)
         if names:
             prompt, answer = (row[name] for name in names)
@@ -58,10 +58,10 @@ def _text(row: Any, where: str) -> Text:
                 answer = answer[0]["content"]
             if not is_conversation(prompt):
                 prompt = text_of(prompt, names[0])
-            return Text(where, row, text_of(answer, names[1]), prompt)
+            return AuditText(where, row, text_of(answer, names[1]), prompt)
         for column in _COLUMNS:
             if row.get(column) is not None:
-                return Text(where, row, text_of(row[column], column))
+                return AuditText(where, row, text_of(row[column], column))
         found = ", ".join(repr(name) for name, value in row.items() if value is not None)
         raise InputError(
             "a row needs 'text', 'data' or 'input'; 'question' and 'answer'; or 'prompt' and"
@@ -69,7 +69,7 @@ def _text(row: Any, where: str) -> Text:
         )
 
 
-def stream(rows: Any, name: str) -> Iterator[Text]:
+def stream(rows: Any, name: str) -> Iterator[AuditText]:
     """The texts of strings or rows, or an error that names the first bad one.
 
     There must be at least one.
@@ -101,7 +101,7 @@ class TextEncoder:
         (span,) = self.encoder.spans(prompt, [text])
         return Ids([*span.prompt, *span.targets], len(span.prompt))
 
-    def ids(self, text: Text) -> Ids:
+    def ids(self, text: AuditText) -> Ids:
         """A row that the user gave, which is refused if it cannot be scored as it stands."""
         found = self._encoded(text.prompt, text.text)
         if len(found.ids) < 2:
@@ -115,7 +115,7 @@ class TextEncoder:
             )
         return found
 
-    def variant(self, text: Text, changed: str) -> Ids:
+    def variant(self, text: AuditText, changed: str) -> Ids:
         """The row with `changed` for its text.
 
         That may be a few tokens longer or shorter, which stops nothing.

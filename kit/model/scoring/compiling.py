@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from kit.model.scoring.hooks import wrapped_forwards
-from kit.utils.process_settings import replaced
+from kit.utils.process_settings import patched_attribute
 
 
 @functools.cache
@@ -30,6 +30,6 @@ def compiled(blocks: Sequence[nn.Module]) -> Iterator[None]:
             for key, hook in layer._forward_hooks.items():
                 if getattr(hook, "__module__", "").startswith("transformers."):
                     del hooks[key]
-            stack.enter_context(replaced(layer, "_forward_hooks", hooks))
+            stack.enter_context(patched_attribute(layer, "_forward_hooks", hooks))
         with wrapped_forwards(blocks, _wrapper()):
             yield

@@ -10,14 +10,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from kit.core.rows import Span
 from kit.core.tokens import on_device
-from kit.utils.process_settings import replaced
+from kit.utils.process_settings import patched_attribute
 
 _ATTENTION = "kit_rows"
 # Attention sees the rows padded, which may take this many times a forward pass's tokens.
 _MOST_PADDING = 4
 
 
-class Batch(NamedTuple):
+class PackedBatch(NamedTuple):
     """One forward pass.
 
     `places` says, for some spans by number, where in the flattened output they are predicted.
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     size: int
 
 
-class Rows(NamedTuple):
+class PaddedRows(NamedTuple):
     """How attention finds the rows in a pack."""
 
     tokens: Tensor  # [rows, longest]: the place in the pack of each token of each row
@@ -48,7 +48,7 @@ def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
     )
 
 
-def packed(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Iterator[Batch]:
+def packed(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Iterator[PackedBatch]:
     """Rows end to end.
 
     A prefix that several rows share, such as a question or a system prompt, is there once.
@@ -71,7 +71,7 @@ def packed(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Ite
 
 def _pack(
     spans: Sequence[Span], group: Sequence[tuple[int, int]], longest: int, device: torch.device
-) -> Batch:
+) -> PackedBatch:
     ids: list[int] = []
     positions: list[int] = []
     owners: list[int] = []
@@ -85,13 +85,13 @@ def _pack(
         owners += range(row * longest + shared, row * longest + len(inputs))
         paths.append(path)
         places[number] = path[-len(targets) :]
-    rows = Rows(right_padded(paths, 0, device), on_device(owners, device))
+    rows = PaddedRows(right_padded(paths, 0, device), on_device(owners, device))
     pack = {
         "input_ids": on_device([ids], device),
         "position_ids": on_device([positions], device),
         _ATTENTION: rows,
     }
-    return Batch(pack, places, len(ids))
+    return PackedBatch(pack, places, len(ids))
 
 
 def by_length(rows: Sequence[Sequence[int]], most_tokens: int) -> Iterator[list[int]]:
@@ -122,14 +122,14 @@ def padded_inputs(
     }
 
 
-def padded(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Iterator[Batch]:
+def padded(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Iterator[PackedBatch]:
     """Rows of like length, padded on the right, where a causal model's tokens cannot see it."""
     for group in by_length([span.inputs for span in spans], most_tokens):
         rows, places = [spans[number].inputs for number in group], {}
         for row, number in enumerate(group):
             end = row * len(rows[0]) + len(rows[row])
             places[number] = range(end - len(spans[number].targets), end)
-        yield Batch(padded_inputs(rows, 0, device), places, len(rows) * len(rows[0]))
+        yield PackedBatch(padded_inputs(rows, 0, device), places, len(rows) * len(rows[0]))
 
 
 def _attend(
@@ -139,7 +139,7 @@ def _attend(
     extras = [mask, *map(options.get, ("softcap", "s_aux", "position_bias"))]
     if any(extra is not None for extra in extras):
         raise NotImplementedError("attention with capped scores, sinks or a bias cannot be packed")
-    rows: Rows | None = options.get(_ATTENTION)
+    rows: PaddedRows | None = options.get(_ATTENTION)
     if rows is not None:
         query, key, value = map(rows.unpack, (query, key, value))
     if key.dtype == torch.float32:
@@ -160,4 +160,4 @@ def packed_attention(model: Any) -> AbstractContextManager[None]:
     from transformers import AttentionInterface
 
     AttentionInterface.register(_ATTENTION, _attend)
-    return replaced(model.config.get_text_config(), "_attn_implementation", _ATTENTION)
+    return patched_attribute(model.config.get_text_config(), "_attn_implementation", _ATTENTION)

@@ -16,7 +16,7 @@ from kit.utils.storage.files import (
     write_versioned,
 )
 from kit.utils.storage.folders import (
-    Diverted,
+    SavedElsewhere,
     check_replaceable,
     make_private,
     new_folder,
@@ -25,8 +25,8 @@ from kit.utils.storage.folders import (
 from kit.utils.storage.paths import PathLike, StorageError, as_path, check_writable, local_name
 
 __all__ = [
-    "Diverted",
     "PathLike",
+    "SavedElsewhere",
     "StorageError",
     "as_path",
     "check_replaceable",

@@ -20,7 +20,15 @@ from pathlib import Path
 from kit.utils import distributed
 from kit.utils.errors import InputError
 from kit.utils.storage import part_files
-from kit.utils.storage.paths import DRAFTS, PathLike, checksum, is_inside, obstacle, real, storing
+from kit.utils.storage.paths import (
+    DRAFTS,
+    PathLike,
+    checksum,
+    conflicting_path,
+    is_inside,
+    real_path,
+    storing,
+)
 
 _LOCK, _PLAN = f"{DRAFTS}.lock", "plan.json"
 
@@ -50,7 +58,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def _drafts(folder: Path) -> list[Path]:
     try:
-        return [work for work in (folder / DRAFTS).iterdir() if real(work) == work]  # no links
+        return [work for work in (folder / DRAFTS).iterdir() if real_path(work) == work]  # no links
     except OSError:
         return []
 
@@ -119,7 +127,7 @@ def _carry_out(folder: Path, work: Path) -> None:
                 with suppress(OSError):  # it holds something else
                     (folder / parent).rmdir()
     for name in waiting:
-        found = obstacle(folder, name)
+        found = conflicting_path(folder, name)
         if found:
             raise InputError(
                 f"An unfinished save in {folder} needs the name {found}. Move that away, and try"
@@ -132,7 +140,7 @@ def _carry_out(folder: Path, work: Path) -> None:
 
 def recover(path: PathLike) -> None:
     """Complete any interrupted save that `path` belongs to, and clear what dead saves left."""
-    path = real(path)
+    path = real_path(path)
     # A save's files lie at most two levels down.
     for folder in (path.parent.parent, path.parent, path):
         if any(os.path.lexists(work / _PLAN) for work in _drafts(folder)):

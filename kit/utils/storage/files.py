@@ -10,7 +10,7 @@ from typing import Any
 from kit.utils import distributed
 from kit.utils.errors import InputError
 from kit.utils.storage import drafts
-from kit.utils.storage.paths import DRAFTS, PathLike, as_path, real, storing
+from kit.utils.storage.paths import DRAFTS, PathLike, as_path, real_path, storing
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -24,7 +24,7 @@ def write_text(path: PathLike, text: str) -> None:
             drafts.write_durably(path, text)
             return
         drafts.recover(path)
-        with drafts.draft(real(path.parent)) as scratch:
+        with drafts.draft(real_path(path.parent)) as scratch:
             drafts.write_durably(scratch / "text", text)
             (scratch / "text").replace(path)
 

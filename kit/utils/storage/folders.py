@@ -18,14 +18,14 @@ from kit.utils.storage.paths import (
     PathLike,
     StorageError,
     check_writable,
+    conflicting_path,
     is_inside,
-    obstacle,
-    real,
+    real_path,
     storing,
 )
 
 
-class Diverted(StorageError):
+class SavedElsewhere(StorageError):
     """A save is whole, but in another `folder` than it was meant for."""
 
     folder: Path
@@ -43,7 +43,7 @@ def check_replaceable(
     names: files that the save will write, other than those that its kind always does.
     children: the folders in it that will be saves themselves, each with its marker.
     """
-    folder = real(path)
+    folder = real_path(path)
     with storing(path), ExitStack() as stack:
         drafts.recover(folder)
         if folder.is_file():
@@ -84,7 +84,7 @@ def _replaced(
         for child, kind in children.items():
             needed += [f"{child}/{name}" for name in listings.reserved(kind)]
     for name in needed:
-        found = name not in old and obstacle(folder, name)
+        found = name not in old and conflicting_path(folder, name)
         if found:
             raise InputError(
                 f"{found} is in the way: this kind of save did not write it, or it has been changed"
@@ -109,12 +109,12 @@ def new_folder(
     marker: the file that tells this kind of save. A folder that is in use and lacks it is refused.
     checked: `check_replaceable` passed before the long work, so files that came since do not count
         as such use.
-    divert: if the finished files cannot go in, move them to a spare folder and raise `Diverted`.
+    divert: if the files cannot go in, move them to a spare folder and raise `SavedElsewhere`.
 
     Other processes than the main one get a folder that is thrown away. They wait for its save, and
     fail if it does.
     """
-    folder = real(path)
+    folder = real_path(path)
     with ExitStack() as stack:
         with _together(path):  # also, the others may still be reading what is about to be replaced
             if not distributed.is_main():
@@ -139,9 +139,9 @@ def _together(path: PathLike) -> Iterator[None]:
         with storing(path):
             yield
     except InputError as error:
-        distributed.gathered(str(error))
+        distributed.all_gather(str(error))
         raise
-    for failure in filter(None, distributed.gathered("")):
+    for failure in filter(None, distributed.all_gather("")):
         raise StorageError(failure)
 
 
@@ -172,7 +172,7 @@ def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
                     break
             else:
                 raise
-            diverted = Diverted(f"{error} The new files are in {spare}.")
+            diverted = SavedElsewhere(f"{error} The new files are in {spare}.")
             diverted.folder = spare
             raise diverted from error
         markers = [*(f"{child}/{kind}" for child, kind in children.items()), marker]
@@ -193,7 +193,7 @@ def _settle(files: Path, names: Iterable[str]) -> None:
 
 def spare_folders(path: PathLike, label: str = "rescued") -> list[Path]:
     """New names for work that `path` could not take: beside it, and in the temporary folder."""
-    folder = real(path)
+    folder = real_path(path)
     name = f"{folder.name}-{label}-{uuid.uuid4().hex[:8]}"
     return [folder.parent / name, Path(tempfile.gettempdir(), name)]
 

@@ -32,7 +32,7 @@ def as_path(path: PathLike) -> Path:
     return Path(local_name(path))
 
 
-def real(path: PathLike) -> Path:
+def real_path(path: PathLike) -> Path:
     """The absolute path, with links followed.
 
     Unlike `Path.resolve`, it accepts a link that leads to itself.
@@ -64,7 +64,7 @@ def check_writable(path: Path) -> None:
     """Refuse a file that could not be made."""
     if not distributed.is_main():
         return
-    parent = next(each for each in real(path).parents if os.path.lexists(each))
+    parent = next(each for each in real_path(path).parents if os.path.lexists(each))
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise StorageError(
             f"{path}: cannot write here, since {parent} is not a folder that takes new files."
@@ -74,7 +74,7 @@ def check_writable(path: Path) -> None:
 def is_inside(folder: Path, name: str) -> bool:
     """Whether `name` leads to a place in the real `folder`, by way of no link."""
     path = folder / name
-    return path.is_relative_to(folder) and real(path) == path
+    return path.is_relative_to(folder) and real_path(path) == path
 
 
 def checksum(folder: Path, name: str) -> str | None:
@@ -95,7 +95,7 @@ def checksum(folder: Path, name: str) -> str | None:
     return hasher.hexdigest()[:16]
 
 
-def obstacle(folder: Path, name: str) -> Path | None:
+def conflicting_path(folder: Path, name: str) -> Path | None:
     """What blocks a new file: anything at its name, or a link or file where it needs a folder."""
     path = folder
     for part in Path(name).parts[:-1]:

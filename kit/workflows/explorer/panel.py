@@ -9,7 +9,7 @@ from kit.core.trace import Objective, name_of
 from kit.results.comparison import Runs, compare
 from kit.results.run import Run
 from kit.utils.errors import InputError
-from kit.utils.formatting import shortened
+from kit.utils.formatting import truncate
 from kit.utils.grouping import keys_of
 from kit.utils.public import public
 from kit.views import explorer as drawing
@@ -139,7 +139,7 @@ class Explorer(Panel):
         for row, by_step in scores.rows.items():
             answer = "".join(record["token"] for record in by_step[min(by_step)])
             text = " ".join((scores.prompts.get(row) or answer).split())
-            options.append((f"{row}: {shortened(visible(text), 70)}", row))
+            options.append((f"{row}: {truncate(visible(text), 70)}", row))
         example.options = options
         example.value = old_row if old_row in scores.rows else next(iter(scores.rows), None)
         self._weighing.layout.display = None if options else "none"

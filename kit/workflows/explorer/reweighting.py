@@ -17,7 +17,7 @@ from kit.core.trace import Objective, name_of
 from kit.results.matching import Record
 from kit.results.run import Run
 from kit.results.view_records import prompts_by_row, typed
-from kit.utils.errors import at
+from kit.utils.errors import error_context
 from kit.views import explorer, token_plots, token_text
 from kit.views.markup import Html, joined
 from kit.views.palette import Scale
@@ -99,7 +99,7 @@ class RecordedScores:
             [record[key] for record in self.rows[row][step]]
             for key in ("token", "token_id", "logp", "ref_logp")
         )
-        with at("The explorer has only a run's tokens and their log-probabilities"):
+        with error_context("The explorer has only a run's tokens and their log-probabilities"):
             weights = stored_weights(functools.partial(objective, **values), ids, logp, ref_logp)
         scored = zip(texts, logp, ref_logp, weights, strict=True)
         return [Token(row, *each, method=method) for each in scored]

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from kit.core.rows import Data
-from kit.core.splits import checked
+from kit.core.splits import validate_splits
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.evaluation.reports import Other, as_comparisons, evaluate, evaluation_precision
 from kit.model.lm import LM, check_lm
@@ -93,7 +93,7 @@ def sweep(
     job, custom = own["job"], CustomMetrics(own["metrics"])
     if own["keep_models"] and out is None:
         raise InputError("keep_models= needs out=, the folder to keep them in.")
-    jobs, rows = list(jobs_of(grid, options)), checked(data)
+    jobs, rows = list(jobs_of(grid, options)), validate_splits(data)
     for each in jobs:
         training_options(
             lm, rows, each.method, {k: x for k, x in each.options.items() if k in FIELDS}
@@ -110,7 +110,7 @@ def sweep(
         """The report of `lm`, with those of the retrained models."""
         return measured(job.options.get("max_new_tokens", 200), evaluation_precision(job.options))
 
-    with distributed.apart() if job == "rank" else nullcontext():
+    with distributed.independent_ranks() if job == "rank" else nullcontext():
         keys = Keys(lm, rows, others)
         ledger = Ledger(out, result, keys)
         columns = before(jobs[0]).columns
@@ -153,7 +153,7 @@ def _share(job: Any, out: PathLike | None, lm: LM) -> tuple[int, int]:
     if job == "rank":
         if lm.sharded:
             raise InputError("With job='rank' each process needs a whole model. Leave out shard=.")
-        return distributed.rank(), distributed.count()
+        return distributed.rank(), distributed.world_size()
     if not isinstance(job, tuple | list) or len(job) != 2:
         raise InputError(f"job must be a pair such as (0, 4), or 'rank', not {job!r:.60}.")
     check_count("The number of jobs", job[1])

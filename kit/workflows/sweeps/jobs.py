@@ -9,7 +9,7 @@ from kit.core.trace import name_of
 from kit.model.base import Model
 from kit.training.config import FIELDS
 from kit.training.rules import RULES
-from kit.utils.errors import InputError, unknown
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.fingerprint import without_addresses
 from kit.workflows.presets import Method, as_method, method, setting_names
 
@@ -98,7 +98,7 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
         if name in _REFUSED:
             raise InputError(f"A sweep takes no {name}: {_REFUSED[name]}.")
         if name not in known:
-            raise unknown("option of these methods", name, known)
+            raise unknown_name("option of these methods", name, known)
 
     labels: list[str] = []
     for each, own in zip(lists["method"], takes, strict=True):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from kit.core.splits import Rows, Splits, examples_of
+from kit.core.splits import Split, Splits, encode_rows
 from kit.evaluation.diagnostics import behaviour
 from kit.model.base import Model
 from kit.model.lm import LM
@@ -118,11 +118,11 @@ class Keys:
             return {"the procedure's code or settings": key_of([parts, attributes(parts)])}
         data = self._data
         if matching.is_the_kits(used.objective):  # these look no row up
-            data = Splits(data, forget=Rows(data["forget"][:2], "Split 'forget'"))
+            data = Splits(data, forget=Split(data["forget"][:2], "Split 'forget'"))
         terms = used.terms(data, self._lm)
         checks: Checks = {}
         for name, term in terms.items():
-            examples = examples_of(term.rows, self._lm.encoder)
+            examples = encode_rows(term.rows, self._lm.encoder)
             checks |= matching.of_term(self._lm, name, term, examples, terms)
         return checks
 

@@ -40,7 +40,7 @@ class Ledger:
             for name, job in firsts.items()
         }
         own: Any = self._enter(jobs, fixed, old_names, calls) if distributed.is_main() else None
-        numbers, self._result.points, self._result.runs = distributed.gathered(own)[0]
+        numbers, self._result.points, self._result.runs = distributed.all_gather(own)[0]
         return [jobs[number] for number in numbers]
 
     def _enter(
@@ -131,7 +131,7 @@ class Ledger:
         key = point["fingerprint"]
         if key not in self._result.runs:
             found = self._folder.run(key) if self._folder and distributed.is_main() else None
-            if run := distributed.gathered(found)[0]:
+            if run := distributed.all_gather(found)[0]:
                 self._result.runs[key], point["status"] = run, run.status
         return key in self._result.runs
 

@@ -82,7 +82,7 @@ class Runner(NamedTuple):
                 **quick | job.options,
             )
         except (MemoryError, torch.OutOfMemoryError) as error:
-            if distributed.count() > 1:  # the others are waiting inside this run
+            if distributed.world_size() > 1:  # the others are waiting inside this run
                 raise
             warn(f"{job.shown} ran out of memory, and is left out: {error}")
             return None
@@ -104,7 +104,7 @@ class Runner(NamedTuple):
     def _kept(self, key: str) -> LM | None:
         folder, lm = self._folder(key), self.lm
         recover(folder)
-        if not distributed.all_see(folder / SETTINGS_FILE):
+        if not distributed.exists_on_all_ranks(folder / SETTINGS_FILE):
             return None
         # A save with no dtype was not checked for hooks, so it may not be the judged model.
         if "dtype" not in saved_settings(folder):
