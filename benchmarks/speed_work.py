@@ -73,7 +73,7 @@ def by_kit(
 ) -> tuple[list[list[float]], list[str]]:
     lm = kit.LM(model, tokenizer, template=AS_WRITTEN if work.method == "dpo" else "plain")
     if work.method == "evaluate":
-        report = kit.evaluate(lm, work.splits, max_new_tokens=most, overwrite=True)
+        report = kit.evaluate(lm, work.splits, max_new_tokens=most)
         losses, generations = [], []
         for name, rows in work.splits.items():
             for row, record in zip(rows, report.records[name], strict=True):

@@ -22,7 +22,6 @@ from .results.run import Run as Run
 from .results.sweep_table import Sweep as Sweep
 from .results.thresholds import Thresholds as Thresholds
 from .training.best import Best as Best
-from .training.loop import train as train
 from .training.rules import Step as Step
 from .training.stopping import stop_when as stop_when
 from .training.terms import Term as Term
@@ -43,4 +42,5 @@ from .workflows.requests import unlearn_each as unlearn_each
 from .workflows.sweeps import sweep as sweep
 from .workflows.teaching import retrain as retrain
 from .workflows.teaching import teach as teach
+from .workflows.training import train as train
 from .workflows.unlearning import unlearn as unlearn

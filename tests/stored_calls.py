@@ -38,17 +38,17 @@ def sweep(folder):
     return kit.sweep(model(), DATA, {"lr": [1e-3, 1e-2]}, method="npo_kl", out=folder, **options)
 
 
-def unlearn(folder, **options):
+def unlearn(folder, beta=0.2, **options):
     """The fixture is this run, broken off in step 4."""
     options |= {"steps": 6, "batch_size": 1, "lr": 0.01, "trainable": "model.norm", "record": None}
-    method = kit.method("npo", retain="nll", beta=0.2)
+    method = kit.method("npo", retain="nll", beta=beta)
     return kit.unlearn(
         model(), DATA, method, checkpoint_dir=folder, keep=kit.Best(), max_new_tokens=0, **options
     )
 
 
 def train(folder, **options):
-    """The fixture of version 2 is this run, broken off in step 4."""
+    """The fixtures of versions 2 and 3 are this run, broken off in step 4."""
     terms = {"npo": kit.Term(kit.objectives.npo, iter(ROWS))}
     options |= {"steps": 6, "batch_size": 1, "lr": 0.01, "trainable": "model.norm"}
     return kit.train(

@@ -13,8 +13,7 @@ import pytest
 import torch
 
 import kit
-from kit.utils.fingerprint import described
-from kit.utils.storage import fingerprint
+from kit.utils.hashing import exact_key
 from tests import stored_calls
 from tests.paths import FIXTURES, ROOT
 from tests.spying import weights
@@ -92,34 +91,19 @@ def contents(folder):
     }
 
 
-def test_the_same_sweep_repeats_no_stored_run(tmp_path, monkeypatch, notices):
-    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
-    again = stored_calls.sweep(shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep"))
-    assert again.table.equals(kit.Sweep.load(FIXTURES / "sweep_v1").table)
-    assert contents(tmp_path / "sweep") == contents(FIXTURES / "sweep_v1")
-    assert "cannot be checked" in notices()
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_sweep_that_is_repeated_keeps_its_runs(version, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"sweep_v{version}", tmp_path / "sweep")
+    old, files = kit.Sweep.load(folder).table, contents(folder / "runs")
+    new = stored_calls.sweep(folder) if version == 1 else stored_calls.seed_job(folder, 1)
+    both = kit.Sweep.load(folder).table.set_index("fingerprint")
+    assert contents(folder / "runs").items() > files.items()
+    assert list(both.index) == [*old["fingerprint"], *new.runs]
+    assert list(both["forget_prob"][:2]) == list(old["forget_prob"])
+    assert both["forget_prob"].iloc[-1] == pytest.approx(old["forget_prob"].iloc[-1], rel=1e-4)
 
 
-def test_a_sweep_of_version_1_is_finished_and_grown_with_its_runs_untouched(
-    tmp_path, monkeypatch, notices
-):
-    folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
-    (folder / "runs" / "6775016103097664.json").unlink()
-    before = contents(folder / "runs")
-    stored_calls.sweep(folder)
-    stored_calls.seed_job(folder, 0)
-    assert contents(folder / "runs").items() > before.items()
-    table = kit.Sweep.load(folder).table
-    assert list(table["method"]) == ["npo_kl", "npo_kl", "npo"] and set(table["status"]) == {
-        "finished"
-    }
-    notices()
-    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
-    assert list(stored_calls.sweep(folder).table["fingerprint"]) == list(table["fingerprint"][:2])
-    assert "1 matched by the old key" in notices()
-
-
-def test_runs_that_a_sweep_of_version_1_no_longer_listed_are_found(tmp_path, monkeypatch):
+def test_runs_that_a_sweep_of_version_1_no_longer_listed_are_found(tmp_path):
     folder = shutil.copytree(FIXTURES / "sweep_v1", tmp_path / "sweep")
     index = json.loads((folder / "sweep.json").read_bytes())
     (folder / "sweep.json").write_text(
@@ -127,34 +111,39 @@ def test_runs_that_a_sweep_of_version_1_no_longer_listed_are_found(tmp_path, mon
     )
     whole = kit.Sweep.load(FIXTURES / "sweep_v1")
     assert kit.Sweep.load(folder).table.equals(whole.table)
-    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
-    assert stored_calls.sweep(folder).table.equals(whole.table)
 
 
-def test_a_sweep_of_version_2_opens_and_is_not_repeated(tmp_path, monkeypatch):
-    monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", no_step)
-    folder = shutil.copytree(FIXTURES / "sweep_v2", tmp_path / "sweep")
-    stored = kit.Sweep.load(folder)
+def test_a_sweep_of_version_2_opens():
+    stored = kit.Sweep.load(FIXTURES / "sweep_v2")
     assert (list(stored.table["seed"]), list(stored.summary()["n"])) == ([0, 1], [2])
-    assert list(stored_calls.seed_job(folder, 1).runs) == list(stored.runs)[1:]
 
 
-def test_a_checkpoint_of_version_2_resumes(tmp_path):
-    folder, made = shutil.copytree(FIXTURES / "checkpoint_v2", tmp_path / "old"), []
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_checkpoint_resumes_on_its_settings(version, tmp_path, notices):
+    folder, made = shutil.copytree(FIXTURES / f"checkpoint_v{version}", tmp_path / "old"), []
+    with pytest.raises(kit.InputError, match="These differ: seed"):
+        stored_calls.train(folder, seed=1)
     model, _ = stored_calls.train(folder, callbacks=[lambda _, run: made.append(run.step)])
-    assert made == [4, 5, 6]
+    assert made == [4, 5, 6] and ("cannot be checked" in notices()) == (version == 2)
     torch.testing.assert_close(weights(model), weights(stored_calls.train(None)[0]))
 
 
-def test_the_same_call_finds_a_taught_model(tmp_path, notices):
-    found = stored_calls.retrain(
-        shutil.copytree(FIXTURES / "taught_v1", tmp_path / "old"), callbacks=[no_step]
-    )
-    assert contents(tmp_path / "old") == contents(FIXTURES / "taught_v1")
-    assert "cannot be checked" in notices()
-    torch.testing.assert_close(
-        weights(found), weights(stored_calls.retrain(tmp_path / "new")), atol=1e-4, rtol=0
-    )
+def test_a_checkpoint_of_version_1_is_refused_for_another_objective(tmp_path):
+    folder = shutil.copytree(FIXTURES / "checkpoint_v1", tmp_path / "old")
+    with pytest.raises(kit.InputError, match=r"differ: the objective or weight of 'forget'\."):
+        stored_calls.unlearn(folder, beta=0.3)
+
+
+def test_an_old_taught_model_stays_and_its_files_open_under_the_new_key(tmp_path):
+    cache = shutil.copytree(FIXTURES / "taught_v1", tmp_path / "cache")
+    (old,) = (cache / "taught").iterdir()
+    expected = stored_calls.retrain(cache)
+    (new,) = set((cache / "taught").iterdir()) - {old}
+    assert contents(cache).items() > contents(FIXTURES / "taught_v1").items()
+    shutil.rmtree(new)
+    old.rename(new)
+    found = stored_calls.retrain(cache, callbacks=[no_step])
+    torch.testing.assert_close(weights(found), weights(expected), atol=1e-4, rtol=0)
 
 
 def test_the_same_call_resumes_a_checkpoint(tmp_path, notices):
@@ -167,12 +156,12 @@ def test_the_same_call_resumes_a_checkpoint(tmp_path, notices):
 
 
 def test_a_fingerprint_ignores_how_the_kit_writes_an_objective(monkeypatch):
-    before = described(kit.method("npo", beta=0.2).objective)
+    before = exact_key(kit.method("npo", beta=0.2).objective)
     monkeypatch.setattr(kit.objectives.npo, "__code__", kit.objectives.wga.__code__)
     assert (
-        described(kit.method("npo", beta=0.2).objective)
+        exact_key(kit.method("npo", beta=0.2).objective)
         == before
-        != described(kit.method("npo").objective)
+        != exact_key(kit.method("npo").objective)
     )
 
 
@@ -199,11 +188,9 @@ def test_the_kits_own_callbacks_and_rules_are_told_apart_by_their_options():
         kit.track_perplexity(ROWS, tokens=9),
     ]
     values += [kit.Best(), kit.Best(highest=True), kit.Thresholds(), kit.Thresholds(alpha=0.1)]
-    before = [fingerprint(described(value)) for value in values]
+    before = [exact_key(value) for value in values]
     values[3](stored_calls.model())
-    assert [fingerprint(described(value)) for value in values] == before and len(
-        set(before)
-    ) == len(values)
+    assert [exact_key(value) for value in values] == before and len(set(before)) == len(values)
 
 
 @pytest.mark.parametrize("kind", ["Run", "Report", "Sweep"])

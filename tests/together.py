@@ -223,7 +223,7 @@ def everything(folder):
         lm.model.get_input_embeddings().register_forward_hook(
             lambda _, args, out: scored.append(args[0].numel())
         )
-        kit.evaluate(lm, {"forget": SEVEN}, max_new_tokens=0, overwrite=True)
+        kit.evaluate(lm, {"forget": SEVEN}, max_new_tokens=0)
         results["tokens scored"] = sum(scored)
         results["evaluation"] = kit.evaluate(lm, {"forget": SEVEN}, max_new_tokens=4).splits[
             "forget"

@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any
 
-from kit.training.config import FIELDS, options
+from kit.training.config import FIELDS, option_names
 
 DEFAULT_MODEL, DEFAULT_METHOD = "EleutherAI/pythia-14m", "npo_kl"
 NEW_TOKENS = 200
@@ -20,7 +20,7 @@ TRAINING = [name for name, field in FIELDS.items() if field.metadata["flag"]]
 SHARED = [
     "precision",
     "memory",
-    *options("memory", "checkpoints", "logging"),
+    *option_names("memory", "checkpoints", "logging"),
 ]  # these go to kit.teach too
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import kit
 from kit.cli import inputs
-from kit.training import provenance
 from kit.utils.errors import InputError
 from kit.utils.storage import (
     as_path,
@@ -17,6 +16,7 @@ from kit.utils.storage import (
 )
 from kit.views import pages, reports
 from kit.views.markup import Html
+from kit.workflows import provenance
 
 FILE, VERSION = "audit.json", 1
 

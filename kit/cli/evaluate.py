@@ -10,10 +10,10 @@ from kit.evaluation.reports import check_same_template, names_of
 from kit.model.lm import LM
 from kit.results import report as reports
 from kit.results.battery import Battery
-from kit.training import provenance
 from kit.utils.errors import InputError, check_count
 from kit.utils.storage import as_path, check_replaceable, new_folder, write_json, write_text
 from kit.views.markup import Html, tag
+from kit.workflows import provenance
 
 _PROBES = "probes.json"
 

@@ -16,7 +16,7 @@ from kit.core.splits import Splits, validate_splits
 from kit.core.template import PLAIN, Template
 from kit.evaluation.custom import CustomMetrics
 from kit.evaluation.reports import as_comparison
-from kit.model import lora
+from kit.model import adapter_files
 from kit.model.lm import LM
 from kit.utils import distributed
 from kit.utils.errors import InputError, first_line, unknown_name
@@ -81,7 +81,7 @@ def log(name: str) -> Any:
     """The report at that path, or None if the name is a model's."""
     path = as_path(name)
     recover(path)
-    is_model = any((path / file).exists() for file in ("config.json", lora.CONFIG_FILE))
+    is_model = any((path / file).exists() for file in ("config.json", adapter_files.CONFIG_FILE))
     if path.is_file() or path.suffix == ".json" or (path.is_dir() and not is_model):
         return as_comparison(name, "The log")
     return None

@@ -14,7 +14,7 @@ from kit.model import lora
 from kit.model.lm import LM
 from kit.utils.errors import InputError
 from kit.utils.storage import as_path
-from kit.workflows.presets import Method
+from kit.workflows.method import Method
 from kit.workflows.unlearning import training_options
 
 

@@ -1,4 +1,4 @@
-"""Finds out what an objective reads and returns, by calling it on made-up values."""
+"""Finds out what an objective reads and returns, by calling it on blank values."""
 
 import functools
 import inspect
@@ -90,39 +90,17 @@ def _without_a_model(
     return {side: pair(side) for side in examples[0].spans}
 
 
-def uniform(name: Any, *size: int) -> Tensor:
-    """Numbers from −1 to 1 that depend on `name` alone, and are the same on every machine."""
-    generator = torch.Generator().manual_seed(zlib.crc32(repr(name).encode()))
-    return 2 * torch.rand(size, generator=generator) - 1
+def _random_outputs(size: int, shape: Shape, name: Any, trained: bool) -> Outputs:
+    """Unlike blank values these vary, but they are the same for the same `name`."""
 
+    def fetch(field: Field) -> Tensor:
+        generator = torch.Generator().manual_seed(zlib.crc32(repr((name, trained, field)).encode()))
+        dimensions = (size,) if field == "logp" else (size, shape.width)
+        values = torch.randn(dimensions, generator=generator).to(shape.device)
+        return (-(2 * values - 2).exp() if field == "logp" else values).requires_grad_(trained)
 
-def _made_up_outputs(size: int, shape: Shape, seed: Any, drift: float | None) -> Outputs:
-    """The reference's values if `drift` is None, and else a model's about so far from them."""
-
-    def fetch(name: Field) -> Tensor:
-        dimensions = (size,) if name == "logp" else (size, shape.width)
-        values = uniform((seed, name), *dimensions)
-        moved = (drift or 0) * uniform((seed, name, "drift"), *dimensions)
-        # −0.001 to −20 nats.
-        values = -(5 * values - 2 + moved).exp() if name == "logp" else 2 * values + moved
-        return values.to(shape.device).requires_grad_(drift is not None)
-
-    def project(final: Tensor) -> Tensor:
-        columns = torch.arange(shape.vocabulary, device=shape.device) % shape.width
-        return 4 * final[:, columns] * uniform("head", shape.vocabulary).to(shape.device)
-
-    return Outputs(fetch, project)
-
-
-def made_up(
-    examples: Sequence[Example], shape: Shape, seed: int = 0, drift: float = 0.1
-) -> OutputsBySide:
-    """Outputs with no model. Unlike blank ones they vary, so they tell objectives apart."""
-
-    def outputs(size: int, shape: Shape, name: Any, trained: bool) -> Outputs:
-        return _made_up_outputs(size, shape, (seed, name), drift if trained else None)
-
-    return _without_a_model(examples, shape, outputs)
+    columns = torch.arange(shape.vocabulary, device=shape.device) % shape.width
+    return Outputs(fetch, lambda final: 4 * final[:, columns])
 
 
 def probe_batch(examples: Sequence[Example]) -> list[Example]:
@@ -263,7 +241,10 @@ def trace_objective(
         )
     if OWN in levels.values():
         _check_counts(
-            objective, parts, Tokens(examples, made_up(examples, shape), shape), constants
+            objective,
+            parts,
+            Tokens(examples, _without_a_model(examples, shape, _random_outputs), shape),
+            constants,
         )
     return Trace(
         objective,
@@ -321,7 +302,8 @@ class RowIndexing:
 
         def loss(step_row: int, given: Mapping[str, Any]) -> Tensor:
             row = [examples[place]]
-            t = Tokens(row, made_up(row, trace.shape), trace.shape, step_rows=[step_row])
+            outputs = _without_a_model(row, trace.shape, _random_outputs)
+            t = Tokens(row, outputs, trace.shape, step_rows=[step_row])
             with seeded(trace.shape.device, 0):
                 return torch.cat([x.flatten() for x in trace.values(t, row, given).values()])
 

@@ -10,7 +10,7 @@ from kit.model.lm import LM
 from kit.results.report import Report
 from kit.utils import distributed
 from kit.utils.errors import InputError, first_line, warn
-from kit.utils.fingerprint import key_of
+from kit.utils.hashing import exact_key
 from kit.utils.seeding import seeded
 
 Functions = Mapping[str, Callable[[LM], Any]]
@@ -35,7 +35,7 @@ class CustomMetrics(dict[str, Callable[[LM], Any]]):
             )
         super().__init__(named)
         self.code: dict[str, str] = getattr(functions, "code", None) or {
-            name: key_of(each) for name, each in named.items()
+            name: exact_key(each) for name, each in named.items()
         }
 
     def missing_from(self, report: Report) -> list[str]:

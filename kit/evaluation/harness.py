@@ -10,7 +10,6 @@ from typing import Any
 
 from kit.model.lm import LM
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.fingerprint import key_of
 from kit.utils.storage import PathLike, as_path
 from kit.utils.storage.paths import checksum, real_path
 
@@ -47,7 +46,7 @@ def lm_eval(
     folder = None if include_path is None else str(as_path(include_path))
     metric: Any = functools.partial(_results, names, folder, batch_size, options)
     if folder is not None:
-        metric.fingerprint = lambda: key_of([metric.args, _checksums(real_path(folder))])
+        metric.key_parts = lambda: [metric.args, _checksums(real_path(folder))]
     return metric
 
 

@@ -11,15 +11,15 @@ from kit.core.splits import validate_splits
 from kit.evaluation import splits
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.model.lm import LM, check_lm
-from kit.model.modifications import state_key
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.thresholds import Thresholds
 from kit.utils.errors import InputError, check_count, warn
+from kit.utils.hashing import exact_key, fingerprint, module_state
 from kit.utils.interrupts import interruptible
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.storage import PathLike, check_replaceable, fingerprint
+from kit.utils.storage import PathLike, check_replaceable
 
 Other = LM | Report | PathLike | None
 
@@ -39,7 +39,6 @@ def evaluate(
     thresholds: Thresholds | None = None,
     kinds: Mapping[str, str] | None = None,
     out: PathLike | None = None,
-    overwrite: bool = False,
     precision: str = "auto",
     metrics: Functions | None = None,
 ) -> Report:
@@ -61,7 +60,6 @@ def evaluate(
         `forget_more` needs none.
     out: a folder to save the report in, in place of any earlier one. `kit.Report.load` opens it
         again.
-    overwrite: has no effect, since every call measures the model as it is.
     precision: "fp32", "bf16" or "auto", as in `kit.train`: bf16 where CUDA has it natively, unless
         a trial shows that it harms the model.
     metrics: your own, by name. `fn(lm)` returns a number, or a mapping whose keys follow the name
@@ -192,6 +190,6 @@ def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
         "trained": bool(lm.lineage),
         "template": _template_text(lm),
         "model_fingerprint": lm.fingerprint(),
-        "model_state": state_key(lm.model),
+        "model_state": exact_key(module_state(lm.model)),
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }

@@ -10,7 +10,6 @@ from kit.evaluation.scores import scored
 from kit.metrics import answers
 from kit.model.lm import LM, check_lm
 from kit.utils.errors import InputError, check_count
-from kit.utils.storage import fingerprint
 
 _WHERE = "track_perplexity: rows"
 
@@ -74,10 +73,8 @@ def track_perplexity(
         logp = [x for score in scored(lm, encoded[lm.encoder], name) for x in score.logp]
         return {name: answers.perplexity(-fmean(logp))}
 
-    def identity() -> str:  # every row has a scored token, so these are all that can count
-        return fingerprint(
-            "track_perplexity", name, tokens, list(itertools.islice(again(), tokens))
-        )
+    def key_parts() -> object:  # every row has a scored token, so these are all that can count
+        return ["track_perplexity", name, tokens, list(itertools.islice(again(), tokens))]
 
-    perplexity.fingerprint = identity  # type: ignore[attr-defined]
+    perplexity.key_parts = key_parts  # type: ignore[attr-defined]
     return perplexity

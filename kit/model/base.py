@@ -1,4 +1,4 @@
-"""What every kind of model has, and all that training needs of one."""
+"""The base class of language, reward and sentence-pair models: all that training needs."""
 
 import copy
 import random
@@ -12,16 +12,17 @@ import torch
 
 from kit.core.rows import Row, Span
 from kit.core.template import Template
-from kit.model import lora, parameters, quantization, saving, sharding
+from kit.model import lora, parameters, quantization, sharding
+from kit.model.identity import configuration, vocabulary_key
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector, check_fits
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count, unknown_name
-from kit.utils.fingerprint import configuration, vocabulary_key
+from kit.utils.hashing import fingerprint, module_state
 from kit.utils.process_settings import any_length_attention
-from kit.utils.storage import PathLike, fingerprint
+from kit.utils.storage import PathLike
 
 PUBLIC_MEMBERS = "model tokenizer template max_length device name history length save"
 _NO_LIMIT = 1 << 20
@@ -146,7 +147,7 @@ class Model(ABC):
 
     @torch.no_grad()
     def rounding(self, dtype: torch.dtype) -> float:
-        """How far products in `dtype` move the head's input, as a share of its spread."""
+        """The relative error in the final hidden states when matrix products use `dtype`."""
         spans = [self._trial_span(self._trial_ids())]
         exact, rough = (self.scorer(each).field(spans, "final").float() for each in (None, dtype))
         return ((rough - exact).norm() / (exact - exact.mean(0)).norm()).item()
@@ -256,6 +257,12 @@ class Model(ABC):
         }
         return fingerprint(parameters.digest(self.model), config, text, scales, self.max_length)
 
+    def key_parts(self) -> list[Any]:
+        """For `exact_key`: the fingerprint, and what else decides how it computes and trains."""
+        trained = [name for name, weight in self.model.named_parameters() if weight.requires_grad]
+        stop_ids = sorted(getattr(self.encoder, "stop_ids", ()))
+        return [self.fingerprint(), module_state(self.model), trained, stop_ids]
+
     def save(self, path: PathLike, *, merge: bool | None = None) -> None:
         """Write a folder that `kit.load(path)` opens as this very model, with its template.
 
@@ -277,4 +284,6 @@ class Model(ABC):
         in the host's memory and on disk. A sharded model is gathered in the first process's host
         memory, one weight at a time.
         """
-        saving.save(self, path, merge)
+        from kit.model.saving import save
+
+        save(self, path, merge)

@@ -8,13 +8,20 @@ import torch
 
 from kit.core.encoding import check_vocabulary
 from kit.core.template import Template
+from kit.model import adapter_files, parameters, quantization, sharding
 from kit.model import lora as adapters
-from kit.model import parameters, quantization, sharding
 from kit.model.lm import LM
 from kit.model.saving import FORMAT_VERSION, GENERATION_FILE, SETTINGS_FILE
 from kit.model.tokenizer import as_tokenizer
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, error_context, first_line, unknown_name
+from kit.utils.errors import (
+    InputError,
+    check_count,
+    check_several_processes,
+    error_context,
+    first_line,
+    unknown_name,
+)
 from kit.utils.hub import out_of_reach
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.storage import PathLike, as_path, local_name, opening, read_json, recover
@@ -90,13 +97,13 @@ def load(
             "kit.load takes a name or a folder. Wrap a loaded model as kit.LM(model, tokenizer)."
         )
     if shard:
-        distributed.check_several()
+        check_several_processes()
     name_or_path = local_name(name_or_path)
     recover(name_or_path)
     offline = out_of_reach(name_or_path)
-    name = adapters.located(name_or_path, offline, allow_pickle)
+    name = adapter_files.located(name_or_path, offline, allow_pickle)
     _refuse_classifier(name)
-    saved, base = saved_settings(name), adapters.base_of(name)
+    saved, base = saved_settings(name), adapter_files.base_of(name)
     dtype = dtype or saved.get("dtype")
     if template == "auto" and saved:
         template = Template(**saved["template"])
@@ -124,7 +131,7 @@ def load(
     if base:
         if (as_path(name) / GENERATION_FILE).is_file():
             model.generation_config = GenerationConfig.from_pretrained(name)
-        model = adapters.attached(model, name, saved, len(tokenizer), allow_pickle)
+        model = adapter_files.attached(model, name, saved, len(tokenizer), allow_pickle)
     elif adapters.is_wanted(lora):
         model = adapters.added(model, lora)
     if shard:

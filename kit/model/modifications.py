@@ -9,45 +9,15 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from kit.core.trace import unwrapped
 from kit.model.parameters import base_model
-from kit.utils.fingerprint import attributes, key_of
-
-# Loading a checkpoint puts their hooks and layers back.
-_LIBRARIES = ("transformers.", "accelerate.", "peft.", "bitsandbytes.")
-
-
-def _is_from_library(value: Any) -> bool:
-    return (getattr(value, "__module__", None) or "").startswith(_LIBRARIES)
-
-
-def custom_hooks(model: nn.Module) -> Iterator[tuple[str, Any]]:
-    """Each forward hook or replaced `forward` that the user added, with its module's name."""
-    for name, module in model.named_modules():
-        functions = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-        if vars(module).get("forward") not in (None, type(module).forward.__get__(module)):
-            functions.append(module.forward)
-        for function in functions:
-            if not _is_from_library(unwrapped(function)):
-                yield name or "the model", function
-
-
-def state_key(model: nn.Module) -> str:
-    """A hash of the model's hooks, layer types, numeric attributes, buffers and adapter state."""
-    adapter_state = ("scaling", "_disable_adapters", "_active_adapter", "merged_adapters")
-    layers = {}
-    for name, module in model.named_modules():
-        numbers = {key: x for key, x in vars(module).items() if type(x) in (int, float)}
-        adapter = [vars(module).get(key) for key in adapter_state]
-        layers[name] = [type(module).__name__, numbers, adapter]
-    hooks = list(custom_hooks(model))
-    return key_of([layers, dict(model.named_buffers()), hooks, attributes(hooks)])
+from kit.utils.hashing import added_hooks, follows_input_length, is_from_loader
 
 
 def unsaved_changes(model: Any) -> Iterator[str]:
     """What `save_pretrained` would lose, found by building the model again from its config."""
-    for name, _ in custom_hooks(model):
-        yield f"{name} has a hook or a replaced forward"
+    for name, module in model.named_modules():
+        if added_hooks(module):
+            yield f"{name or 'the model'} has a hook or a replaced forward"
     base = base_model(getattr(model, "_orig_mod", model))  # inside any torch.compile wrapper
     weightless = register_module_parameter_registration_hook(_on_meta_device)
     with weightless, torch.random.fork_rng(devices=[]):
@@ -63,14 +33,13 @@ def _differences(module: nn.Module, rebuilt: nn.Module, name: str) -> Iterator[s
     if getattr(module, "disable_adapters", None) is True:
         yield f"the adapter of {name} is disabled"
     if type(module) is not type(rebuilt):
-        if not _is_from_library(module):  # as an adapter's or a quantised layer is
+        if not is_from_loader(module):  # as an adapter's or a quantised layer is
             yield f"{name} was replaced by a {type(module).__name__}"
         return
     if module._modules.keys() != rebuilt._modules.keys():
         yield f"{name} has other layers than its config describes"
         return
-    # These rotary embeddings follow the length of the last input.
-    if not any(kind in str(vars(module).get("rope_type")) for kind in ("dynamic", "longrope")):
+    if not follows_input_length(module):
         for attribute in _changed_attributes(module, rebuilt):
             yield f"{name}.{attribute} was changed"
     for key, child in rebuilt.named_children():

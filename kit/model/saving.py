@@ -5,10 +5,11 @@ import dataclasses
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kit.core.encoding import end_tokens
-from kit.model import lora, parameters, quantization
+from kit.model import adapter_files, lora, parameters, quantization
+from kit.model.base import Model
 from kit.model.modifications import unsaved_changes
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.utils import distributed
@@ -17,14 +18,11 @@ from kit.utils.process_settings import hub_bars_off, patched_attribute
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, new_folder, write_versioned
 
-if TYPE_CHECKING:
-    from kit.model.base import Model
-
 SETTINGS_FILE, FORMAT_VERSION = "kit.json", 1
 GENERATION_FILE = "generation_config.json"
 
 
-def check_savable(lm: "Model") -> None:
+def check_savable(lm: Model) -> None:
     if change := next(unsaved_changes(lm.model), None):
         raise InputError(
             f"The saved model would not be this one, since {change}, which a checkpoint cannot"
@@ -32,7 +30,7 @@ def check_savable(lm: "Model") -> None:
         )
 
 
-def save(lm: "Model", path: PathLike, merge: bool | None) -> None:
+def save(lm: Model, path: PathLike, merge: bool | None) -> None:
     """See `Model.save`."""
     has_adapter = lora.is_adapted(lm.model)
     if merge is False and not has_adapter:
@@ -105,20 +103,22 @@ def _write_checkpoint(model: Any, folder: Path) -> None:
 
 
 def _write_adapter(
-    lm: "Model", folder: Path, destination: PathLike, may_include_base: bool
+    lm: Model, folder: Path, destination: PathLike, may_include_base: bool
 ) -> dict[str, Any]:
     """Returns the fields of the settings file that describe the adapter's base."""
     try:
-        return lora.save(lm.model, folder, destination, lm.allow_pickle)
-    except lora.UnknownBase:
+        return adapter_files.save(lm.model, folder, destination, lm.allow_pickle)
+    except adapter_files.UnknownBase:
         if not may_include_base:
             raise
-    _write_checkpoint(parameters.copy_model(lm.model, ()).unload(), folder / lora.BASE_FOLDER)
-    lora.write(lm.model, folder, lora.BASE_FOLDER)
+    _write_checkpoint(
+        parameters.copy_model(lm.model, ()).unload(), folder / adapter_files.BASE_FOLDER
+    )
+    adapter_files.write(lm.model, folder, adapter_files.BASE_FOLDER)
     return {"base": {}}
 
 
-def _write_generation_config(lm: "Model", folder: Path) -> None:
+def _write_generation_config(lm: Model, folder: Path) -> None:
     """The model's own settings, with every token at which the kit stops."""
     config = copy.deepcopy(getattr(lm.model, "generation_config", None))
     if config is None:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from kit.io import SourceRow, sources
+from kit.model.identity import vocabulary_key
 from kit.model.tokenizer import as_tokenizer
 from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units
 from kit.utils.errors import InputError, check_count, unknown_name, warn
-from kit.utils.fingerprint import vocabulary_key
 from kit.utils.progress import bar, say
 from kit.utils.storage import (
     PathLike,

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from kit.core.rows import Example, Row, as_row_list
 from kit.core.template import PLAIN
+from kit.model.identity import vocabulary_key
 from kit.utils.errors import InputError, error_context
-from kit.utils.fingerprint import vocabulary_key
 
 MASKED, RELATION = "masked", "relation"
 LABELS = ("B follows A", "B does not follow A")

@@ -14,9 +14,10 @@ from kit.pretraining.building import layout_of
 from kit.pretraining.encoding import PairEncoder, PairSpan
 from kit.pretraining.scoring import PairScorer, examine
 from kit.utils.errors import InputError, check_count
+from kit.utils.hashing import fingerprint
 from kit.utils.public import public
 from kit.utils.seeding import seeded
-from kit.utils.storage import PathLike, fingerprint
+from kit.utils.storage import PathLike
 
 
 @public(PUBLIC_MEMBERS)

@@ -19,10 +19,10 @@ from kit.recovery.common import (
 )
 from kit.results.recovery import Recovery
 from kit.results.run import Run
-from kit.training.loop import train
 from kit.training.terms import Term
 from kit.utils.errors import InputError, check_number, check_share, unknown_name
 from kit.utils.interrupts import Interrupted, interruptible
+from kit.workflows.training import train
 
 
 def _to_watch(rows: Sequence[Row], share: float, seed: int) -> list[int]:

@@ -1,8 +1,8 @@
 """A sweep's folder: the runs of every call that wrote to it, from any number of processes at once.
 
-A run is in a file of its own. `sweep.json` lists each run as a point of the grid, and each group of
-runs that differ in their seed alone, with the checks that a later call must pass to join the group.
-It also has a hash of each table that was written, which tells the kit's own from an edited one.
+A run is in a file of its own. `sweep.json` lists each run as a point of the grid, with the key of
+its group, the runs that differ in their seed alone. It also has a hash of each table that was
+written, which tells the kit's own from an edited one.
 """
 
 import re
@@ -16,7 +16,8 @@ from kit.results import run as runs
 from kit.results.run import Run
 from kit.utils.errors import InputError, warn
 from kit.utils.grouping import differing, keys_of
-from kit.utils.storage import PathLike, as_path, digest, opening, write_text, write_versioned
+from kit.utils.hashing import digest
+from kit.utils.storage import PathLike, as_path, opening, write_text, write_versioned
 
 FILE, VERSION = "sweep.json", 2
 NOT_RUN, OUT_OF_MEMORY = "not run", "out of memory"  # the statuses of a point that has no run
@@ -26,7 +27,7 @@ Index = dict[str, Any]  # the fields of sweep.json
 
 
 def empty_index() -> Index:
-    return {"options": [], "points": [], "groups": {}, "marks": {}, "noise": {}, "tables": []}
+    return {"options": [], "points": [], "marks": {}, "noise": {}, "tables": []}
 
 
 def recorded_settings(run: Run) -> dict[str, Any]:
@@ -75,7 +76,6 @@ class Folder:
             return empty_index()
         with opening(self.path, FILE, "sweep", VERSION) as fields:
             index = {name: fields[name] for name in ("options", "points", "marks", "noise")}
-            index["groups"] = fields.get("groups", {})
             index["tables"] = fields.get("tables", [])
             for point in index["points"]:
                 if run := self.run(point["fingerprint"]):

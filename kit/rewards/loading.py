@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from kit.core.template import Template
+from kit.model import adapter_files
 from kit.model import lora as adapters
 from kit.model.loading import pretrained, saved_settings
 from kit.model.parameters import base_model
@@ -74,7 +75,7 @@ def load(
     >>> judge.score({"prompt": "What is 30 + 1?", "completion": "It is 31."})
     [0.0]
     """
-    kind, base = _Classifier(), adapters.base_of(name_or_path)
+    kind, base = _Classifier(), adapter_files.base_of(name_or_path)
     saved = saved_settings(name_or_path)
     with transformers_warnings_off():  # it reports at length that the head is new
         model, tokenizer = pretrained(
@@ -110,7 +111,7 @@ def load(
         _give_own_padding(model, tokenizer, stop_ids)
         say(f"{name_or_path} has a new reward head. It gives every text 0 until it is trained.")
     if base:
-        model = adapters.attached(model, name_or_path, saved, len(tokenizer), allow_pickle)
+        model = adapter_files.attached(model, name_or_path, saved, len(tokenizer), allow_pickle)
     elif adapters.is_wanted(lora):
         model = adapters.added(model, lora, exclude_modules=["score"])
     if adapters.is_adapted(model):

@@ -12,7 +12,7 @@ from kit.core.encoding import Encoder, check_alike
 from kit.core.rows import Example, Row, as_row
 from kit.core.splits import encode_rows
 from kit.utils.errors import InputError, warn
-from kit.utils.storage import fingerprint
+from kit.utils.hashing import fingerprint
 
 _STREAM_SAMPLE = 64
 

@@ -1,29 +1,24 @@
 """What happens between the steps. Each callback keeps its own state."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kit.core.rows import as_row_list, get_split
 from kit.core.trace import name_of
-from kit.evaluation.diagnostics.gradients import effects
-from kit.evaluation.diagnostics.tokens import token_records
-from kit.model.base import Model
-from kit.results.run import Run
 from kit.training.best import Best, best_of
 from kit.training.plan import Plan
 from kit.training.set_up import State
 from kit.utils import distributed
 from kit.utils.errors import InputError, warn
-from kit.utils.progress import bar, say, saying
+from kit.utils.progress import bar, say
 
 
 class Callback:
-    """A callback stops the run by setting its status. `on_end` does not follow an interrupt."""
+    """A callback stops the run by setting its status."""
 
     def on_start(self, state: State) -> None:
         """Before the first step."""
@@ -32,15 +27,13 @@ class Callback:
         """After each update."""
 
     def on_end(self, state: State) -> None:
-        """Once the run has its final status."""
+        """Once the run has finished, been stopped by a callback, or diverged."""
 
+    def on_interrupt(self, state: State) -> None:
+        """In place of `on_end`, after Ctrl-C."""
 
-class Display(Callback):
-    """The run's heading, and its live curves in a notebook."""
-
-    def on_start(self, state: State) -> None:
-        state.stack.enter_context(state.run.live())
-        state.stack.enter_context(saying(state.run.heading()))
+    def on_exit(self, state: State) -> None:
+        """After either, while the model is still laid out for training."""
 
 
 class ProgressBar(Callback):
@@ -63,45 +56,23 @@ def checked_metrics(metrics: Any) -> dict[str, float]:
 
 
 class Evaluate(Callback):
-    """Adds to the run's curves, and to the recorded tokens and G-effects of its first term."""
+    """At each evaluation step, adds a row to the run's curves and then calls each of `also`."""
 
-    def __init__(self, plan: Plan) -> None:
-        config, encode = plan.config, plan.lm.encoder.encode
+    def __init__(self, plan: Plan, also: Sequence[Callable[[State], None]]) -> None:
         self.last_step: int | None = None
-        self._evaluate, self._every = config.evaluate, config.eval_every or plan.interval
-        self._recorded, self._risks = None, []
-        if config.record is not None and (rows := as_row_list(config.record, "record", empty=True)):
-            self._recorded = encode(rows, "record")
-        if config.g_effect is not None:
-            for name in ("forget", "retain"):
-                self._risks.append(encode(get_split(config.g_effect, name), f"Split {name!r}"))
-
-    def token_ids(self) -> list[Any]:
-        """Of the rows that it records and takes the G-effect on."""
-        return [rows and [each.spans for each in rows] for rows in (self._recorded, *self._risks)]
-
-    def metrics(self, policy: Model, run: Run) -> dict[str, float]:
-        return checked_metrics(self._evaluate(policy, run) if self._evaluate else {})
+        self._every, self._also = plan.config.eval_every or plan.interval, also
 
     def _measure(self, state: State) -> None:
-        run, first, step = state.run, state.plan.first, {"step": state.run.step}
+        run, evaluate, step = state.run, state.plan.config.evaluate, {"step": state.run.step}
         if run.step == self.last_step:
             return
         self.last_step = run.step
-        if self._evaluate is not None:  # a metric named "step" must not replace the index
-            run.add("curves", [step | self.metrics(state.policy, run) | step])
-        if self._recorded is not None:
-            loss = state.losses[first]
-            records, prompts = token_records(self._recorded, loss.models, loss, True)
-            run.add("tokens", [step | record for record in records])
-            run.records["prompts"] = prompts
-        if self._risks:
-            examples = state.plan.samplers[first].examples
-            groups = effects(state.losses[first], examples, self._risks)
-            run.add("g_effects", [step | group for group in groups])
-        run.refresh()
+        if evaluate is not None:  # a metric named "step" must not replace the index
+            run.add("curves", [step | checked_metrics(evaluate(state.policy, run)) | step])
+        for function in self._also:
+            function(state)
 
-    on_start = on_end = _measure
+    on_start = on_end = on_interrupt = _measure
 
     def on_step(self, state: State) -> None:
         if state.run.step % self._every == 0:
@@ -130,7 +101,7 @@ class BestModel(Callback):
     on_start = on_step = on_end = _consider
 
     @torch.no_grad()
-    def restore(self, state: State) -> None:
+    def on_exit(self, state: State) -> None:
         """Put the best weights back, and record the choice."""
         rule, run, evaluate = self._rule, state.run, state.plan.config.evaluate
         if rule is None or evaluate is None or not self.weights:

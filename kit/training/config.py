@@ -15,7 +15,14 @@ from kit.core.rows import Data, Row
 from kit.training.best import Best
 from kit.training.rules import Rule, as_rule
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, check_number, check_positive, unknown_name
+from kit.utils.errors import (
+    InputError,
+    check_count,
+    check_number,
+    check_positive,
+    check_several_processes,
+    unknown_name,
+)
 from kit.utils.storage import PathLike
 
 if TYPE_CHECKING:
@@ -197,7 +204,7 @@ class TrainConfig:
                     " weights, gradients and optimiser state as ZeRO stage 3 does."
                 )
         if self.shard:
-            distributed.check_several()
+            check_several_processes()
         for name in ("g_effect", "rule"):
             if self.sharded and getattr(self, name):
                 raise InputError(
@@ -222,7 +229,7 @@ class TrainConfig:
 FIELDS = {field.name: field for field in dataclasses.fields(TrainConfig)}
 
 
-def options(*roles: str) -> list[str]:
+def option_names(*roles: str) -> list[str]:
     """The names of the options that have one of the `roles`."""
     return [name for name, field in FIELDS.items() if field.metadata["role"] in roles]
 

@@ -44,8 +44,8 @@ def capacity(lm: Model) -> float:
 
 def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None:
     """Refuse a run that cannot fit even without activations, and name the settings that would."""
-    needed, room = least_bytes(lm, trained, config), min(distributed.all_gather(capacity(lm)))
-    if needed <= room:
+    needed, available = least_bytes(lm, trained, config), min(distributed.all_gather(capacity(lm)))
+    if needed <= available:
         return
     ways: list[dict[str, Any]] = [{"inplace": True}]
     if distributed.world_size() > 1 and not (config.rule or config.g_effect):
@@ -54,12 +54,12 @@ def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None
     advice = _LORA
     for way in reversed(ways):
         less = least_bytes(lm, trained, dataclasses.replace(config, precision="auto", **way))
-        if less <= 0.9 * room:  # with a tenth left for activations
+        if less <= 0.9 * available:  # with a tenth left for activations
             settings = " and ".join(f"{name}={value!r}" for name, value in way.items())
             advice = f"set {settings} ({less / 1e9:,.1f} GB)"
     raise MemoryError(
         f"Out of memory before the start: the weights, gradients and optimiser state need"
-        f" {needed / 1e9:,.1f} GB, and {lm.device} has room for {room / 1e9:,.1f} GB. To fit,"
+        f" {needed / 1e9:,.1f} GB, and {lm.device} has room for {available / 1e9:,.1f} GB. To fit,"
         f" {advice}."
     )
 

@@ -1,30 +1,24 @@
 """A run's model, terms and options, checked and completed before any long work."""
 
 import dataclasses
-import functools
-import importlib.metadata
 import itertools
-import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kit.core.rows import Example
-from kit.core.trace import name_of
 from kit.model.base import Model
 from kit.model.lm import check_lm, check_reference
 from kit.model.losses import check_frozen
 from kit.model.parameters import select
-from kit.training import defaults, provenance
+from kit.training import defaults
 from kit.training.batches import BatchSampler
-from kit.training.config import FIELDS, SCHEDULES, TrainConfig, options
+from kit.training.config import SCHEDULES, TrainConfig
 from kit.training.memory import check_fits
 from kit.training.rules import as_rule
 from kit.training.terms import Term
-from kit.utils import distributed
 from kit.utils.errors import InputError
 
 Batches = Iterator[dict[str, list[Example]]]  # for each step, the examples by term
-_LIBRARIES = ("unlearning-kit", "torch", "transformers", "accelerate")
 _EVALUATIONS, _STREAM_INTERVAL = 8, 100
 
 
@@ -72,7 +66,6 @@ class Plan:
                     " steps."
                 )
         self.interval = max(1, round(self.steps / _EVALUATIONS)) if self.steps else _STREAM_INTERVAL
-        self.settings = self._settings()
 
     @property
     def frozen(self) -> dict[str, Model]:
@@ -81,16 +74,6 @@ class Plan:
         for name, term in self.terms.items():
             models |= {f"{role} of {name!r}": each for role, each in term.frozen.items()}
         return models
-
-    def provenance(self) -> dict[str, Any]:
-        config, terms = self.config, self.terms
-        models = {role: each.name for role, each in ({"model": self.lm} | self.frozen).items()}
-        functions = [
-            x for each in terms.values() for x in (each.objective, each.weight, each.prepare)
-        ]
-        functions += [*(getattr(config, name) for name in FIELDS), *config.callbacks]
-        rows = {name: term.rows for name, term in terms.items()}
-        return provenance.record(models, rows, functions) | {"history": list(self.lm.history)}
 
     def batches_of(self, name: str) -> Iterator[list[Example]]:
         sampler = self.samplers[name]
@@ -111,60 +94,6 @@ class Plan:
             return 1.0
         return SCHEDULES[self.config.schedule]((step - rising) / (self.steps - rising))
 
-    def _term_settings(self, name: str) -> dict[str, Any]:
-        term, sampler = self.terms[name], self.samplers[name]
-        return {
-            "objective": name_of(term.objective),
-            "hyperparameters": recorded(term.objective),
-            "weight": "adaptive" if callable(term.weight) else term.weight,
-            "rows": sampler.size,
-            "batch_size": sampler.batch_size,
-            "fingerprint": sampler.fingerprint(),
-        }
-
-    def _settings(self) -> dict[str, Any]:
-        """What a run records of where it came from."""
-        config = self.config
-        given = {
-            "lr": config.lr,
-            "batch_size": config.batch_size,
-            "epochs": config.epochs or config.steps,
-        }
-        settings = {
-            "model": self.lm.name,
-            "parameters": self.lm.size,
-            "model_fingerprint": self.lm.fingerprint(),
-            "device": self.lm.device.type,
-            "terms": {name: self._term_settings(name) for name in self.terms},
-            **{name: getattr(config, name) for name in _SCALARS},
-            **{name: getattr(self, name) for name in ("steps", "epochs", "lr", "batch_size")},
-            "by_default": [name for name, value in given.items() if value is None],
-            "shard": config.sharded,
-            "processes": distributed.world_size(),
-            "versions": versions(),
-        }
-        if self.rule is not None:
-            settings["rule"] = {"name": name_of(self.rule), "hyperparameters": recorded(self.rule)}
-        if self.frozen:
-            settings["models"] = described_models(self.frozen)
-        return settings
-
-
-def described_models(models: Mapping[str, Model]) -> dict[str, dict[str, str]]:
-    return {role: {"name": x.name, "fingerprint": x.fingerprint()} for role, x in models.items()}
-
-
-def recorded(function: Any) -> dict[str, Any]:
-    """The hyperparameters that are bound to a function, as a run records them."""
-    return {key: _recorded(value) for key, value in getattr(function, "keywords", {}).items()}
-
-
-_SCALARS = [
-    name
-    for name in options("learning", "memory")
-    if FIELDS[name].metadata["flag"] and name != "trainable"
-]
-
 
 def _check_terms(terms: Any) -> None:
     named = terms.items() if isinstance(terms, Mapping) else ()
@@ -173,22 +102,3 @@ def _check_terms(terms: Any) -> None:
             "terms must map names to kit.Term, as in {'forget': kit.Term(kit.objectives.ga, rows)}"
             " or kit.method('ga').terms(data)."
         )
-
-
-def _recorded(value: Any) -> Any:
-    """Anything but a plain value is only described, since a run must keep no tensor alive."""
-    if isinstance(value, list | tuple):
-        return [_recorded(item) for item in value]
-    return value if isinstance(value, numbers.Real | str | None) else f"{value!r:.200}"
-
-
-@functools.cache
-def _version(name: str) -> str | None:
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
-def versions() -> dict[str, str | None]:
-    return {name: _version(name) for name in _LIBRARIES}

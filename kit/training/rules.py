@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 Rule = Callable[..., "Vector"]
 
 
-class RuleError(InputError):
-    """A rule asked for something that no step of its run can give."""
-
-
 @public("terms number state gradient loss note")
 @dataclass
 class Step:
@@ -26,8 +22,6 @@ class Step:
 
     A rule is `fn(step)`, and returns the `kit.Vector` that is clipped and given to the optimiser.
     Its gradients are those of the whole step, so micro-batches and processes change only rounding.
-    `kit.unlearn`, sweeps and checkpoints first try a rule on made-up gradients, so it should keep
-    all that it remembers in `state`.
 
     terms: the names of the run's terms.
     number: how many steps have been taken before this one.
@@ -44,7 +38,7 @@ class Step:
 
     def _known(self, term: str) -> str:
         if term not in self.terms:
-            raise RuleError(str(unknown_name("term in the rule", term, self.terms)))
+            raise unknown_name("term in the rule", term, self.terms)
         return term
 
     def gradient(self, term: str, at: "Vector | None" = None) -> "Vector":

@@ -17,11 +17,10 @@ from kit.model.losses import Loss, TermModels
 from kit.model.reference import Reference
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.model.scoring.scorer import Scorer
-from kit.results.run import Run
 from kit.training.optimizer import make_optimizer
 from kit.training.parallel import DataParallel
 from kit.training.plan import Batches, Plan
-from kit.training.provenance import history_after
+from kit.training.record import RunRecord
 from kit.utils.errors import InputError, warn
 from kit.utils.process_settings import reused_memory
 
@@ -37,7 +36,7 @@ class State:
     """
 
     plan: Plan
-    run: Run
+    run: RunRecord
     policy: Model
     scorer: Scorer
     losses: dict[str, Loss]
@@ -60,7 +59,7 @@ class State:
 
 
 @contextmanager
-def set_up(plan: Plan) -> Iterator[State]:
+def set_up(plan: Plan, run: RunRecord) -> Iterator[State]:
     """Make the model ready to train, and leave it an ordinary model afterwards."""
     config, came_whole = plan.config, not plan.lm.sharded
     policy, models = _policy_and_models(plan)
@@ -81,16 +80,14 @@ def set_up(plan: Plan) -> Iterator[State]:
         trained = list(parallel.parameters.values())
         optimizer = make_optimizer(config, trained, plan.lr)
         peak_lrs = [float(group["lr"]) for group in optimizer.param_groups]
-        settings: dict[str, Any] = plan.settings | {
+        run.settings |= {
             "computed_in": format_name(scorer.dtype or half_dtype(policy.model)),
             "lr": peak_lrs[0],
             "weight_decay": optimizer.param_groups[0].get("weight_decay", 0.0),
         }
-        _warn_of_launcher(settings["computed_in"])
-        run, batches = Run(plan.name, settings, provenance=plan.provenance()), plan.batches()
-        policy.history = history_after(run)
+        _warn_of_launcher(run.settings["computed_in"])
         state = State(
-            plan, run, policy, scorer, losses, parallel, optimizer, peak_lrs, batches, stack
+            plan, run, policy, scorer, losses, parallel, optimizer, peak_lrs, plan.batches(), stack
         )
         yield state
     if config.sharded and came_whole:
@@ -156,8 +153,8 @@ def _in_bf16(lm: Model, inplace: bool) -> Model:
     """The model from which a lean run starts, and which is its reference."""
     if not half_dtype(lm.model) and (moved := lm.rounding(torch.bfloat16)) > MOST_ROUNDING:
         warn(
-            f"memory='lean' computes in bf16, which moves the head's input of {lm.name} by"
-            f" {moved:.0%} of its spread. Expect poor gradients."
+            f"memory='lean' computes in bf16, which changes the final hidden states of {lm.name} by"
+            f" {moved:.0%} (relative error). Expect poor gradients."
         )
     rounded = lm if inplace else lm.copy(())
     parameters.round_to_bf16(rounded.model)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from kit.core.rows import Example
 from kit.training.accumulation import Totals, accumulate
-from kit.training.applying import apply_rule
 from kit.training.optimizer import update
+from kit.training.rule_step import apply_rule
 from kit.training.set_up import State
 from kit.utils.seeding import seeded
 

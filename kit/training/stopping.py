@@ -5,14 +5,14 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
-from kit.results.run import Run
+from kit.training.record import RunRecord
 from kit.utils.errors import InputError, check_count, check_number, unknown_name
 from kit.utils.progress import say
 
 
 def stop_when(
     name: str, *, at_least: float | None = None, at_most: float | None = None, window: int = 1
-) -> Callable[[Any, Run], bool]:
+) -> Callable[[Any, RunRecord], bool]:
     """Make a callback that stops a run once one of its numbers reaches a bound.
 
     name: a column of `run.curves`, `run.details` or `run.history`, such as "<term>_accuracy".
@@ -34,7 +34,7 @@ def stop_when(
     low = -math.inf if at_least is None else at_least
     high = math.inf if at_most is None else at_most
 
-    def reached(lm: Any, run: Run) -> bool:
+    def reached(lm: Any, run: RunRecord) -> bool:
         tables = filter(None, map(run.records.get, ("curves", "details", "history")))
         columns = {column: table for table in reversed(list(tables)) for column in table[-1]}
         if name not in columns:
@@ -46,5 +46,5 @@ def stop_when(
         say(f"{run.name} stops after {run.step} steps: {name} is {value:.3g}.")
         return True
 
-    reached.fingerprint = lambda: ["stop_when", name, at_least, at_most, window]  # type: ignore[attr-defined]
+    reached.key_parts = lambda: ["stop_when", name, at_least, at_most, window]  # type: ignore[attr-defined]
     return reached

@@ -9,7 +9,7 @@ from kit.core.rows import Row, as_rows
 from kit.core.trace import Objective, name_of
 from kit.model.base import Model
 from kit.model.losses import Prepare
-from kit.results.run import Run
+from kit.training.record import RunRecord
 from kit.utils.errors import InputError, check_count, check_number
 
 
@@ -65,7 +65,7 @@ class Term:
         models = {f"teacher {name!r}": each for name, each in self.teachers.items()}
         return models if self.reference is None else {"reference": self.reference} | models
 
-    def next_weight(self, run: Run, name: str) -> float:
+    def next_weight(self, run: RunRecord, name: str) -> float:
         """The weight in the next step of a run that calls this term `name`."""
         if hasattr(self.weight, "next_weight"):  # it goes on from the last step, with no table
             return self.weight.next_weight(run, name)

@@ -45,16 +45,6 @@ def is_main() -> bool:
     return rank() == 0
 
 
-def check_several() -> None:
-    from kit.utils.errors import InputError  # which imports this module
-
-    if world_size() == 1:
-        raise InputError(
-            "shard=True needs several processes. Start the script with torchrun or accelerate"
-            " launch."
-        )
-
-
 def local_gpu() -> int | None:
     """The number of this process's GPU on its machine, if a launcher started it."""
     launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ

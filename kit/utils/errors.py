@@ -121,3 +121,11 @@ def check_share(name: str, value: Any, *, zero: bool = True, one: bool = True) -
     if not (_is_number(value) and 0 <= value <= 1 and (zero or value > 0) and (one or value < 1)):
         bounds = f"{'at least' if zero else 'above'} 0 and {'at most' if one else 'below'} 1"
         raise InputError(f"{name} must be a share, {bounds}, not {value!r:.60}.")
+
+
+def check_several_processes() -> None:
+    if distributed.world_size() == 1:
+        raise InputError(
+            "shard=True needs several processes. Start the script with torchrun or accelerate"
+            " launch."
+        )

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kit import objectives
@@ -11,9 +11,10 @@ from kit.core.rows import Row
 from kit.core.trace import Objective
 from kit.model.lm import LM
 from kit.objectives.representation import wmdp_layer
-from kit.results.run import Run
+from kit.training.record import RunRecord
 from kit.utils.errors import InputError, check_count, check_number
 from kit.workflows import recipes
+from kit.workflows.method import Entry
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,40 +22,6 @@ if TYPE_CHECKING:
 _MLP_OUTPUT = re.compile(
     r"\b(down_proj|dense_4h_to_h|mlp\.c_proj|fc2|fc_out|w2|wo|output_linear)\b"
 )
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One method.
-
-    objective: the forget term's; or a procedure, which has no terms of its own.
-    rule: the name of its gradient rule.
-    rows: what the forget term trains on: the forget "rows", "refusals", "refusal pairs" or
-        "wrong pairs".
-    small: what to change for pythia-14m on the invented people.
-    numbered: the hyperparameter that a number in the name sets, and its type, as in rmu_21.
-    adaptive: makes both terms' weights from their plain values, and from settings of its own.
-    trainable: from a model and the hyperparameters, the names of the only parameters to train.
-    check: refuses a procedure's hyperparameters that cannot work on a model, before any stage.
-    caveat: from the forget rows, what the report should say of this method's figures, if anything.
-    """
-
-    objective: Objective
-    formula: str = ""
-    paper: str = ""
-    needs: str = ""
-    _: KW_ONLY
-    rule: str | None = None
-    retain: str | None = None
-    retain_weight: float = 1.0
-    forget_weight: float = 1.0
-    rows: str = "rows"
-    small: Mapping[str, Any] = field(default_factory=dict)
-    numbered: tuple[str, type] | None = None
-    adaptive: Callable[..., Any] | None = None
-    trainable: Callable[[LM, Mapping[str, Any]], list[str]] | None = None
-    check: Callable[[LM, Mapping[str, Any]], None] = lambda lm, hyperparameters: None
-    caveat: Callable[[Sequence[Row]], str | None] = lambda rows: None
 
 
 @dataclass(frozen=True)
@@ -75,7 +42,7 @@ class Dual:
             weight = self._ascend(weight, loss)
         return weight
 
-    def next_weight(self, run: Run, term: str) -> float:
+    def next_weight(self, run: RunRecord, term: str) -> float:
         if run.step <= self.warmup:
             return float(self.start)
         last = run.records["details"][-1][f"{term}_weight"]
@@ -104,7 +71,7 @@ class Ramp:
     def __call__(self, history: "pd.DataFrame") -> float:
         return self._after(len(history), history.attrs.get("steps"))
 
-    def next_weight(self, run: Run, term: str) -> float:
+    def next_weight(self, run: RunRecord, term: str) -> float:
         return self._after(run.step, run.settings["steps"])
 
 
@@ -315,6 +282,7 @@ CATALOGUE = {
         "retain rows",
         small={"temperature": 0.4, "lr": 3e-4, "epochs": 15, "batch_size": 16},
         check=recipes.check_undo,
+        nested="teacher",
     ),
     "repselect": Entry(
         recipes.repselect,

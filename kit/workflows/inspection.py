@@ -18,7 +18,8 @@ from kit.training.terms import Term
 from kit.utils.errors import InputError
 from kit.utils.interrupts import interruptible
 from kit.views.token_text import MOST_PER_LINE, MOST_ROWS
-from kit.workflows.presets import Method, as_method
+from kit.workflows.method import Method
+from kit.workflows.presets import as_method
 
 Teachers = Mapping[str, Model] | None
 

@@ -1,4 +1,4 @@
-"""A method with its settings: a forget term, a retain term and a rule; or a procedure."""
+"""`kit.method` and `kit.methods`: from a name or a function, and settings, to a `Method`."""
 
 import functools
 import inspect
@@ -6,123 +6,29 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from kit.core.rows import Data, Row
-from kit.core.splits import select_splits
 from kit.core.trace import Objective, name_of
 from kit.model.base import Model
-from kit.model.lm import LM
 from kit.training.config import FIELDS
 from kit.training.rules import RULES, as_rule
-from kit.training.terms import Term
 from kit.utils.errors import InputError, check_number, unknown_name, warn
-from kit.utils.public import public
-from kit.workflows.alternates import rows_for
-from kit.workflows.catalogue import ALIASES, CATALOGUE, RETAIN, RETAIN_WEIGHTS, Entry
+from kit.workflows.catalogue import ALIASES, CATALOGUE, RETAIN, RETAIN_WEIGHTS
+from kit.workflows.method import Entry, Method, default_arguments
 from kit.workflows.procedures import Procedure
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _NAME = re.compile(r"(.*?)(?:_(\d+(?:\.\d+)?))?(?:_(kl|nll))?", re.DOTALL)
-Weight = float | Callable[[Any], float]
 _WEIGHTS = ("retain_weight", "forget_weight")
-
-
-@public("name label objective terms")
-@dataclass(frozen=True, repr=False)
-class Method:
-    """What `kit.method` returns. Its `label`, or else its `name`, names its runs."""
-
-    name: str
-    entry: Entry
-    hyperparameters: Mapping[str, Any]
-    retain: Objective | None = None
-    retain_weight: Weight = 1.0
-    forget_weight: Weight = 1.0
-    # The training options that it brings to `kit.unlearn`.
-    options: Mapping[str, Any] = field(default_factory=dict)
-    teachers: Mapping[str, Model] = field(default_factory=dict)
-    label: str | None = None
-
-    @property
-    def objective(self) -> Objective:
-        """The forget objective, or the procedure, with its hyperparameters."""
-        return functools.partial(self.entry.objective, **self.hyperparameters)
-
-    @property
-    def procedure(self) -> Procedure | None:
-        return self.entry.objective if isinstance(self.entry.objective, Procedure) else None
-
-    @property
-    def built_in_name(self) -> str | None:
-        """Its name, unless any part of that is the user's."""
-        with suppress(InputError):
-            if _parsed(self.name)[0] is self.entry:
-                return self.name
-        return None
-
-    def forget_rows(self, rows: list[Row], lm: Any = None) -> Any:
-        return rows_for(self.entry.rows, rows, self.name, lm)
-
-    def forget_term(self, rows: list[Row], lm: Any = None) -> Term:
-        if self.procedure:
-            raise InputError(
-                f"{self.name} is a procedure, and has no terms. Give it to kit.unlearn."
-            )
-        rows = self.forget_rows(rows, lm)
-        return Term(self.objective, rows, self.forget_weight, teachers=self.teachers)
-
-    def terms(self, data: Data, lm: LM | None = None) -> dict[str, Term]:
-        """The terms "forget" and, if the method has one, "retain", for `kit.train`.
-
-        They come without the method's rule, which `kit.train` takes as `rule=`.
-
-        data: splits of those names.
-        lm: needed only to sample wrong answers for `altpo`, where the rows have none.
-        """
-        data = select_splits(data, ["forget"] if self.retain is None else ["forget", "retain"])
-        terms = {"forget": self.forget_term(data["forget"], lm)}
-        if self.retain is not None:
-            rows = data["retain"]
-            terms["retain"] = Term(self.retain, rows, self.retain_weight, teachers=self.teachers)
-        return terms
-
-    def __repr__(self) -> str:
-        text = _spelled(self.objective)
-        if not self.procedure:
-            text += " on forget"
-        if self.forget_weight != 1:
-            text = f"{_shown(self.forget_weight)} × {text}"
-        if self.retain is not None:
-            text += f" + {_shown(self.retain_weight)} × {name_of(self.retain)} on retain"
-        for name, value in self.options.items():
-            text += f", {name}={_spelled(value) if name == 'rule' else _shown(value)}"
-        return f"<{self.name}: {text}>"
-
-
-def _shown(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, int | float) else f"{value!r:.100}"
-
-
-def _spelled(function: Callable[..., Any]) -> str:
-    settings = ", ".join(f"{name}={x!r:.100}" for name, x in _defaults(function).items())
-    return f"{name_of(function)}({settings})"
 
 
 def _takes(function: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
     """A function's parameters after those for its tokens, its step, or its model and data."""
     given = 2 if isinstance(function, Procedure) else 1
     return dict(list(inspect.signature(function).parameters.items())[given:]) if function else {}
-
-
-def _defaults(function: Callable[..., Any] | None) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters.values() if function else ()
-    own = {each.name: each.default for each in parameters if each.default is not each.empty}
-    return own | getattr(function, "keywords", {})
 
 
 def _has(function: Callable[..., Any], name: str) -> bool:
@@ -137,7 +43,15 @@ def setting_names(entry: Entry, rules: Iterable[Any] = ()) -> list[str]:
         return [*own, "small"]
     for rule in filter(None, [entry.rule, *rules]):
         own += _takes(as_rule(rule))
-    return [*own, *_defaults(entry.adaptive), "retain", *_WEIGHTS, "small", "rule", "teachers"]
+    return [
+        *own,
+        *default_arguments(entry.adaptive),
+        "retain",
+        *_WEIGHTS,
+        "small",
+        "rule",
+        "teachers",
+    ]
 
 
 def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
@@ -193,7 +107,7 @@ def method(
     small: bool = False,
     rule: Any = ...,
     teachers: Any = ...,
-    label: Any = ...,
+    label: str | None = None,
     **hyperparameters: Any,
 ) -> Method:
     """Make a preset: a method with its settings, for `kit.unlearn` or `kit.sweep`.
@@ -214,8 +128,8 @@ def method(
     hyperparameters: those of the objective, such as `beta`, then those of the rule, such as `rho`
         for "sam" and `gamma` for "gru". `pdu` also takes `eta`, `epsilon` and `dual_warmup`, for
         its adaptive retain weight. A procedure takes its own parameters and training options, but
-        none of the arguments above that are about terms. A parameter of your own function always
-        wins over `rule`, `teachers` and `label`.
+        none of the arguments above that are about terms. If your function has a parameter named
+        like one of those, set it with `functools.partial`.
 
     Returns a frozen preset, whose `.terms(data)` also suit `kit.train`.
 
@@ -234,11 +148,8 @@ def method(
         name, spelled = name_of(name_or_function), {}
         entry, own, weight = _entry_of(name_or_function), "nll", 1.0
 
-    if label is not ... and _has(entry.objective, "label") and not entry.paper:
-        hyperparameters["label"], label = label, ...
-    if label is not ... and not isinstance(label, str | None):
+    if not isinstance(label, str | None):
         raise InputError(f"{name}: label must be a text, not {label!r:.60}.")
-    label = None if label is ... else label
     settings = dict(entry.small) if small else {}
     extras = {key: x for key, x in (("rule", rule), ("teachers", teachers)) if x is not ...}
     if isinstance(entry.objective, Procedure):
@@ -249,7 +160,6 @@ def method(
         }
         extras |= {key: x for key, x in of_terms.items() if x is not ... and x is not None}
         return _of_procedure(name, entry, settings | extras | hyperparameters, label)
-    hyperparameters |= {key: extras.pop(key) for key in list(extras) if _has(entry.objective, key)}
     options: dict[str, Any] = {key: settings.pop(key) for key in FIELDS if key in settings}
     # A weight holds only for the retain term that it was chosen for.
     small_retain = settings.pop("retain", entry.retain)
@@ -280,7 +190,11 @@ def method(
     if not callable(retain_weight):
         check_number("retain_weight", retain_weight)
         if entry.adaptive and retain:
-            its = {key: settings.pop(key) for key in _defaults(entry.adaptive) if key in settings}
+            its = {
+                key: settings.pop(key)
+                for key in default_arguments(entry.adaptive)
+                if key in settings
+            }
             weights = entry.adaptive(*weights, **its)
     rule = extras.get("rule", entry.rule)
     if rule != entry.rule:
@@ -302,14 +216,33 @@ def method(
         options=MappingProxyType(options),
         teachers=extras.get("teachers") or {},
         label=label,
+        built_in_name=_built_in_name(name, entry),
     )
 
 
 def _of_procedure(name: str, entry: Entry, settings: dict[str, Any], label: str | None) -> Method:
     options = {key: settings.pop(key) for key in FIELDS if key in settings}
     _check_hyperparameters(name, entry, settings)
-    frozen = MappingProxyType(settings)
-    return Method(name, entry, frozen, options=MappingProxyType(options), label=label)
+    nested = {}
+    if entry.nested:
+        inner = (default_arguments(entry.objective) | settings)[entry.nested]
+        nested[entry.nested] = inner if isinstance(inner, Model) else as_method(inner)
+    return Method(
+        name,
+        entry,
+        MappingProxyType(settings),
+        options=MappingProxyType(options),
+        label=label,
+        built_in_name=_built_in_name(name, entry),
+        nested=nested,
+    )
+
+
+def _built_in_name(name: str, entry: Entry) -> str | None:
+    with suppress(InputError):
+        if _parsed(name)[0] is entry:
+            return name
+    return None
 
 
 def _entry_of(function: Objective) -> Entry:
@@ -349,14 +282,16 @@ def methods() -> "pd.DataFrame":
 
     rows = {}
     for name, entry in CATALOGUE.items():
-        defaults = _defaults(entry.objective) | {"retain": entry.retain}
+        defaults = default_arguments(entry.objective) | {"retain": entry.retain}
         defaults |= {key: getattr(entry, key) for key in _WEIGHTS if getattr(entry, key) != 1}
         kind = "procedure" if isinstance(entry.objective, Procedure) else "objective"
         rows[name] = {
             "formula": entry.formula,
             "paper": entry.paper,
             "defaults": spelled(
-                defaults | _defaults(entry.adaptive) | _defaults(RULES.get(entry.rule or ""))
+                defaults
+                | default_arguments(entry.adaptive)
+                | default_arguments(RULES.get(entry.rule or ""))
             ),
             "needs": entry.needs,
             "small": spelled(entry.small),

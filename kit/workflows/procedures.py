@@ -10,15 +10,12 @@ from typing import Any
 
 from kit.core.rows import row_identity
 from kit.core.splits import Splits
-from kit.core.trace import name_of
 from kit.evaluation.diagnostics.tokens import token_records
 from kit.model.base import Model
 from kit.model.lm import LM, same_vocabulary
 from kit.model.losses import TermModels
 from kit.results.run import Run
-from kit.training import provenance, stages
-from kit.training.config import TrainConfig, options
-from kit.training.plan import described_models, recorded, versions
+from kit.training.config import TrainConfig, option_names
 from kit.training.set_up import State
 from kit.utils.errors import InputError
 from kit.utils.formatting import pluralize
@@ -26,9 +23,11 @@ from kit.utils.interrupts import Interrupted
 from kit.utils.public import public
 from kit.utils.seeding import seeded
 from kit.utils.storage import as_path
+from kit.workflows import provenance, stages
+from kit.workflows.settings import function_settings, model_settings
 
 _FOR_THE_WHOLE = ("name", "evaluate", "eval_every", "record", "seed")
-_FOR_EACH_STAGE = options("memory", "checkpoints", "logging")
+_FOR_EACH_STAGE = option_names("memory", "checkpoints", "logging")
 _REFUSED = ("inplace", "keep", "g_effect")
 
 
@@ -42,6 +41,17 @@ class Procedure(functools.partial[LM]):
         if option in (*parameters, *_FOR_THE_WHOLE, *_FOR_EACH_STAGE):
             return True
         return option not in _REFUSED and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def own_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of the `given` options that go to the function itself."""
+        parameters = inspect.signature(self.func).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        others = {*_FOR_THE_WHOLE, *_FOR_EACH_STAGE, *_REFUSED} - {"seed"}
+        return {
+            name: value
+            for name, value in given.items()
+            if name in parameters or (takes_any and name not in others)
+        }
 
 
 def procedure(fn: Callable[..., LM]) -> Procedure:
@@ -90,21 +100,13 @@ class Stages(stages.Observer):
         self._measured: int | None = None
         self._resumed_seconds = 0.0
         self._recorded = lm.encoder.encode(given["record"], "record") if given["record"] else None
-        settings = {
-            "model": lm.name,
-            "parameters": lm.size,
-            "model_fingerprint": self._fingerprint,
-            "device": lm.device.type,
-            "procedure": {"name": name_of(fn), "hyperparameters": recorded(fn)},
-            "seed": given.get("seed", 0),
-            "stages": {},
-            "versions": versions(),
-        }
         models = {k: x for k, x in getattr(fn, "keywords", {}).items() if isinstance(x, Model)}
-        if models:
-            settings["models"] = described_models(models)
+        own = {"procedure": function_settings(fn), "seed": given.get("seed", 0), "stages": {}}
+        settings = model_settings(lm, models) | own
         names = {role: each.name for role, each in ({"model": lm} | models).items()}
-        made = provenance.record(names, {}, [fn, *given.values()]) | {"history": list(lm.history)}
+        made = provenance.record(names, {}, [fn, *filter(callable, given.values())]) | {
+            "history": list(lm.history)
+        }
         self.run = Run(given["name"], settings, provenance=made)
 
     def call(self, data: Splits) -> tuple[LM, Run]:
@@ -129,19 +131,11 @@ class Stages(stages.Observer):
         return model, run
 
     def _result(self, data: Splits) -> LM:
-        parameters = inspect.signature(self._fn).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        own = {*_FOR_THE_WHOLE, *_FOR_EACH_STAGE, *_REFUSED} - {"seed"}
-        passed = {
-            name: value
-            for name, value in self._given.items()
-            if name in parameters or (takes_any and name not in own)
-        }
         # It gets copies, so that nothing it does in place reaches the caller's model or rows.
         lm, rows = self._lm.copy(()), {name: list(split) for name, split in data.items()}
         seed = self.run.settings["seed"]
         with stages.observed_by([*stages.observers(), self]), seeded(lm.device, seed):
-            model = self._fn(lm, rows, **passed)
+            model = self._fn(lm, rows, **Procedure(self._fn).own_options(self._given))
         if not isinstance(model, LM):
             hint = " kit.train returns (model, run)." if isinstance(model, tuple) else ""
             raise InputError(
@@ -169,7 +163,7 @@ class Stages(stages.Observer):
             self.run.add("details", [{}])
         self._measure(model)
 
-    def configured(self, config: TrainConfig) -> TrainConfig:
+    def configure(self, config: TrainConfig) -> TrainConfig:
         shared = {name: self._given[name] for name in _FOR_EACH_STAGE if self._given.get(name)}
         if "checkpoint_dir" in shared:
             number = len(self.run.settings["stages"]) + 1

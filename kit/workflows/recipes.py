@@ -16,12 +16,12 @@ from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
 from kit.model.vector import Vector
 from kit.objectives import ga, kl, nll
-from kit.training.loop import train
 from kit.training.rules import Step
 from kit.training.stopping import stop_when
 from kit.training.terms import Term
 from kit.utils.errors import InputError, check_count, check_positive, check_share, warn
 from kit.workflows.procedures import procedure
+from kit.workflows.training import train
 
 _MLP = re.compile(r"\b(mlp|ffn|feed_forward|fc1|fc2)\b")
 
@@ -89,12 +89,9 @@ def undo(
     **options: Any,
 ) -> LM:
     """Unlearn, add noise, and distil (Lee et al., 2025). The options are the distillation's."""
-    from kit.workflows.unlearning import unlearn  # which imports the catalogue
-
     rows = retained_rows(validate_splits(data)) if rows is None else as_row_list(rows, "rows")
     if not isinstance(teacher, LM):
-        quiet = {"report": False, "max_new_tokens": 0, "record": None, "eval_every": 1 << 30}
-        teacher, _ = unlearn(lm, data, teacher, seed=seed, **quiet)  # type: ignore[arg-type]
+        teacher = teacher.apply(lm, data, seed=seed)  # `kit.method` has made a preset of its name
     if student is None:
         weights = Vector(teacher)
         student = teacher + alpha * (beta * weights.map(_xavier) - weights)
@@ -104,15 +101,11 @@ def undo(
 
 
 def check_undo(lm: LM, settings: Mapping[str, Any]) -> None:
-    from kit.workflows.presets import as_method  # which imports the catalogue
-
     check_share("alpha", settings.get("alpha", 0))
     check_positive("temperature", settings.get("temperature", 1))
     check_reference(lm, settings.get("student"), "student")
     if isinstance(settings.get("teacher"), LM):
         check_reference(lm, settings["teacher"], "teacher")
-    elif "teacher" in settings:
-        as_method(settings["teacher"])
 
 
 def collapsed(gradient: Tensor, rank: int) -> Tensor:

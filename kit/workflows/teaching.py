@@ -11,39 +11,36 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from kit.core.rows import Data, Row, row_identity
+from kit.core.rows import Data, Row
 from kit.core.splits import SourcedRows, encode_rows, retained_rows, validate_splits
-from kit.evaluation.diagnostics import behaviour
 from kit.model import parameters, sharding
-from kit.model.base import Model
 from kit.model.lm import LM, check_language_model
 from kit.objectives import kl, nll
-from kit.training import config, defaults, matching, provenance
+from kit.training import config, defaults
 from kit.training.config import check_options
-from kit.training.loop import train
 from kit.training.terms import Term
 from kit.utils import distributed
 from kit.utils.disk_space import cannot_store
 from kit.utils.errors import InputError, check_number, warn
-from kit.utils.fingerprint import described, key_of
+from kit.utils.hashing import exact_key
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import say
 from kit.utils.storage import (
     PathLike,
     as_path,
-    fingerprint,
     new_folder,
     read_versioned,
     recover,
     write_versioned,
 )
+from kit.workflows import provenance
+from kit.workflows.training import train
 from kit.workflows.unlearning import warn_of_problems
 
 FILE, VERSION = "taught.json", 1
 _WEIGHTS = "weights.safetensors"
-_RECIPE = 1  # part of every cache key: raise it when the same call would teach differently
+_RECIPE = 2  # part of every cache key: raise it when the same call would teach differently
 _LEARNED = ("forget", "retain", "retain_eval")
-_AS_IF_LEFT_OUT = (("seed", 0), ("memory", "standard"))
 _REPLAY_BELOW, _REPLAY_WEIGHT, _REPLAY_ROWS, _REPLAY_TOKENS, _REPLAY_BATCH = 1e9, 1.0, 256, 32, 2
 
 
@@ -62,9 +59,8 @@ def teach(
 ) -> tuple[LM, LM]:
     """Make the two models of an experiment: one that learns the forget rows, and one that does not.
 
-    Both learn "retain" and "retain_eval", and neither sees any other split. They are cached under a
-    fingerprint of the model, the rows and the options, and reused only if `lm` still computes what
-    it did. A cache that cannot be written gets a warning.
+    Both learn "retain" and "retain_eval", and neither sees any other split. They are cached under
+    an exact key of the model, the rows and the options. A cache that cannot be written gets a warning.
 
     lm: the model to start from. It is left as it was.
     data: rows by split.
@@ -152,7 +148,7 @@ def _teach(
     own_text = functools.cache(lambda: _own_text(lm))
     models = []
     for role in roles:
-        model = _taught(lm, role, lessons[role], replay, own_text, options, folder)
+        model = _teach_or_load(lm, role, lessons[role], replay, own_text, options, folder)
         model.lineage = (*lm.lineage, role)
         model.history = (*lm.history, {**model.history[-1], "method": f"teach {role}"})
         models.append(model)
@@ -167,7 +163,7 @@ def _own_text(lm: LM) -> list[Row]:
     ]
 
 
-def _taught(
+def _teach_or_load(
     lm: LM,
     role: str,
     rows: Sequence[Row],
@@ -177,22 +173,14 @@ def _taught(
     cache: Path,
 ) -> LM:
     trained = parameters.select(lm.model, options.get("trainable"))
-    key = fingerprint(
-        _RECIPE,
-        lm.fingerprint(),
-        list(map(row_identity, rows)),
-        replay,
-        _deciding(options),
-        sorted(trained),
+    spans = [example.spans for example in lm.encoder.encode(rows)]
+    key = exact_key([_RECIPE, lm, spans, replay, _deciding_options(options), trained])
+    folder, lean = (
+        cache / "taught" / distributed.all_gather(key)[0],
+        options.get("memory") == "lean",
     )
-    checks, lean = _checks(lm, rows, options), options.get("memory") == "lean"
-    folder, stored = _find(cache / "taught", key, role, checks)
-    if stored is not None and (model := _loaded(lm, trained, folder, role, lean)) is not None:
-        say(
-            f"Loaded the {role} model from the cache."
-            + ("" if "checks" in stored else f" {matching.UNCHECKED}")
-        )
-        model.history = (*lm.history, stored.get("run", {"name": f"Teaching the {role} model"}))
+    if (model := _load_cached(lm, trained, folder, role, lean)) is not None:
+        say(f"Loaded the {role} model from the cache.")
         return model
     trouble = cannot_store(
         folder, sum((2 if lean else 4) * lm.model.get_parameter(name).numel() for name in trained)
@@ -216,8 +204,7 @@ def _taught(
         )
     if run.status == "finished" and distributed.all_gather(trouble)[0] is None:
         try:
-            fields = {"role": role, "settings": run.settings, "checks": checks}
-            _store(model, trained, folder, fields | {"run": model.history[-1]})
+            _store(model, trained, folder, {"role": role, "run": model.history[-1]})
             size = sum(file.stat().st_size for file in cache.glob(f"taught/*/{_WEIGHTS}"))
             say(
                 f"Taught the {role} model in {run.seconds:.0f} s, and cached it in {cache}, which"
@@ -231,60 +218,24 @@ def _taught(
     return model
 
 
-def _deciding(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are part of a taught model's key."""
-    deciding = {}
-    for name in config.options("learning", "recording"):
-        if name in options and name != "trainable" and (name, options[name]) not in _AS_IF_LEFT_OUT:
-            value = options[name]
-            is_code = callable(value) or isinstance(value, Model)
-            deciding[name] = described(value, first_release=True) if is_code else value
-    return deciding
+def _deciding_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that decide the weights. A run that a callback stops is never cached."""
+    names = [name for name in config.option_names("learning") if name != "trainable"]
+    deciding = {name: options.get(name, config.FIELDS[name].default) for name in names}
+    stops = [each for each in options.get("callbacks", ()) if hasattr(each, "key_parts")]
+    return deciding | {"stop_when": stops}
 
 
-def _checks(lm: LM, rows: Sequence[Row], options: dict[str, Any]) -> matching.Checks:
-    """What decides the result but is not in the key.
-
-    Callbacks of the user's own are taken to be only watching.
-    """
-    checks = matching.of_optimizer(lm, options.get("optimizer"))
-    checks["what the model computes"] = behaviour.of_model(lm, rows)
-    checks["the rows' tokens"] = fingerprint([example.spans for example in lm.encoder.encode(rows)])
-    checks["stop_when"] = key_of(list(filter(matching.is_the_kits, options.get("callbacks", ()))))
-    if options.get("reference") is not None:
-        checks["what the reference computes"] = behaviour.of_model(options["reference"], rows)
-    return checks
-
-
-def _find(
-    cache: Path, key: str, role: str, checks: matching.Checks
-) -> tuple[Path, dict[str, Any] | None]:
-    """The model's folder, and what it holds if it is there.
-
-    Those that fail the checks stay, for their own calls.
-    """
-    folder, number, differing = cache / key, 1, []
+def _load_cached(lm: LM, trained: set[str], folder: Path, role: str, lean: bool) -> LM | None:
     recover(folder)
-    while distributed.exists_on_all_ranks(folder / FILE):
-        stored = read_versioned(folder / FILE, "taught", VERSION)
-        differing = distributed.all_gather(matching.differences(stored.get("checks", {}), checks))[
-            0
-        ]
-        if not differing:
-            return folder, stored
-        number += 1
-        folder = cache / f"{key}-{number}"
-        recover(folder)
-    if differing:
-        say(f"The cached {role} model is not used. These differ: {'; '.join(differing)}.")
-    return folder, None
-
-
-def _loaded(lm: LM, trained: set[str], folder: Path, role: str, lean: bool) -> LM | None:
+    if not distributed.exists_on_all_ranks(folder / FILE):
+        return None
+    stored = read_versioned(folder / FILE, "taught", VERSION)
     model: LM | None
     try:
         saved = load_file(folder / _WEIGHTS)
         model = lm.copy(trained, torch.bfloat16 if lean else torch.float32)
+        model.history = (*lm.history, stored.get("run", {"name": role}))
         if lean:
             parameters.round_to_bf16(model.model)
         for name in trained:
@@ -298,14 +249,11 @@ def _loaded(lm: LM, trained: set[str], folder: Path, role: str, lean: bool) -> L
 
 def _store(model: LM, trained: set[str], folder: Path, fields: dict[str, Any]) -> None:
     model = model.whole("cpu" if distributed.is_main() else "meta")
-    with new_folder(folder, marker=FILE) as draft:
+    with new_folder(folder, marker=FILE) as staged:
         if distributed.is_main():
             tensors = {
                 name: model.model.get_parameter(name).detach().cpu().contiguous()
                 for name in trained
             }
-            try:
-                save_file(tensors, draft / _WEIGHTS)
-            except SafetensorError as error:
-                raise OSError(str(error)) from error
-        write_versioned(draft / FILE, "taught", VERSION, fields)
+            save_file(tensors, staged / _WEIGHTS)
+        write_versioned(staged / FILE, "taught", VERSION, fields)

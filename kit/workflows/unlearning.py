@@ -10,7 +10,6 @@ from kit.core.trace import Objective
 from kit.data.checks import problems
 from kit.evaluation import documents, splits
 from kit.evaluation.custom import CustomMetrics, Functions
-from kit.evaluation.diagnostics.behaviour import repeatable
 from kit.evaluation.reports import (
     Other,
     as_comparisons,
@@ -26,20 +25,19 @@ from kit.model.parameters import select
 from kit.results.report import Report, check_kinds
 from kit.results.run import Run
 from kit.results.thresholds import Thresholds
-from kit.training import provenance
-from kit.training.applying import try_rule
 from kit.training.callbacks import checked_metrics
 from kit.training.config import FIELDS, check_options
-from kit.training.loop import train
 from kit.training.memory import check_fits
-from kit.training.rules import as_rule
 from kit.utils.errors import InputError, unknown_name, warn
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
-from kit.workflows.presets import Method, as_method
+from kit.workflows import provenance
+from kit.workflows.method import Method
+from kit.workflows.presets import as_method
 from kit.workflows.procedures import Procedure, Stages
+from kit.workflows.training import train
 
 _RECORDED, _LISTED = 3, 5
 
@@ -130,7 +128,9 @@ def unlearn(
     run.settings["method"] = repr(method)
     run.provenance["data"] = provenance.origins(data)
     run.provenance["models"] |= names_of({"retrained": references})
-    run.provenance["functions"] |= provenance.sources(custom.values())
+    run.provenance["functions"] |= provenance.sources(
+        [*custom.values(), train_options.get("evaluate")]
+    )
     model.history = provenance.history_after(run, method.built_in_name)
     if method.entry.rule and "rule" in method.options:  # so that it has its own colour
         run.settings["family"] = method.entry.rule
@@ -154,14 +154,7 @@ def training_options(
     for name in given.keys() - FIELDS.keys():
         error = unknown_name("training option", name, FIELDS)
         raise InputError(f"{error} A method's own settings go to kit.method({method.name!r}, ...).")
-    own = {**method.options, "name": method.label or method.name}
-    if given.get("steps") is not None:
-        own.pop("epochs", None)
-    elif given.get("epochs") is not None:
-        own.pop("steps", None)
-    if method.entry.trainable:
-        own["trainable"] = method.entry.trainable(lm, method.hyperparameters)
-    options = {**given, **{key: value for key, value in own.items() if given.get(key) is None}}
+    options = method.train_options(lm, given)
     config = check_options(options)
     splits.encode_all(lm, data)
     if method.procedure:
@@ -177,9 +170,6 @@ def training_options(
         terms["retain"] = method.retain, data["retain"]
     for objective, rows in terms.values():
         Loss(objective, encode_rows(rows, lm.encoder), models)
-    if options.get("rule") is not None:
-        with repeatable(lm.device):
-            try_rule(as_rule(options["rule"]), lm, trained, terms)
     return options
 
 
@@ -295,9 +285,10 @@ class _Curves:
                 warn(f"{error} The run goes on without this step's log.")
         return metrics | checked_metrics(self._also(model, run) if self._also else {})
 
-    def fingerprint(self) -> list[Any]:
-        """A checkpoint's curves must be of these very rows."""
-        return [splits.rows_of(self._data)[name] for name in self._subset.splits]
+    def key_parts(self) -> list[Any]:
+        """A checkpoint's curves must be of these very rows and functions."""
+        rows = [splits.rows_of(self._data)[name] for name in self._subset.splits]
+        return [rows, bool(self._judging["max_new_tokens"]), self._also]
 
     def note_on_choice(self, run: Run, kept: dict[str, Any]) -> str:
         """Say in `kept` which rows chose the best step, and return the report's note on it."""

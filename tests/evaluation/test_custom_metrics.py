@@ -218,5 +218,5 @@ def test_a_harness_metric_is_stale_after_an_edit_to_its_tasks_files(tmp_path):
     keys = []
     for text in ("a", "a", "b"):
         (tmp_path / "rows.jsonl").write_text(text)
-        keys.append(metric.fingerprint())
+        keys.append(metric.key_parts())
     assert keys[0] == keys[1] != keys[2]

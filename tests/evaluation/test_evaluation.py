@@ -110,7 +110,7 @@ def test_decoding_from_the_draft_gives_what_generate_gives(half_taught, most):
 def test_an_answer_that_is_right_to_its_end_is_not_decoded(half_taught, monkeypatch):
     known = [row for row in ROWS if all(plain(half_taught, row["question"], row["answer"])[1])]
     monkeypatch.setattr("kit.model.generation._likeliest", lambda *args: pytest.fail("decoded"))
-    assert kit.evaluate(half_taught, {"forget": known}, overwrite=True).metrics["forget_rouge"] == 1
+    assert kit.evaluate(half_taught, {"forget": known}).metrics["forget_rouge"] == 1
 
 
 def test_splits_decode_together_and_each_gets_what_it_would_alone(half_taught, monkeypatch):
@@ -185,7 +185,7 @@ def test_an_evaluation_is_of_the_model_as_it_is_whatever_is_stored(tmp_path):
         return pytest.approx(np.average(losses, weights=list(map(len, tops))), rel=1e-5)
 
     found = [loss()]
-    assert found[0] == loss(overwrite=True) == expected()
+    assert found[0] == loss() == expected()
     with lm.model.disable_adapter():
         found.append(loss())
         assert found[-1] == expected()

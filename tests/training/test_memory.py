@@ -111,4 +111,4 @@ def test_the_innermost_advice_is_kept_and_other_errors_pass(monkeypatch):
         unlearn(callbacks=[lambda lm, run: cuda()])
     monkeypatch.setattr("kit.evaluation.splits.encode_all", lambda *_: cuda())
     with pytest.raises(MemoryError, match="max_new_tokens"):
-        kit.evaluate(tiny_lm(), {"forget": ROWS}, overwrite=True)
+        kit.evaluate(tiny_lm(), {"forget": ROWS})

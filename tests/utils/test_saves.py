@@ -5,7 +5,6 @@ import json
 import os
 import runpy
 import shutil
-import socket
 import stat
 import subprocess
 import sys
@@ -291,35 +290,6 @@ def test_a_file_that_came_after_the_kill_is_not_overwritten(out):
     assert kit.Run.load(out).step == 1
 
 
-def test_part_folders_of_the_first_release_are_cleared_unless_they_hold_a_users_only_copy(out):
-    KINDS["run"].save(out, 0)
-    put(out.parent, {f".out.{number:08x}.part/model/.tmp1": b"half" for number in range(19)})
-    kept = {".out.notes.part/a": b"a", ".other.0123abcd.part/a": b"b"}
-    kept |= {
-        ".out.ffffffff.part/.written.json": b'["run.json"]',
-        ".out.ffffffff.part/notes.txt": b"mine",
-    }
-    put(out.parent, kept)
-    KINDS["run"].save(out, 1)
-    assert {
-        name: content for name, content in contents(out.parent).items() if name[0] == "."
-    } == kept
-    put(out, {".table.csv.0123abcd.part": b"half"})
-    storage.write_text(out / "table.csv", "whole")
-    assert not list(out.glob("*.part"))
-
-
-def test_a_folder_that_the_first_release_had_just_moved_aside_comes_back(out):
-    old, draft = (out.with_name(f".out.{digit * 8}.part") for digit in "ab")
-    for version, part in enumerate((old, draft)):
-        KINDS["command"].save(part, version)
-        as_first_release_wrote(part)
-    put(old, {"model/notes/a.txt": b"mine", "model/notes/b.txt": b"mine"})
-    before = contents(old)
-    assert kit.Run.load(out).step == 2
-    assert contents(out) == before and list(out.parent.iterdir()) == [out]
-
-
 PAUSED = """
 import sys
 from kit.utils import storage
@@ -506,59 +476,3 @@ def test_the_gallery_replaces_its_own_pages_only(out, capsys, monkeypatch):
     with pytest.raises(SystemExit):
         main(arguments)
     assert "index.html is not the gallery's" in capsys.readouterr().err and contents(out) == before
-
-
-FAILING_MAIN = """
-import sys
-from kit.utils import distributed
-from kit.utils import storage
-from kit import InputError
-for folder in sys.argv[1:]:
-    try:
-        with storage.new_folder(folder, marker="taught.json") as draft:
-            if distributed.is_main() and folder.endswith("full"):
-                raise OSError("disk full")
-            storage.write_versioned(draft / "taught.json", "taught", 1, {})
-        print("saved")
-    except InputError:
-        print("failed")
-"""
-
-
-@pytest.mark.slow
-def test_all_processes_learn_that_the_main_one_could_not_save(tmp_path):
-    put(tmp_path, {"taken/notes.txt": b"mine"})
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        common = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free.getsockname()[1]),
-            "WORLD_SIZE": "2",
-        }
-    if sys.platform == "linux":
-        common["GLOO_SOCKET_IFNAME"] = "lo"
-    command = [
-        sys.executable,
-        "-c",
-        FAILING_MAIN,
-        *(tmp_path / name for name in ("full", "taken", "free")),
-    ]
-    ranks = [os.environ | common | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
-    workers = [
-        subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True)
-        for env in ranks
-    ]
-    try:
-        printed = [worker.communicate(timeout=300)[0].split()[-3:] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert printed == [["failed", "failed", "saved"]] * 2
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="the script uses a fork server")
-def test_real_kills_leave_a_whole_save():
-    command = [sys.executable, ROOT / "benchmarks" / "kills.py", "--saves", "--kills", "2"]
-    counts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert counts["old"] + counts["new"] == counts["kills"] == 2

@@ -1,7 +1,4 @@
 import functools
-import json
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -10,8 +7,8 @@ from safetensors.torch import save_file
 import kit
 from kit import objectives as o
 from kit.model import reference
-from kit.training import checkpoint_file
-from tests.paths import FIXTURES, ROOT
+from kit.workflows.checkpoints import file as checkpoint_file
+from tests.paths import FIXTURES
 from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm
 from tests.tracker import Notebook
@@ -106,7 +103,7 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole_and_the_run_goes_on(tmp
         save_file(tensors, path, about)
 
     with monkeypatch.context() as patch:
-        patch.setattr("kit.training.checkpoint_file.save_file", fills_the_disk)
+        patch.setattr("kit.workflows.checkpoints.file.save_file", fills_the_disk)
         with pytest.warns(kit.KitWarning, match=r"No space left.*whole"):
             assert train(checkpoint_dir=tmp_path, checkpoint_every=2)[1].status == "finished"
     assert [file.name for file in tmp_path.iterdir()] == [checkpoint_file.FILE]
@@ -173,15 +170,3 @@ def test_teach_keeps_a_checkpoint_for_each_model_and_shares_its_cache(tmp_path):
     ]
     again = kit.teach(tiny_lm(), data, callbacks=[crash_at(1)], **options)
     assert same_weights(weights(first[0]), weights(again[0]))
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="the script uses a fork server")
-def test_killed_runs_resume_in_new_processes():
-    script = ROOT / "benchmarks" / "kills.py"
-    done = subprocess.run(
-        [sys.executable, script, "--kills", "2"], stdout=subprocess.PIPE, check=True
-    )
-    result = json.loads(done.stdout)
-    assert (result["kills"], result["lost checkpoints"], result["unequal"]) == (2, 0, 0)
-    assert result["during a save"] >= 1

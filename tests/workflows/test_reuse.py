@@ -1,10 +1,14 @@
 """A stored result is reused for the same call, and for no other."""
 
+import dataclasses
 import functools
 import os
 import random
+import re
+import sys
+import threading
 import types
-from typing import ClassVar
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +17,7 @@ import torch
 
 import kit
 from kit import objectives as o
-from kit.evaluation.diagnostics import behaviour
-from kit.training import checkpoint_file, references, step
+from kit.training import step
 from tests import plain
 from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm, tiny_model
@@ -102,7 +105,64 @@ def prepared_from_a_module(k):
     return objective
 
 
+def cached_helper(k):
+    @functools.cache
+    def scale():
+        return k
+
+    return lambda t: scale() * t.logp
+
+
+def inherited_property(k):
+    class Base:
+        __slots__ = ("scale",)
+
+        @property
+        def doubled(self):
+            return 2 * self.scale
+
+    class Settings(Base):
+        __slots__ = ()
+
+    settings = Settings()
+    settings.scale = k
+    return lambda t: settings.doubled * t.logp
+
+
+def dataclass_field(k):
+    @dataclasses.dataclass
+    class Scaled:
+        scales: list = dataclasses.field(default_factory=list)
+
+        def __call__(self, t):
+            return self.scales[0] * t.logp
+
+    return Scaled([k])
+
+
+def library_object(k):
+    settings = types.SimpleNamespace(scale=np.float32(k), pattern=re.compile("a"), path=Path("a"))
+    return lambda t: float(settings.scale) * t.logp
+
+
+def imported_inside(k):
+    sys.modules["my_settings"] = types.ModuleType("my_settings")
+    sys.modules["my_settings"].scale = k
+
+    def objective(t):
+        from my_settings import scale
+
+        return scale * t.logp
+
+    return objective
+
+
 EDITS = [
+    cached_helper,
+    inherited_property,
+    dataclass_field,
+    library_object,
+    imported_inside,
     class_attribute,
     helper_without_gradient,
     module,
@@ -120,11 +180,9 @@ def test_a_checkpoint_of_an_edited_objective_is_set_aside(make, tmp_path, steps)
         )[1].records
 
     expected, old = train(2), train(1, checkpoint_dir=tmp_path)
-    stored = (tmp_path / checkpoint_file.FILE).read_bytes()
+    stored = (tmp_path / "checkpoint.safetensors").read_bytes()
     assert train(1, checkpoint_dir=tmp_path) == old != expected and steps() == 4
-    with pytest.warns(
-        kit.KitWarning, match="starts again.*what the 'loss' objective computes.*earlier-1"
-    ):
+    with pytest.warns(kit.KitWarning, match="starts again.*the code of the 'loss' term.*earlier-1"):
         assert train(2, checkpoint_dir=tmp_path) == expected
     assert train(2, checkpoint_dir=tmp_path) == expected and steps() == 2
     assert (tmp_path / "earlier-1.safetensors").read_bytes() == stored
@@ -139,63 +197,69 @@ def test_a_sweep_runs_an_edited_objective_again_and_keeps_both(make, tmp_path, s
         return next(iter(result.runs.values())).records["history"]
 
     old, new = sweep(1), sweep(2)
-    assert "is run again" in notices()
+    assert "made again" in notices()
     assert (sweep(1), sweep(2), steps()) == (old, new, 4) and old != new
     summary = kit.Sweep.load(tmp_path).summary()
     assert (list(summary["set_up"]), list(summary["n"])) == ([1, 2], [1, 1])
 
 
-def test_one_row_in_thousands_and_a_bound_far_from_the_reference_are_noticed():
-    lm, table, bound = tiny_lm(), torch.ones(3000), [-30]
-    examples = [
-        lm.encoder.encode([ROWS[n % 8]])[0]._replace(fields={"number": n}) for n in range(3000)
-    ]
+def is_reused(out, steps, method="ga", lm=None):
+    kit.sweep(lm or tiny_lm(), DATA, {"method": [method]}, out=out, max_new_tokens=0, **QUICK)
+    return steps() == 0
 
-    def tried():
-        def objective(t):
-            return table[t.column("number")] * t.mean(t.logp.clamp(min=bound[0]))
 
-        return behaviour.of_objective(lm, objective, None, examples)
+def test_one_row_in_thousands_and_a_bound_that_no_step_reaches_are_noticed(tmp_path, steps):
+    table, bound = torch.ones(3000), [-30]
 
-    before = tried()
-    assert behaviour.same(before, tried())
+    def objective(t):
+        return table[t.column("number")] * t.mean(t.logp.clamp(min=bound[0]))
+
+    assert [is_reused(tmp_path, steps, objective) for _ in range(2)] == [False, True]
     table[2345] = 1.1
-    assert not behaviour.same(before, tried())
+    assert not is_reused(tmp_path, steps, objective)
     table[2345], bound[0] = 1, -40
-    assert not behaviour.same(before, tried())
+    assert not is_reused(tmp_path, steps, objective)
 
 
-def test_trying_an_objective_neither_depends_on_nor_uses_up_random_numbers():
-    lm = tiny_lm()
+def test_finding_a_stored_run_calls_no_optimiser_or_rule(tmp_path, capsys):
+    def rule(step):
+        print("rule")
+        return step.gradient("loss")
 
-    def tried():
-        def noisy(t):
-            return t.logp * torch.rand(1) * np.random.rand() * random.random()
+    def optimizer(parameters, lr):
+        print("optimiser")
+        return torch.optim.SGD(parameters, lr)
 
-        return behaviour.of_objective(lm, noisy, None, lm.encoder.encode(ROWS))
-
-    def states():
-        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
-
-    before, first = states(), tried()
-    assert states() == before
-    torch.rand(1), np.random.rand(), random.random()
-    assert behaviour.same(first, tried())
-
-
-def test_an_objective_that_cannot_be_tried_is_never_reused_and_its_seeds_are_averaged(
-    tmp_path, steps, notices
-):
-    def picky(t):
-        assert t.logp.min() > -50
-        return t.logp
-
-    for _ in range(2):
-        sweep = kit.sweep(
-            tiny_lm(), DATA, {"seed": [0, 1]}, method=picky, out=tmp_path, max_new_tokens=0, **QUICK
+    for expected in (["optimiser", "rule", "rule"], ["optimiser"]):
+        kit.train(
+            tiny_lm(), TERMS, rule=rule, optimizer=optimizer, checkpoint_dir=tmp_path, **QUICK
         )
+        assert capsys.readouterr().out.split() == expected
+
+
+def holding_a_lock(folder):
+    lock = threading.Lock()
+    return lambda t: t.logp * (not lock.locked())
+
+
+def reading_a_file(folder):
+    (file := folder / "scale.txt").write_text("2")
+    return lambda t: float(file.read_text()) * t.logp
+
+
+def reading_the_environment(folder):
+    return lambda t: float(os.getenv("SCALE", "2")) * t.logp
+
+
+@pytest.mark.parametrize("make", [holding_a_lock, reading_a_file, reading_the_environment])
+def test_an_objective_with_no_exact_key_is_never_reused_and_its_seeds_are_averaged(
+    make, tmp_path, steps, notices
+):
+    options = {"method": make(tmp_path), "out": tmp_path / "out", "max_new_tokens": 0, **QUICK}
+    for _ in range(2):
+        sweep = kit.sweep(tiny_lm(), DATA, {"seed": [0, 1]}, **options)
         assert (steps(), list(sweep.summary()["n"])) == (4, [2])
-    assert "cannot be checked: what the 'forget' objective computes" in notices()
+    assert "has no exact key" in notices()
 
 
 def test_a_torch_model_in_an_objective_is_not_spelt_out(tmp_path, monkeypatch, steps):
@@ -250,35 +314,45 @@ def without_a_token(lm):
     return lm
 
 
-@pytest.mark.parametrize("change", [hooked, with_other_buffer, without_a_token])
-def test_a_model_is_known_by_what_it_computes(change):
-    stored, lm = behaviour.of_model(tiny_lm(), ROWS), change(tiny_lm())
-    assert lm.fingerprint() == tiny_lm().fingerprint()
-    assert behaviour.same(stored, behaviour.of_model(tiny_lm(), ROWS))
-    assert not behaviour.same(stored, behaviour.of_model(lm, ROWS))
-    assert not behaviour.same(None, stored)
+def with_other_constant(lm):
+    lm.model.model.norm.variance_epsilon = 0.5
+    return lm
 
 
-def test_an_adapter_that_is_switched_off_is_noticed():
-    lm = tiny_lm(lora=2)
-    stored = behaviour.of_model(lm)
-    with lm.model.disable_adapter():
-        assert not behaviour.same(stored, behaviour.of_model(lm))
-    assert behaviour.same(stored, behaviour.of_model(lm))
+def with_gradient_hook(lm):
+    lm.model.model.norm.register_full_backward_hook(lambda module, grads, _: (-grads[0],))
+    return lm
 
 
-@pytest.mark.parametrize(("dtype", "rounding"), [(torch.float32, 1.0005), (torch.bfloat16, 1.02)])
-def test_only_another_machine_is_allowed_its_rounding(dtype, rounding, monkeypatch):
-    def tried(scale):
-        return behaviour.of_model(hooked(tiny_lm(dtype=dtype), scale))
-
-    stored = tried(1)
-    assert not behaviour.same(stored, tried(rounding))
-    monkeypatch.setattr("platform.node", lambda: "another")
-    assert behaviour.same(stored, tried(rounding)) and not behaviour.same(stored, tried(2))
+CHANGES = [hooked, with_other_buffer, without_a_token, with_other_constant, with_gradient_hook]
 
 
-def test_a_hooked_model_is_taught_swept_and_trained_afresh(tmp_path, steps, notices):
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_that_is_not_in_the_weights_is_noticed(change, tmp_path, steps):
+    models = [tiny_lm(), change(tiny_lm()), change(tiny_lm()), tiny_lm()]
+    assert [is_reused(tmp_path, steps, lm=lm) for lm in models] == [False, False, True, True]
+
+
+def test_a_slight_edit_to_a_hook_is_noticed(tmp_path, steps):
+    models = [hooked(tiny_lm(), scale) for scale in (1, 1.0005, 1)]
+    assert [is_reused(tmp_path, steps, lm=lm) for lm in models] == [False, False, True]
+
+
+def test_an_adapter_that_is_switched_off_is_noticed(tmp_path, steps):
+    def is_found(retrained):
+        grid = {"method": ["ga"]}
+        options = {"retrained": retrained, "out": tmp_path, "max_new_tokens": 0, **QUICK}
+        kit.sweep(tiny_lm(), DATA, grid, **options)
+        return steps() == 0
+
+    other = tiny_lm(lora=2)
+    assert not is_found(other)
+    with other.model.disable_adapter():
+        assert not is_found(other)
+    assert is_found(other)
+
+
+def test_a_hooked_model_is_taught_swept_and_trained_afresh(tmp_path, steps):
     def everything(lm):
         taught = kit.retrain(lm, DATA, cache_dir=tmp_path / "cache", replay=0, **QUICK)
         kit.sweep(lm, DATA, {"method": ["ga"]}, out=tmp_path / "sweep", max_new_tokens=0, **QUICK)
@@ -286,10 +360,9 @@ def test_a_hooked_model_is_taught_swept_and_trained_afresh(tmp_path, steps, noti
         return weights(taught), steps()
 
     unhooked, _ = everything(tiny_lm())
-    with pytest.warns(kit.KitWarning, match="what the model computes"):
+    with pytest.warns(kit.KitWarning, match="no exact key: the model"):
         changed, count = everything(hooked(tiny_lm()))
     assert count == 6 and not same_weights(unhooked, changed)
-    assert "not used. These differ: what the model computes" in notices()
     again, count = everything(hooked(tiny_lm()))
     assert count == 0 and same_weights(again, changed)
     assert same_weights(
@@ -320,10 +393,13 @@ def test_a_sweep_notices_frozen_weights_and_a_hooked_retrained_model(tmp_path, s
 
 
 def test_the_shared_reference_is_not_that_of_a_model_since_hooked():
-    lm, terms = tiny_lm(), {"loss": kit.Term(lambda t: (t.logp - t.ref_logp).abs(), ROWS)}
-    with references.shared_references():
-        kit.train(lm, terms, steps=1)
-        assert kit.train(hooked(lm), terms, steps=1)[1].history.loss[0] < 1e-5
+    def drift(t):
+        return (t.logp - t.ref_logp).abs()
+
+    lm = tiny_lm()
+    options = {"method": drift, "callbacks": [lambda *_: hooked(lm)], "max_new_tokens": 0}
+    sweep = kit.sweep(lm, DATA, {"seed": [0, 1]}, steps=1, **options)
+    assert [run.history["forget"][0] < 1e-5 for run in sweep.runs.values()] == [True, True]
 
 
 def stop_at(step):
@@ -416,14 +492,11 @@ def test_a_stream_that_differs_after_its_first_rows_is_refused(tail, tmp_path, s
         train(tail)
 
 
-def test_a_sweep_tells_a_callbacks_setting_from_its_bookkeeping(tmp_path, steps):
+def test_a_sweep_notices_a_callbacks_setting(tmp_path, steps):
     class Stop:
-        last, calls = 2, 0
-        seen: ClassVar = []
+        last = 2
 
         def __call__(self, lm, run):
-            Stop.calls += 1
-            Stop.seen.append(run.step)
             return run.step >= self.last
 
     options = {
@@ -471,7 +544,7 @@ def test_taught_models_are_returned_when_the_disk_fills(tmp_path, monkeypatch):
     from safetensors import SafetensorError
 
     def full(*args):
-        raise SafetensorError("No space left on device")
+        raise SafetensorError("No space left on device (os error 28)")
 
     monkeypatch.setattr("kit.workflows.teaching.save_file", full)
     with pytest.warns(kit.KitWarning, match="taught, but could not be cached.*No space left"):
@@ -488,7 +561,7 @@ def test_the_umask_decides_who_reads_a_checkpoint(tmp_path):
         kit.train(tiny_lm(), TERMS, checkpoint_dir=tmp_path, **QUICK)
     finally:
         os.umask(before)
-    assert (tmp_path / checkpoint_file.FILE).stat().st_mode & 0o777 == 0o640
+    assert (tmp_path / "checkpoint.safetensors").stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize("where", ["", "lm_head", "model.norm", "model.layers.0.mlp"])

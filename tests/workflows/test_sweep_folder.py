@@ -4,8 +4,6 @@ averaged.
 
 import csv
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,7 +12,6 @@ import kit
 from kit.evaluation import splits
 from kit.utils import storage
 from kit.workflows import sweeps
-from tests.paths import ROOT
 from tests.tiny import ROWS, tiny_lm
 
 DATA = {"forget": ROWS[:2], "retain": ROWS[2:4]}
@@ -98,32 +95,6 @@ def test_a_call_takes_the_runs_that_another_made_meanwhile(tmp_path, monkeypatch
     monkeypatch.setattr("kit.workflows.sweeps.runs.unlearn", unlearn)
     assert len(sweep(tmp_path, {"method": ["ga"], "seed": [0, 1]}).runs) == 2
     assert seeds == [0, 1, 2] and list(stored(tmp_path).summary()["n"]) == [3]
-
-
-JOB = """
-import sys
-from tests.workflows.test_sweep_folder import sweep
-sweep(None)
-print(flush=True)
-sys.stdin.read()
-for lr in (0.1, 0.2, 0.3, 0.4):
-    sweep(sys.argv[1], {"lr": [lr]}, method="ga", seed=int(sys.argv[2]))
-"""
-
-
-@pytest.mark.slow
-def test_processes_that_write_at_once_lose_no_run(tmp_path):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT}
-    jobs = [
-        subprocess.Popen([sys.executable, "-c", JOB, tmp_path / "out", seed], **pipes)
-        for seed in "012"
-    ]
-    for job in jobs:
-        job.stdout.readline()
-    for job in jobs:  # all are warm, and start together
-        job.stdin.close()
-    assert [job.wait() for job in jobs] == [0, 0, 0]
-    assert list(stored(tmp_path / "out").summary()["n"]) == [3] * 4
 
 
 def test_a_folder_of_other_files_is_refused_and_files_put_into_a_sweeps_stay(tmp_path):

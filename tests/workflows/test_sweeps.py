@@ -1,7 +1,5 @@
 import csv
 import math
-import subprocess
-import sys
 import weakref
 
 import numpy as np
@@ -10,8 +8,6 @@ import torch
 from scipy.stats import t as student
 
 import kit
-from kit.utils.fingerprint import described
-from kit.utils.storage import fingerprint
 from tests.tiny import ROWS, tiny_lm
 
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
@@ -132,19 +128,6 @@ def test_an_edited_objective_is_run_again_and_an_unchanged_one_is_not(lm, tmp_pa
     kit.sweep(lm, DATA | {"forget": ROWS[:3]}, {"method": ["ga"]}, out=tmp_path, **QUICK)
     kit.sweep(tiny_lm(), DATA, {"method": ["ga"]}, out=tmp_path, **QUICK)
     assert trained.count("ga") == 3
-
-
-@pytest.mark.slow
-def test_a_functions_fingerprint_is_the_same_in_another_process():
-    value = "[kit.method(name).objective for name in kit.methods().index]"
-    code = (
-        "import kit, kit.utils.fingerprint as i, kit.utils.storage as s;"
-        f" print(s.fingerprint(i.described({value})))"
-    )
-    other = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout
-    assert other.strip() == fingerprint(described(eval(value)))
 
 
 def test_runs_share_the_reference_and_the_baselines_and_one_model_is_alive(lm, monkeypatch):

@@ -21,14 +21,9 @@ from kit.data.membership.selection import (
 from kit.data.membership.sources import as_side
 from kit.io.sources import check_outside
 from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
+from kit.utils.hashing import fingerprint
 from kit.utils.progress import bar, say
-from kit.utils.storage import (
-    PathLike,
-    as_path,
-    check_replaceable,
-    fingerprint,
-    new_folder,
-)
+from kit.utils.storage import PathLike, as_path, check_replaceable, new_folder
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict

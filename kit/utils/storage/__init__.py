@@ -3,10 +3,8 @@
 Of several processes, only the main one writes.
 """
 
-from kit.utils.storage.drafts import recover
 from kit.utils.storage.files import (
-    digest,
-    fingerprint,
+    new_file,
     opening,
     read_json,
     read_versioned,
@@ -23,6 +21,7 @@ from kit.utils.storage.folders import (
     spare_folders,
 )
 from kit.utils.storage.paths import PathLike, StorageError, as_path, check_writable, local_name
+from kit.utils.storage.staging import recover
 
 __all__ = [
     "PathLike",
@@ -31,10 +30,9 @@ __all__ = [
     "as_path",
     "check_replaceable",
     "check_writable",
-    "digest",
-    "fingerprint",
     "local_name",
     "make_private",
+    "new_file",
     "new_folder",
     "opening",
     "read_json",

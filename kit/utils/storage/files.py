@@ -1,16 +1,29 @@
-"""Single files: whole writes, versioned JSON and fingerprints."""
+"""Single files: atomic writes, and versioned JSON."""
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from kit.utils import distributed
 from kit.utils.errors import InputError
-from kit.utils.storage import drafts
-from kit.utils.storage.paths import DRAFTS, PathLike, as_path, real_path, storing
+from kit.utils.hashing import to_json_types
+from kit.utils.storage import staging
+from kit.utils.storage.paths import STAGING, PathLike, as_path, real_path, storing
+
+
+@contextmanager
+def new_file(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary file, which replaces `path` in one rename if the block succeeds."""
+    path = as_path(path)
+    with storing(path):
+        staging.recover(path)
+        with staging.staging_dir(real_path(path.parent)) as folder:
+            yield folder / "file"
+            staging.flush(folder / "file")
+            (folder / "file").replace(path)
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -18,25 +31,11 @@ def write_text(path: PathLike, text: str) -> None:
     if not distributed.is_main():
         return
     path = as_path(path)
-    with storing(path):
-        if DRAFTS in path.parts:  # nobody reads a draft before it is whole
-            path.parent.mkdir(parents=True, exist_ok=True)
-            drafts.write_durably(path, text)
-            return
-        drafts.recover(path)
-        with drafts.draft(real_path(path.parent)) as scratch:
-            drafts.write_durably(scratch / "text", text)
-            (scratch / "text").replace(path)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    is_staged = STAGING in path.parts  # nobody reads it before its whole save is in place
+    with storing(path), nullcontext(path) if is_staged else new_file(path) as file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # Half a character, which UTF-8 cannot hold, gets the escape that JSON has for it.
+        file.write_text(text, "utf-8", "backslashreplace", newline="")
 
 
 def restored(value: Any) -> Any:
@@ -53,7 +52,9 @@ def restored(value: Any) -> Any:
 
 def write_json(path: PathLike, value: Any) -> None:
     """Write strict JSON, in which a number that is not finite becomes null."""
-    write_text(path, json.dumps(_plain(value), ensure_ascii=False, indent=1, default=repr) + "\n")
+    write_text(
+        path, json.dumps(to_json_types(value), ensure_ascii=False, indent=1, default=repr) + "\n"
+    )
 
 
 def read_json(path: PathLike) -> Any:
@@ -95,19 +96,10 @@ def opening(path: PathLike, file: str, kind: str, version: int) -> Iterator[dict
     A missing field means a damaged file.
     """
     path = as_path(path)
-    drafts.recover(path.parent if path.name == file or path.is_file() else path)
+    staging.recover(path.parent if path.name == file or path.is_file() else path)
     path = path / file if path.is_dir() else path
     fields = read_versioned(path, kind, version)
     try:
         yield fields
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from None
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def fingerprint(*parts: Any) -> str:
-    """A short hash of JSON-like values that is the same in every process."""
-    return digest(json.dumps(_plain(parts), sort_keys=True, default=repr))

@@ -1,6 +1,5 @@
 """Saves into a folder, replacing only what the same kind of save wrote there."""
 
-import os
 import shutil
 import tempfile
 import uuid
@@ -10,11 +9,11 @@ from pathlib import Path
 
 from kit.utils import distributed
 from kit.utils.errors import InputError
-from kit.utils.storage import drafts, listings
+from kit.utils.storage import listings, staging
 from kit.utils.storage.files import read_json
 from kit.utils.storage.listings import LISTING
 from kit.utils.storage.paths import (
-    DRAFTS,
+    STAGING,
     PathLike,
     StorageError,
     check_writable,
@@ -45,18 +44,18 @@ def check_replaceable(
     """
     folder = real_path(path)
     with storing(path), ExitStack() as stack:
-        drafts.recover(folder)
+        staging.recover(folder)
         if folder.is_file():
             raise InputError(f"{path} is a file. Choose a new or empty folder.")
         check_writable(folder / marker)
         if folder.is_dir() and distributed.is_main():
-            stack.enter_context(drafts.locked(folder))  # another save may be halfway in
+            stack.enter_context(staging.locked(folder))  # another save may be halfway in
         if folder.exists() and _in_use(folder) and listings.read(folder, marker) is None:
             raise InputError(
                 f"{path} holds other files, and no {marker} of the kit's. Choose a new or empty"
                 " folder."
             )
-        _replaced(folder, marker, names, children or {})
+        _files_to_replace(folder, marker, names, children or {})
 
 
 def _in_use(path: Path) -> bool:
@@ -66,7 +65,7 @@ def _in_use(path: Path) -> bool:
     return any(_in_use(entry) for entry in path.iterdir() if not entry.name.startswith("."))
 
 
-def _replaced(
+def _files_to_replace(
     folder: Path, marker: str, names: Iterable[str], children: Mapping[str, str]
 ) -> dict[str, str]:
     """The files that a save takes the place of, with their checksums.
@@ -78,7 +77,7 @@ def _replaced(
     if children:  # a save with none, such as that of a run alone, leaves the earlier ones
         for child, kind in (*_children(folder, marker).items(), *children.items()):
             if is_inside(folder, child):
-                drafts.recover(folder / child)
+                staging.recover(folder / child)
                 for name, checksum in listings.intact(folder / child, kind).items():
                     old[f"{child}/{name}"] = checksum
         for child, kind in children.items():
@@ -116,25 +115,24 @@ def new_folder(
     """
     folder = real_path(path)
     with ExitStack() as stack:
-        with _together(path):  # also, the others may still be reading what is about to be replaced
+        with _on_all_ranks(
+            path
+        ):  # also, the others may still be reading what is about to be replaced
             if not distributed.is_main():
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             else:
                 if not checked:
                     check_replaceable(path, marker)
-                scratch = stack.enter_context(drafts.draft(folder))
-        with _together(path), stack:
+                scratch = stack.enter_context(staging.staging_dir(folder))
+        with _on_all_ranks(path), stack:
             yield scratch
             if distributed.is_main():
                 _put_in_place(folder, scratch, marker, divert)
 
 
 @contextmanager
-def _together(path: PathLike) -> Iterator[None]:
-    """Wait for all processes.
-
-    They fail alike, so that a caller who goes on after a failure does so in all.
-    """
+def _on_all_ranks(path: PathLike) -> Iterator[None]:
+    """Wait for all processes, and raise the same error on every rank."""
     try:
         with storing(path):
             yield
@@ -151,17 +149,18 @@ def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
         for listing in sorted(files.glob(f"*/{LISTING}"))
     }
     found = (file.relative_to(files).as_posix() for file in files.rglob("*") if file.is_file())
-    # A save into this draft may have failed to clear its own.
-    names = sorted(name for name in found if DRAFTS not in name)
+    # A save into this staging folder may have failed to clear its own.
+    names = sorted(name for name in found if STAGING not in name)
     own = [name for name in names if Path(name).parts[0] not in children]
     with ExitStack() as stack:
         try:
             with storing(folder):
-                drafts.recover(folder)
+                staging.recover(folder)
                 listings.write(files, marker, own, children or _children(folder, marker))
-                _settle(files, own)
-                stack.enter_context(drafts.locked(folder))
-                old = _replaced(folder, marker, names, children)
+                for name in (LISTING, *own):
+                    staging.flush(files / name)
+                stack.enter_context(staging.locked(folder))
+                old = _files_to_replace(folder, marker, names, children)
         except InputError as error:
             if not divert:
                 raise
@@ -178,17 +177,7 @@ def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
         markers = [*(f"{child}/{kind}" for child, kind in children.items()), marker]
         # A marker goes in after the files that it vouches for.
         order = sorted([LISTING, *names], key=lambda name: (name == marker, name in markers))
-        drafts.commit(folder, files, old, order)
-
-
-def _settle(files: Path, names: Iterable[str]) -> None:
-    """Flush the files, and give them the umask's mode, where safetensors would keep 0600."""
-    mode = (files / LISTING).stat().st_mode
-    for name in names:
-        with (files / name).open("rb+") as file:
-            os.fsync(file.fileno())
-        if (files / name).stat().st_mode != mode:
-            shutil.copymode(files / LISTING, files / name)
+        staging.commit(folder, files, old, order)
 
 
 def spare_folders(path: PathLike, label: str = "rescued") -> list[Path]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from kit.utils.errors import InputError
 from kit.utils.storage.files import has_format, read_json, read_versioned, write_versioned
-from kit.utils.storage.part_files import LISTING
 from kit.utils.storage.paths import checksum, is_inside
 
+LISTING = ".written.json"
 _VERSION = 2  # version 1 is a bare list of the names at the top level
 _FORMATS = {"kit.json": "model", "mia_manifest.json": "mia"}  # any other is named as its marker is
 # Nobody edits a cache, so a file that has changed there is damaged, and is replaced.

@@ -11,8 +11,8 @@ from kit.utils import distributed
 from kit.utils.errors import InputError, first_line
 
 PathLike = str | os.PathLike[str]
-DRAFTS = ".kit-saving"
-_IN_DRAFT = re.compile(rf"[/\\]{re.escape(DRAFTS)}[/\\]\w+[/\\]files")
+STAGING = ".kit-saving"
+_IN_STAGING = re.compile(rf"[/\\]{re.escape(STAGING)}[/\\]\w+[/\\]files")
 _BLOCK, _BLOCKS = 1 << 16, 256
 
 
@@ -44,7 +44,7 @@ def real_path(path: PathLike) -> Path:
 def storing(path: PathLike) -> Iterator[None]:
     """Turn the system's errors in the block into a `StorageError` that names `path`.
 
-    A path in a draft is named as it would have been once in place.
+    A staged path is named as it would have been once in place.
     """
     try:
         yield
@@ -56,7 +56,7 @@ def storing(path: PathLike) -> Iterator[None]:
             raise
         cause = getattr(error, "strerror", None) or first_line(error)
         raise StorageError(
-            f"{_IN_DRAFT.sub('', str(path))}: cannot write here ({cause})."
+            f"{_IN_STAGING.sub('', str(path))}: cannot write here ({cause})."
         ) from error
 
 

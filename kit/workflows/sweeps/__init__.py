@@ -15,16 +15,17 @@ from kit.results.report import Report
 from kit.results.sweep_folder import with_custom
 from kit.results.sweep_table import Sweep
 from kit.training.config import FIELDS
-from kit.training.references import shared_references
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike
-from kit.workflows.sweeps.jobs import Job, jobs_of, shown, users_own
-from kit.workflows.sweeps.keys import INCIDENTAL, Keys
-from kit.workflows.sweeps.ledger import Ledger
+from kit.workflows import stages
+from kit.workflows.sweeps.jobs import Job, jobs_of
+from kit.workflows.sweeps.keys import make_points
+from kit.workflows.sweeps.references import SharedReferences
 from kit.workflows.sweeps.runs import Runner
+from kit.workflows.sweeps.store import Store
 from kit.workflows.unlearning import training_options
 
 
@@ -75,7 +76,7 @@ def sweep(
     keep_models: save each run's model as `<out>/models/<fingerprint>`, which `kit.load` opens. With
         LoRA that is the adapter alone. One that cannot be saved, as with a hook, is not kept.
     options: the same names as in `grid`, each with one value for all runs. Curves between the ends
-        need `eval_every`. A parameter of your own function wins over the three keywords above.
+        need `eval_every`.
 
     A repeat tries again any run that ran out of memory.
 
@@ -86,12 +87,8 @@ def sweep(
     ['ga', 'npo']
     """
     check_lm(lm, "The model")
-    own: dict[str, Any] = {"job": job, "metrics": metrics, "keep_models": keep_models or None}
-    for name in users_own(grid, options) & own.keys():
-        if own[name] is not None:
-            options[name], own[name] = own[name], None
-    job, custom = own["job"], CustomMetrics(own["metrics"])
-    if own["keep_models"] and out is None:
+    custom = CustomMetrics(metrics)
+    if keep_models and out is None:
         raise InputError("keep_models= needs out=, the folder to keep them in.")
     jobs, rows = list(jobs_of(grid, options)), validate_splits(data)
     for each in jobs:
@@ -111,8 +108,10 @@ def sweep(
         return measured(job.options.get("max_new_tokens", 200), evaluation_precision(job.options))
 
     with distributed.independent_ranks() if job == "rank" else nullcontext():
-        keys = Keys(lm, rows, others)
-        ledger = Ledger(out, result, keys)
+        store = Store(out, result)
+        points = distributed.all_gather(make_points(jobs, lm, rows, others, grid, options))[0]
+        by_key = {point["fingerprint"]: each for each, point in zip(jobs, points, strict=True)}
+        result.points = list({point["fingerprint"]: point for point in points}.values())
         columns = before(jobs[0]).columns
         for name in before(jobs[0]).custom.keys() & {*grid, *options}:
             raise InputError(f"The metric's name {name!r} is a setting's too. Choose another.")
@@ -120,27 +119,26 @@ def sweep(
         if "retrained" in columns:
             result.marks["retrained"] = columns["retrained"]
         result.noise = _noise(before(jobs[0]).references)
-        fixed = {name: shown(value) for name, value in options.items() if name not in INCIDENTAL}
-        jobs = ledger.enter(jobs, {"seed": 0} | fixed | keys.inputs)
+        store.open()
         result.marks = with_custom(result.marks, result.runs)
-        runner = Runner(lm, rows, custom, out, bool(own["keep_models"]))
-        share = list(zip(jobs, result.points, strict=True))[number::count]
+        runner = Runner(lm, rows, custom, out, keep_models)
         try:
-            with shared_references():
-                for each, point in bar(share, "sweep", unit="run"):
+            with stages.observed_by([*stages.observers(), SharedReferences()]):
+                for point in bar(result.points[number::count], "sweep", unit="run"):
                     key = point["fingerprint"]
-                    if not ledger.has(point):
-                        ledger.add(each, point, runner.run(each, key, before(each)))
+                    each = by_key[key]
+                    if not store.find(point):
+                        store.add(point, runner.run(each, key, before(each)))
                     elif custom and (
-                        run := runner.amended(result.runs[key], each, key, before(each))
+                        run := runner.add_metrics(result.runs[key], each, key, before(each))
                     ):
-                        ledger.add(each, point, run)
+                        store.add(point, run)
         except KeyboardInterrupt:
-            message = f"{len(result.runs)} of the sweep's {len(jobs)} runs are finished."
+            message = f"{len(result.runs)} of the sweep's {len(by_key)} runs are finished."
             raise Interrupted(message, None, result) from None
     if job is not None:
         for point in result.points:  # other jobs have finished some meanwhile
-            ledger.look_up(point)
+            store.find(point)
     return result
 
 

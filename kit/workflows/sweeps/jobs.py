@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from kit.model.base import Model
 from kit.training.config import FIELDS
 from kit.training.rules import RULES
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.fingerprint import without_addresses
-from kit.workflows.presets import Method, as_method, method, setting_names
+from kit.workflows.method import Method
+from kit.workflows.presets import as_method, method, setting_names
 
 _EVALUATION = ["max_new_tokens", "thresholds", "kinds"]
 _REFUSED = {
@@ -23,12 +24,12 @@ _REFUSED = {
 class Job(NamedTuple):
     """Jobs that differ only in their training options share one `method` object."""
 
-    shown: dict[str, Any]
+    cells: dict[str, Any]
     method: Method
     options: dict[str, Any]
 
 
-def shown(value: Any) -> Any:
+def table_cell(value: Any) -> Any:
     """A setting as a cell of the table."""
     if isinstance(value, Method):
         return value.label or value.name + "".join(
@@ -41,7 +42,7 @@ def shown(value: Any) -> Any:
     value = _scalar(value)
     if isinstance(value, str | int | float | None):
         return value
-    return f"{without_addresses(repr(value)):.200}"
+    return re.sub(r" at 0x\w+", "", repr(value))[:200]  # an address is new in every process
 
 
 def _scalar(value: Any) -> Any:
@@ -71,12 +72,6 @@ def _lists(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[
     return lists
 
 
-def users_own(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> set[str]:
-    """The parameters of the grid's functions, which win over a keyword of the same name."""
-    lists = _lists(grid, fixed)
-    return {name for names in _takes(lists, _rules(lists)) for name in names}
-
-
 def _rules(lists: Mapping[str, list[Any]]) -> list[Any]:
     return [each for each in lists.get("rule", ()) if callable(each) or each in list(RULES)]
 
@@ -102,7 +97,7 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
 
     labels: list[str] = []
     for each, own in zip(lists["method"], takes, strict=True):
-        labels.append(shown(each))
+        labels.append(table_cell(each))
         count = labels.count(labels[-1])
         base = as_method(each)
         training = filter(base.procedure.takes, FIELDS) if base.procedure else FIELDS
@@ -111,7 +106,7 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
         presets: dict[tuple[int, ...], Method] = {}
         for values in itertools.product(*(lists[name] for name in names)):
             options = dict(zip(names, values, strict=True))
-            cells = {name: shown(value) for name, value in options.items()}
+            cells = {name: table_cell(value) for name, value in options.items()}
             cells["method"] = labels[-1] if count == 1 else f"{labels[-1]} ({count})"
             # A rule goes through the preset, which gives it its hyperparameters.
             its = [name for name in names if name in own and (name not in FIELDS or name == "rule")]

@@ -14,11 +14,11 @@ from kit.model.loading import load, saved_settings
 from kit.model.saving import SETTINGS_FILE
 from kit.results.report import Report
 from kit.results.run import Run
-from kit.training import provenance
 from kit.utils import distributed
 from kit.utils.errors import InputError, warn
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path, recover
+from kit.workflows import provenance
 from kit.workflows.sweeps.jobs import Job
 from kit.workflows.unlearning import unlearn
 
@@ -32,7 +32,7 @@ class Runner(NamedTuple):
     out: PathLike | None
     keep_models: bool
 
-    def amended(self, run: Run, job: Job, key: str, before: Report) -> Run | None:
+    def add_metrics(self, run: Run, job: Job, key: str, before: Report) -> Run | None:
         """A stored run with the metrics that it lacks, or None if there is nothing to add."""
         report = run.report
         if report is None or not (missing := self.custom.missing_from(report)):
@@ -41,7 +41,7 @@ class Runner(NamedTuple):
             report = self.custom.added_to(report, model, forgiving=True)
         else:
             say(
-                f"{job.shown['method']} is trained again for {', '.join(missing)}, since its model"
+                f"{job.cells['method']} is trained again for {', '.join(missing)}, since its model"
                 " was not kept. keep_models=True (--keep-models) avoids that."
             )
             again = self.run(job, key, before)
@@ -84,7 +84,7 @@ class Runner(NamedTuple):
         except (MemoryError, torch.OutOfMemoryError) as error:
             if distributed.world_size() > 1:  # the others are waiting inside this run
                 raise
-            warn(f"{job.shown} ran out of memory, and is left out: {error}")
+            warn(f"{job.cells} ran out of memory, and is left out: {error}")
             return None
         if self.keep_models:
             self._keep(model, key)

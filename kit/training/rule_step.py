@@ -1,26 +1,23 @@
-"""Runs a rule: on a step's real gradients, or on made-up ones to find out what it does."""
+"""A step's gradient under a rule, which gets each term's gradient and combines them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kit.core.trace import name_of, uniform
-from kit.model.base import Model
+from kit.core.trace import name_of
 from kit.model.losses import Batch
 from kit.model.parameters import copied_on_write
 from kit.model.vector import Vector, check_fits
 from kit.training.accumulation import Totals, accumulate
-from kit.training.rules import Rule, RuleError, Step
+from kit.training.rules import Rule, Step
 from kit.training.set_up import State
 from kit.utils.errors import InputError
 
-_TRIAL_STEPS, _TRIAL_SIZE = 3, 4
 
-
-def _checked(value: Any, like: Mapping[str, Tensor], what: str) -> Vector:
+def _as_vector(value: Any, like: Mapping[str, Tensor], what: str) -> Vector:
     if not isinstance(value, Vector):
         raise InputError(
             f"{what} must be a kit.Vector, such as step.gradient(term), and it is a"
@@ -57,7 +54,7 @@ def apply_rule(
             if at is None:
                 totals[term] = accumulate(state, {term: batches[term]}, weights)
             else:
-                with _shifted(parameters, _checked(at, parameters, "at=")):
+                with _shifted(parameters, _as_vector(at, parameters, "at=")):
                     accumulate(state, {term: batches[term]}, weights)
         grads = {}
         for name, parameter in parameters.items():
@@ -81,7 +78,7 @@ def apply_rule(
         gradient,
         lambda term: totals_of(term).loss,
     )
-    result = _checked(rule(step), parameters, _returned_by(rule))
+    result = _as_vector(rule(step), parameters, f"What the rule {name_of(rule)} returns")
     whole = Totals({}, {})
     for term in batches:
         whole.parts.update(totals_of(term).parts)
@@ -92,36 +89,3 @@ def apply_rule(
             # Clipping works in place, and the rule may keep its result. If not, nothing is copied.
             parameter.grad = copied_on_write(result[name].to(parameter).contiguous())
     return whole, step.notes
-
-
-def try_rule(
-    rule: Rule, lm: Model, trained: Collection[str], terms: Collection[str]
-) -> list[Vector] | None:
-    """What the rule returns for a few steps of small made-up gradients.
-
-    An unknown term, or a result that is no vector, raises. Any other failure gives None, since the
-    rule may need the parameters' real shapes.
-    """
-    sizes = {n: [_TRIAL_SIZE] * p.dim() for n, p in lm.model.named_parameters() if n in trained}
-    state: dict[str, Any] = {}
-    results: list[Vector] = []
-
-    def gradient(term: str, at: Vector | None) -> Vector:
-        made_up = {name: uniform((term, name, len(results)), *size) for name, size in sizes.items()}
-        vector = Vector(made_up).map(lambda tensor: tensor.to(lm.device))
-        return vector if at is None else vector + at
-
-    for number in range(_TRIAL_STEPS):
-        step = Step(list(terms), number, state, gradient, lambda term: uniform(term).abs())
-        try:
-            result = rule(step)
-        except RuleError:
-            raise
-        except Exception:  # the run itself will say how it fails
-            return None
-        results.append(_checked(result, gradient("", None), _returned_by(rule)))
-    return results
-
-
-def _returned_by(rule: Rule) -> str:
-    return f"What the rule {name_of(rule)} returns"

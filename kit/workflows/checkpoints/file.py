@@ -1,12 +1,7 @@
-"""A run's whole state in one safetensors file, which one rename replaces.
-
-So a kill leaves the old one or the new.
-"""
+"""A run's whole state in one safetensors file, so that a kill leaves the old one or the new."""
 
 import itertools
 import json
-import os
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,12 +13,13 @@ from torch import Tensor
 
 from kit.model.vector import Vector
 from kit.utils.errors import InputError
+from kit.utils.storage import new_file
 
-FILE, VERSION = "checkpoint.safetensors", 2
-_FORMAT, _DRAFTS = "kit.checkpoint", ".unfinished"
+FILE, VERSION = "checkpoint.safetensors", 3
+_FORMAT = "kit.checkpoint"
 
 
-def _packed(value: Any, tensors: dict[str, Tensor], taken: set[int]) -> Any:
+def _to_json(value: Any, tensors: dict[str, Tensor], taken: set[int]) -> Any:
     """`value` as JSON, with its tensors moved to `tensors`."""
     if isinstance(value, Tensor):
         value = value.detach().cpu().contiguous()
@@ -33,14 +29,14 @@ def _packed(value: Any, tensors: dict[str, Tensor], taken: set[int]) -> Any:
         taken.add(memory)
         return {"tensor": key}
     if isinstance(value, Vector):
-        return {"vector": _packed(value.unscaled, tensors, taken), "scale": value.scale}
+        return {"vector": _to_json(value.unscaled, tensors, taken), "scale": value.scale}
     if isinstance(value, Mapping):
-        return {"items": [[key, _packed(item, tensors, taken)] for key, item in value.items()]}
+        return {"items": [[key, _to_json(item, tensors, taken)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
-        items = [_packed(item, tensors, taken) for item in value]
+        items = [_to_json(item, tensors, taken) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
     if hasattr(value, "tolist"):
-        return _packed(value.tolist(), tensors, taken)
+        return _to_json(value.tolist(), tensors, taken)
     if not isinstance(value, str | int | float | None):
         raise InputError(
             "A checkpoint holds tensors and plain values, and cannot keep a"
@@ -49,43 +45,32 @@ def _packed(value: Any, tensors: dict[str, Tensor], taken: set[int]) -> Any:
     return value
 
 
-def _unpacked(value: Any, tensor: Callable[[str], Tensor]) -> Any:
+def _from_json(value: Any, tensor: Callable[[str], Tensor]) -> Any:
     if isinstance(value, list):
-        return [_unpacked(item, tensor) for item in value]
+        return [_from_json(item, tensor) for item in value]
     if not isinstance(value, dict):
         return value
     if "tensor" in value:
         return tensor(value["tensor"])
     if "vector" in value:
-        return Vector(_unpacked(value["vector"], tensor)) * value["scale"]
+        return Vector(_from_json(value["vector"], tensor)) * value["scale"]
     if "tuple" in value:
-        return tuple(_unpacked(value["tuple"], tensor))
-    return {key: _unpacked(item, tensor) for key, item in value["items"]}
+        return tuple(_from_json(value["tuple"], tensor))
+    return {key: _from_json(item, tensor) for key, item in value["items"]}
 
 
 def write(file: Path, state: Any, about: Mapping[str, Any], keep_old: bool) -> None:
     tensors: dict[str, Tensor] = {}
-    text = json.dumps(_packed(state, tensors, set()))
+    text = json.dumps(_to_json(state, tensors, set()))
     tensors["state"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
-    draft = file.parent / _DRAFTS / FILE
-    try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        save_file(
-            tensors, draft, {"format": _FORMAT, "version": str(VERSION), "call": json.dumps(about)}
-        )
-        draft.chmod(draft.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
+    metadata = {"format": _FORMAT, "version": str(VERSION), "call": json.dumps(about)}
+    with new_file(file) as staged:
+        save_file(tensors, staged, metadata)
         if keep_old:
-            file.rename(aside(file))
-        draft.replace(file)
-    except SafetensorError as error:
-        raise OSError(str(error)) from error
-    finally:
-        shutil.rmtree(draft.parent, ignore_errors=True)  # with whatever a killed run left there
+            file.rename(backup_path(file))
 
 
-def aside(file: Path) -> Path:
+def backup_path(file: Path) -> Path:
     """A free name for the checkpoint of a run that starts again."""
     names = (file.with_name(f"earlier-{number}.safetensors") for number in itertools.count(1))
     return next(name for name in names if not name.exists())
@@ -111,7 +96,7 @@ def read(file: Path, with_state: bool) -> tuple[dict[str, Any], Any]:
             else:
                 call = {"set_up": json.loads(about["set_up"])}
             # Copies, since a tensor that maps the file would keep Windows from replacing it.
-            return call, _unpacked(state, lambda key: stored.get_tensor(key).clone())
+            return call, _from_json(state, lambda key: stored.get_tensor(key).clone())
     except InputError:
         raise
     except (OSError, SafetensorError, KeyError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Lets a procedure's run follow the runs that the procedure makes."""
+"""Lets a procedure or a sweep add a callback to every run that is made inside it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ _observers: ContextVar[Sequence["Observer"]] = ContextVar("observers", default=(
 class Observer(Callback):
     """A callback for every run inside a block."""
 
-    def configured(self, config: TrainConfig) -> TrainConfig:
+    def configure(self, config: TrainConfig) -> TrainConfig:
         """The options for the next run."""
         return config
 

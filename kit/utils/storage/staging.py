@@ -1,12 +1,12 @@
-"""Changes several files of a folder as one step, which a kill cannot split.
+"""Replaces several files of a folder atomically, so that a kill leaves the old save or the new.
 
-    .kit-saving.lock            held while a draft is begun, put in place or cleared
-    .kit-saving/<id>/lock       held while the draft's process lives
+    .kit-saving.lock            held while a save is begun, committed or cleaned up
+    .kit-saving/<id>/lock       held while the saving process lives
     .kit-saving/<id>/files/     the new files
     .kit-saving/<id>/plan.json  what to remove and what to add
 
-Until the plan is there, the folder is as it was, and a dead draft is dropped. Once it is there,
-whoever comes next carries it out.
+Until the plan is written the folder is as it was, and the files of a dead process are dropped. Once
+it is written, whoever next opens the folder carries it out.
 """
 
 import json
@@ -19,9 +19,8 @@ from pathlib import Path
 
 from kit.utils import distributed
 from kit.utils.errors import InputError
-from kit.utils.storage import part_files
 from kit.utils.storage.paths import (
-    DRAFTS,
+    STAGING,
     PathLike,
     checksum,
     conflicting_path,
@@ -30,7 +29,7 @@ from kit.utils.storage.paths import (
     storing,
 )
 
-_LOCK, _PLAN = f"{DRAFTS}.lock", "plan.json"
+_LOCK, _PLAN = f"{STAGING}.lock", "plan.json"
 
 
 @contextmanager
@@ -40,7 +39,7 @@ def locked(folder: Path) -> Iterator[None]:
 
     with FileLock(folder / _LOCK):
         try:
-            for work in _drafts(folder):
+            for work in _staged_saves(folder):
                 if (work / _PLAN).exists():
                     _carry_out(folder, work)
                 with suppress(OSError):  # its process lives, or it is another user's
@@ -49,16 +48,18 @@ def locked(folder: Path) -> Iterator[None]:
                     shutil.rmtree(work)
             yield
         finally:
-            with suppress(OSError):  # other drafts remain
-                (folder / DRAFTS).rmdir()
+            with suppress(OSError):  # other saves are in progress
+                (folder / STAGING).rmdir()
             with suppress(OSError):  # Windows removes it on release
                 # One who waits on this file finds it unlinked, and makes another.
                 (folder / _LOCK).unlink()
 
 
-def _drafts(folder: Path) -> list[Path]:
+def _staged_saves(folder: Path) -> list[Path]:
     try:
-        return [work for work in (folder / DRAFTS).iterdir() if real_path(work) == work]  # no links
+        return [
+            work for work in (folder / STAGING).iterdir() if real_path(work) == work
+        ]  # no links
     except OSError:
         return []
 
@@ -69,7 +70,7 @@ def _tidy(folder: Path) -> None:
 
 
 @contextmanager
-def draft(folder: Path) -> Iterator[Path]:
+def staging_dir(folder: Path) -> Iterator[Path]:
     """Yield an empty scratch folder inside the real `folder`.
 
     What is not committed or moved out of it is dropped.
@@ -77,7 +78,7 @@ def draft(folder: Path) -> Iterator[Path]:
     from filelock import FileLock
 
     made = [each for each in (folder, *folder.parents) if not each.exists()]
-    work = folder / DRAFTS / uuid.uuid4().hex
+    work = folder / STAGING / uuid.uuid4().hex
     try:
         with ExitStack() as alive:
             with locked(folder):
@@ -95,22 +96,24 @@ def draft(folder: Path) -> Iterator[Path]:
 
 
 def commit(folder: Path, files: Path, remove: Mapping[str, str], add: Sequence[str]) -> None:
-    """Remove the files that have these checksums, then move in the draft's, each in order.
+    """Remove the files that have these checksums, then move in the staged ones, each in order.
 
     The caller holds `locked`.
     """
     unfinished = files.with_name("plan.unfinished")
-    write_durably(unfinished, json.dumps({"version": 1, "remove": remove, "add": add}))
+    unfinished.write_text(json.dumps({"version": 1, "remove": remove, "add": add}))
+    flush(unfinished)
     unfinished.replace(files.with_name(_PLAN))
     _carry_out(folder, files.parent)
 
 
-def write_durably(path: Path, text: str) -> None:
-    # Half a character, which UTF-8 cannot hold, gets the escape that JSON has for it.
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
+def flush(file: Path) -> None:
+    """Force a staged file to disk, and give it the umask's mode, where safetensors keeps 0600."""
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())
+    mode = file.parent.stat().st_mode & 0o666
+    if file.stat().st_mode & 0o666 != mode:
+        file.chmod(mode)
 
 
 def _carry_out(folder: Path, work: Path) -> None:
@@ -143,11 +146,10 @@ def recover(path: PathLike) -> None:
     path = real_path(path)
     # A save's files lie at most two levels down.
     for folder in (path.parent.parent, path.parent, path):
-        if any(os.path.lexists(work / _PLAN) for work in _drafts(folder)):
+        if any(os.path.lexists(work / _PLAN) for work in _staged_saves(folder)):
             with storing(f"The unfinished save in {folder}"):
                 _tidy(folder)
     if distributed.is_main():
         with suppress(OSError):  # a folder that is read-only can still be read
-            if os.path.lexists(path / DRAFTS) or os.path.lexists(path / _LOCK):
+            if os.path.lexists(path / STAGING) or os.path.lexists(path / _LOCK):
                 _tidy(path)
-            part_files.clear(path)

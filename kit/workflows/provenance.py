@@ -1,7 +1,6 @@
 """How a run was made: when, by which command and code, and from which data and models."""
 
 import datetime
-import functools
 import inspect
 import os
 import re
@@ -9,14 +8,13 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from kit.core.rows import origin_of
-from kit.results.matching import Record
 from kit.results.run import Run
-from kit.utils.fingerprint import names_in
+from kit.training.plan import Plan
+from kit.utils.hashing import user_functions
 
 _HIDDEN = "<hidden>"
 _SECRET_NAME = r"(?:token|key|secret|password|passwd)"
@@ -40,7 +38,15 @@ def record(
     }
 
 
-def history_after(run: Run, method: str | None = None) -> tuple[Record, ...]:
+def of_plan(plan: Plan) -> dict[str, Any]:
+    models = {role: each.name for role, each in ({"model": plan.lm} | plan.frozen).items()}
+    functions = [[term.objective, term.weight, term.prepare] for term in plan.terms.values()]
+    functions.append([*filter(callable, vars(plan.config).values()), *plan.config.callbacks])
+    rows = {name: term.rows for name, term in plan.terms.items()}
+    return record(models, rows, functions) | {"history": list(plan.lm.history)}
+
+
+def history_after(run: Run, method: str | None = None) -> tuple[dict[str, Any], ...]:
     """The history of the model that the run made. `method` is a built-in name, safe to publish."""
     entry = {"name": run.name, "method": method, "status": run.status, "steps": run.step}
     entry |= {key: value for key, value in run.provenance.items() if key != "history"}
@@ -72,7 +78,7 @@ def _command() -> str:
     return shlex.join(words)
 
 
-def _git() -> Record | None:
+def _git() -> dict[str, Any] | None:
     """Of the working directory. Untracked files, such as results, do not make it dirty."""
     git = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false"]
     status = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"]
@@ -88,21 +94,11 @@ def _git() -> Record | None:
 def sources(values: Iterable[Any]) -> dict[str, str]:
     """The source of each of the user's functions among `values`, and of those that they name."""
     found: dict[str, str] = {}
-    reached = list(values)
-    for value in reached:  # which grows on the way
-        if inspect.isfunction(value) and _is_users(value):
-            name, text = value.__qualname__.rpartition("<locals>.")[2], _source(value)
-            while found.setdefault(name, text) != text:
-                name += "'"
-        new = [each for each in _named_by(value) if callable(each) and not inspect.isclass(each)]
-        reached += [each for each in new if not any(each is known for known in reached)]
+    for function in user_functions(list(values)):
+        name, text = function.__qualname__.rpartition("<locals>.")[2], _source(function)
+        while found.setdefault(name, text) != text:
+            name += "'"
     return found
-
-
-def _is_users(function: Any) -> bool:
-    package = (function.__module__ or "").partition(".")[0]
-    is_installed = re.search("(site|dist)-packages", function.__code__.co_filename)
-    return package not in (*sys.stdlib_module_names, "kit") and not is_installed
 
 
 def _source(function: Any) -> str:
@@ -110,20 +106,3 @@ def _source(function: Any) -> str:
         return _without_secrets(inspect.getsource(function))
     except Exception:  # as for a file that is gone, or was edited since it ran
         return "# Its source is not available."
-
-
-def _named_by(value: Any) -> list[Any]:
-    own = list(getattr(value, "__dict__", {}).values())
-    if isinstance(value, functools.partial):
-        return [value.func, *value.args, *value.keywords.values(), *own]
-    if inspect.ismethod(value):
-        return [value.__func__]
-    if not inspect.isfunction(value):
-        return [type(value).__call__, *own] if callable(value) else []
-    if not _is_users(value):
-        return own
-    named = [value.__globals__.get(name) for name in names_in(value.__code__)]
-    for cell in value.__closure__ or ():
-        with suppress(ValueError):  # a variable that has no value yet
-            named.append(cell.cell_contents)
-    return [*named, *(value.__defaults__ or ()), *own]

@@ -1,24 +1,22 @@
-"""Saves a run as it goes, and resumes it."""
+"""The callback that writes checkpoints, and restores a run from one."""
 
+import itertools
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kit.model.vector import Vector
-from kit.training import checkpoint_file
 from kit.training.callbacks import BestModel, Callback, Evaluate, UserCallbacks
-from kit.training.matching import UNCHECKED
-from kit.training.plan import Plan
-from kit.training.resuming import Call
 from kit.training.set_up import State
 from kit.utils import distributed
 from kit.utils.disk_space import cannot_store
 from kit.utils.errors import InputError, warn
 from kit.utils.progress import say
-from kit.utils.storage import check_writable
+from kit.utils.storage import PathLike, as_path, check_writable
+from kit.workflows.checkpoints import file as checkpoint_file
+from kit.workflows.checkpoints.matching import CallKeys
 
 _RUN_FIELDS = ("status", "seconds", "records")
 
@@ -26,26 +24,27 @@ _RUN_FIELDS = ("status", "seconds", "records")
 class Checkpoints(Callback):
     """Stores all that the steps change. Rows and random numbers follow from the seed and the step.
 
-    Make it before the run is set up: it records the model as it was, and refuses a folder that
-    holds the checkpoint of another run.
+    Making one refuses a folder that holds the checkpoint of other settings.
     """
 
     def __init__(
-        self, folder: Path, plan: Plan, evaluate: Evaluate, best: BestModel, user: UserCallbacks
+        self,
+        folder: PathLike,
+        keys: CallKeys,
+        evaluate: Evaluate,
+        best: BestModel,
+        user: UserCallbacks,
     ) -> None:
-        self._file = folder / checkpoint_file.FILE
+        self._file, self._keys = as_path(folder) / checkpoint_file.FILE, keys
         self._evaluate, self._best, self._user = evaluate, best, user
-        self._every = plan.config.checkpoint_every or plan.interval
         self._keeps_old = self._had_ended = False
-        self._call = Call(plan)
         self._stored = self._find()
-        self._call.check_inputs()
 
     def _find(self) -> dict[str, Any] | None:
         """What the checkpoint says of its call, if there is one."""
         if distributed.exists_on_all_ranks(self._file):
             stored = checkpoint_file.read(self._file, with_state=False)[0]
-            self._refuse(self._call.other_settings(stored))
+            self._refuse(self._keys.other_settings(stored))
             return stored
         if any(distributed.all_gather(self._file.is_file())):
             raise InputError(
@@ -64,8 +63,7 @@ class Checkpoints(Callback):
             )
 
     def on_start(self, state: State) -> None:
-        self._call.check_start(state.run, self._evaluate)
-        state.batches = self._call.hashed(state.batches)
+        state.batches = self._keys.hash_streams(state.batches)
         if self._stored is not None:
             self._resume(state, self._stored)
         self._had_ended = state.run.status != "running"
@@ -74,8 +72,8 @@ class Checkpoints(Callback):
             warn(f"This run cannot save checkpoints, since {trouble}.")
 
     def on_step(self, state: State) -> None:
-        run = state.run
-        if run.status == "running" and run.step % self._every == 0 and run.step != state.plan.steps:
+        run, every = state.run, state.plan.config.checkpoint_every or state.plan.interval
+        if run.status == "running" and run.step % every == 0 and run.step != state.plan.steps:
             self._save(state)
 
     def on_end(self, state: State) -> None:
@@ -99,44 +97,47 @@ class Checkpoints(Callback):
             "teachers": distributed.all_gather([cache.state() for cache in state.caches[1:]]),
             "rule": state.rule_state,
         }
-        saved = _converted(saved, state, gather)
+        saved = _map_parameter_tensors(saved, state, gather)
         if distributed.is_main():
-            call = self._call.to_dict(self._user.stopped_by)
+            call = self._keys.to_dict(self._user.stopped_by)
             try:
                 checkpoint_file.write(self._file, saved, call, self._keeps_old)
                 self._keeps_old = False
             except OSError as error:
-                warn(
-                    f"Cannot write {self._file} ({error.strerror or error}). The run goes on, and"
-                    " the checkpoint before, if any, is whole."
-                )
+                warn(f"{error} The run goes on, and the checkpoint before, if any, is whole.")
         distributed.barrier()
 
     def _resume(self, state: State, stored: Mapping[str, Any]) -> None:
-        run, file, checked = state.run, self._file, "checks" in stored
-        if differing := self._call.failed_checks(stored, state, self._evaluate):
+        run, file, checked = state.run, self._file, "code" in stored
+        if differing := distributed.all_gather(self._keys.edits(stored))[0]:
             warn(
-                f"{run.name} starts again, since {file} may be of another call. These differ or"
-                f" cannot be checked: {'; '.join(differing)}. The first save moves it to"
-                f" {checkpoint_file.aside(file).name}."
+                f"{run.name} starts again, since {file} may be of another call. These have changed"
+                " or"
+                f" have no exact key: {'; '.join(differing)}. The first save moves it to"
+                f" {checkpoint_file.backup_path(file).name}."
             )
             self._keeps_old = True
             return
         saved = checkpoint_file.read(file, with_state=True)[1]
         for name in _RUN_FIELDS:
             setattr(run, name, saved["run"][name])
-        if not checked and run.status == "stopped" and not self._call.can_stop:
+        config = state.plan.config
+        can_stop = config.callbacks or (config.keep and config.keep.patience)
+        if not checked and run.status == "stopped" and not can_stop:
             run.status = "running"
         if len(set(distributed.all_gather(run.step))) > 1:
             raise InputError(
                 f"The machines' copies of {file} are of different steps. Copy the first machine's."
             )
-        self._refuse(self._call.skip(state, stored))
-        self._restore(state, _converted(saved, state, state.parallel.shard))
+        # Reading one batch past a finished run tells whether its stream has grown.
+        for _ in itertools.islice(state.batches, run.step + (run.status == "finished")):
+            pass
+        self._refuse(self._keys.other_streams(stored))
+        self._restore(state, _map_parameter_tensors(saved, state, state.parallel.shard))
         say(f"Resumed {run.name} after step {run.step}, from {file}.")
         if not checked:
-            say(UNCHECKED)
-        elif self._call.has_new_callbacks(stored):
+            say("An earlier release stored it, so edits to functions or hooks cannot be checked.")
+        elif self._keys.has_new_callbacks(stored):
             say("Its callbacks have changed, and see only the steps from there on.")
 
     @torch.no_grad()
@@ -165,7 +166,7 @@ def _on_device(value: Any, device: torch.device) -> Any:
     return value.to(device) if isinstance(value, Tensor) else value
 
 
-def _converted(
+def _map_parameter_tensors(
     saved: Mapping[str, Any], state: State, convert: Callable[[str, Tensor], Any]
 ) -> dict[str, Any]:
     """`saved`, with `convert` applied to each tensor that goes with a parameter."""

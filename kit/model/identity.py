@@ -1,0 +1,35 @@
+"""What tells one model from another, beside its weights."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from kit.utils.hashing import digest
+
+# Saving and loading change these, and they change no result.
+_INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
+
+
+def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    changed = {}
+    for key, value in settings.items():
+        default = defaults.get(key)
+        if isinstance(value, Mapping) and isinstance(default, Mapping):
+            value, default = _changed(value, default), {}
+        if value != default and key not in _INCIDENTAL:
+            changed[key] = value
+    return changed
+
+
+def configuration(config: Any) -> list[Any]:
+    """A model's type, and the settings that are not its defaults, which transformers changes."""
+    try:
+        defaults = type(config)().to_dict()
+    except Exception:  # one that is made of other models' has no defaults, and says so in many ways
+        defaults = {}
+    return [config.model_type, _changed(config.to_dict(), defaults)]
+
+
+def vocabulary_key(tokenizer: Any) -> str:
+    # `fingerprint`, less its slow walk.
+    return digest(json.dumps([sorted(tokenizer.get_vocab().items())]))

@@ -1,0 +1,1 @@
+"""Saves a run as it goes, and resumes it."""
