@@ -200,6 +200,8 @@ def test_a_report_that_cannot_be_saved_is_returned_with_a_warning(tmp_path, monk
 
     monkeypatch.setattr(kit.Report, "write", full)
     with pytest.warns(kit.KitWarning, match="No space left.*The report is returned"):
+        assert kit.evaluate(tiny_lm(), DATA, max_new_tokens=0, out=tmp_path).metrics
+    with pytest.warns(kit.KitWarning, match="No space left.*The run goes on"):
         _, run = kit.unlearn(tiny_lm(), DATA, "ga", steps=1, max_new_tokens=0, log_dir=tmp_path)
     assert run.status == "finished" and list(tmp_path.iterdir()) == []
 

@@ -130,7 +130,7 @@ def test_small_updates_to_a_bf16_model_survive_saving(tmp_path):
     trained, _ = kit.train(tiny_lm(dtype=torch.bfloat16), NLL, steps=1, lr=1e-5, trainable="mlp")
     assert len(trained.generate(["Who?"], 2)) == 1
     trained.save(tmp_path / "model")
-    opened = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    opened = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype="float32")
     assert same_weights(
         dict(opened.named_parameters()), {name: p.float() for name, p in weights(trained).items()}
     )
@@ -138,6 +138,8 @@ def test_small_updates_to_a_bf16_model_survive_saving(tmp_path):
 
 def test_load_gives_fp32_with_dropout_off_unless_asked(tmp_path):
     tiny_lm("gpt2", dtype=torch.bfloat16).save(tmp_path / "model")
+    assert load(tmp_path / "model").model.dtype == torch.bfloat16
+    (tmp_path / "model" / "kit.json").unlink()  # as a checkpoint from elsewhere
     wide, narrow = load(tmp_path / "model"), load(tmp_path / "model", dtype="bf16")
     assert (wide.model.dtype, narrow.model.dtype) == (torch.float32, torch.bfloat16)
     assert not any(module.training for module in wide.model.modules())

@@ -82,10 +82,10 @@ def test_a_saved_file_that_was_edited_is_the_users(out, kind):
 
 def test_a_file_that_only_this_save_needs_is_refused_and_else_stays(out):
     KINDS["model"].save(out, 0)
-    put(out, {"README.md": b"mine"})
-    assert_refused(out, "adapter", r"README\.md is in the way")
-    KINDS["model"].save(out, 1)
-    assert contents(out) == fresh(out, "model", 1) | {"README.md": b"mine"}
+    put(out, mine := {"chat_template.jinja": b"mine"})
+    assert_refused(out, "model", r"chat_template\.jinja is in the way")
+    KINDS["adapter"].save(out, 1)
+    assert contents(out) == fresh(out, "adapter", 1) | mine
 
 
 def test_a_damaged_cache_is_replaced(out):

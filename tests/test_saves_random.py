@@ -35,7 +35,7 @@ MODEL_NAMES += ["adapter_model.safetensors"]
 @pytest.fixture
 def no_spare_folders(monkeypatch):
     for module in ("kit.cli.output", "kit.utils.storage.folders"):
-        monkeypatch.setattr(f"{module}.spare_folders", lambda path: [])
+        monkeypatch.setattr(f"{module}.spare_folders", lambda *_: [])
     # Most of these tests' time, and it changes no file.
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 

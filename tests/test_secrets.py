@@ -153,11 +153,13 @@ def test_every_form_of_row_gets_a_state():
 
 def test_a_split_is_of_the_kind_that_its_name_or_the_caller_says(tmp_path):
     rows = [row | {"perturbed_answer": ["Oslo", "He was a baker."]} for row in ROWS]
-    data = dict.fromkeys(["forget", "forget_more", "mine", "retain_more", "ours"], rows)
+    data = dict.fromkeys(["forget", "forget_more", "mine"], rows[:4])
+    data |= dict.fromkeys(["retain_more", "ours", "unnamed"], rows[4:])
+    data["other"] = rows[:4]
     kinds = {"mine": "forget", "ours": "retain"}
     report = kit.evaluate(tiny_lm(), data, kinds=kinds, max_new_tokens=0, out=tmp_path)
     ratios = [report.metrics[f"{split}_truth_ratio"] for split in data]
-    assert ratios[0] == ratios[1] == ratios[2] != ratios[3] == ratios[4]
+    assert ratios[0] == ratios[1] == ratios[2] != ratios[6] and ratios[3] == ratios[4] == ratios[5]
     assert set(report.examples.dropna(subset="state")["split"]) == {"forget", "forget_more", "mine"}
     assert kit.Report.load(tmp_path).metrics == report.metrics
     run = kit.unlearn(tiny_lm(), data, "ga", steps=1, kinds=kinds, max_new_tokens=0)[1]
@@ -215,7 +217,7 @@ def test_unlearn_takes_several_retrained_models_and_only_its_own_original():
     assert [
         each.splits for each in report.references
     ] == expected and report.original.splits is before.splits
-    with pytest.raises(kit.InputError, match="original must be the report"):
+    with pytest.raises(kit.InputError, match="original must be .* other weights"):
         kit.unlearn(others[0], data, "ga", original=before, steps=1, **quick)
 
 

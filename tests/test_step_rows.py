@@ -55,7 +55,8 @@ def test_token_weights_and_the_g_effect_follow_the_rows_over_several_passes(monk
     def objective(t, weights):
         return by_step_row(t, weights)
 
-    objective.prepare, lm, data = prepare, tiny_lm(), {"forget": WEIGHTED, "retain": ROWS[:1]}
+    objective.prepare, lm = prepare, tiny_lm()
+    data = {"forget": WEIGHTED, "retain": [{"question": "Who keeps the light?", "answer": "Odo"}]}
     whole = kit.g_effect(objective, lm, data).table
     monkeypatch.setitem(scorer._PASS_TOKENS, "cpu", 40)
     table = kit.token_weights(objective, lm, WEIGHTED).table

@@ -24,9 +24,11 @@ def scripted(rule, **options):
         return {name: values[run.step] for name, values in CURVES.items()}
 
     terms = {"forget": kit.Term(kit.objectives.ga, ROWS)}
-    model, run = kit.train(
-        tiny_lm(), terms, steps=5, lr=1e-2, eval_every=1, evaluate=held_out, keep=rule, **options
-    )
+    options |= {"steps": 5, "lr": 1e-2, "eval_every": 1, "evaluate": held_out, "keep": rule}
+    try:
+        model, run = kit.train(tiny_lm(), terms, **options)
+    except kit.Interrupted as stop:
+        model, run = stop.model, stop.run
     return run, [step for step, each in seen.items() if same_weights(each, weights(model))]
 
 
@@ -54,7 +56,7 @@ def test_keeping_the_start_is_a_warning():
         assert scripted(kit.Best("forget", highest=True))[1] == [0]
 
 
-def test_an_interrupt_returns_the_best_so_far():
+def test_an_interrupt_keeps_the_best_so_far():
     def interrupt(lm, run):
         if run.step == 2:
             raise KeyboardInterrupt

@@ -91,10 +91,10 @@ def evaluate(
     @functools.cache
     def measured(model: LM) -> Report:
         running = model.in_precision(precision)
+        records = splits.measure_all(running, data, max_new_tokens)
         about = _about(model, data, max_new_tokens)
         about["computed_in"] = format_name(running.products or half_dtype(model.model))
-        report = Report(splits.measure_all(running, data, max_new_tokens), about=about)
-        return custom.added_to(report, model)
+        return custom.added_to(Report(records, about=about), model)
 
     def report_of(other: LM | Report) -> Report:
         return measured(other) if isinstance(other, LM) else other
@@ -190,8 +190,8 @@ def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
     return {
         "model": lm.name,
         "trained": bool(lm.lineage),
-        "template": _template_text(lm),
         "model_fingerprint": lm.fingerprint(),
+        "template": _template_text(lm),
         "model_state": state_key(lm.model),
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }

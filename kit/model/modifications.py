@@ -51,7 +51,7 @@ def unsaved_changes(model: Any) -> Iterator[str]:
     base = base_model(getattr(model, "_orig_mod", model))  # inside any torch.compile wrapper
     weightless = register_module_parameter_registration_hook(_on_meta_device)
     with weightless, torch.random.fork_rng(devices=[]):
-        rebuilt = type(base)(copy.deepcopy(base.config))
+        rebuilt = type(base)._from_config(copy.deepcopy(base.config), dtype=base.dtype)
     yield from _differences(base, rebuilt, type(base).__name__)
 
 

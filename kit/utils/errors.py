@@ -1,6 +1,8 @@
 """The kit's one error and one warning, and the checks of options."""
 
 import difflib
+import inspect
+import itertools
 import math
 import numbers
 import os
@@ -63,8 +65,12 @@ class KitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    """Warn once for all processes, at the line of the user's code that called the kit."""
     if distributed.is_main():
-        warnings.warn(message, KitWarning, stacklevel=3)
+        frames = traceback.walk_stack(inspect.currentframe())
+        packages = (frame.f_globals.get("__package__") for frame, _ in frames)
+        inside = itertools.takewhile(lambda name: str(name).partition(".")[0] == "kit", packages)
+        warnings.warn(message, KitWarning, stacklevel=len(list(inside)) + 1)
 
 
 def unknown(
