@@ -89,10 +89,10 @@ def evaluate(
     @functools.cache
     def measured(model: LM) -> Report:
         running = model.in_precision(precision)
+        records = splits.measure_all(running, data, max_new_tokens)
         about = _about(model, data, max_new_tokens)
         about["computed_in"] = format_name(running.products or half_dtype(model.model))
-        report = Report(splits.measure_all(running, data, max_new_tokens), about=about)
-        return custom.added_to(report, model)
+        return custom.added_to(Report(records, about=about), model)
 
     def report_of(other: LM | Report) -> Report:
         return measured(other) if isinstance(other, LM) else other
@@ -188,8 +188,8 @@ def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
     return {
         "model": lm.name,
         "trained": bool(lm.lineage),
-        "template": _template_text(lm),
         "model_fingerprint": lm.fingerprint(),
         "model_state": exact_key(module_state(lm.model)),
+        "template": _template_text(lm),
         "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
     }
