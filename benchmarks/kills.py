@@ -119,7 +119,7 @@ def kill(
 ) -> tuple[int, bool] | None:
     """The last step that the run had made, and whether it was saving; or None if it got away."""
     process, progress = start(context, folder)
-    step, draft = chance.randrange(2, STEPS - 1), folder / ".unfinished"
+    step, draft = chance.randrange(2, STEPS - 1), folder / ".kit-saving"
     wait_for(lambda: progress[1] >= step - 1, process)
     began = time.perf_counter()
     wait_for(lambda: progress[1] >= step, process)

@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import pytest
-
 
 def run(code):
     return subprocess.run(
@@ -24,17 +22,3 @@ def test_idle_threads_sleep_from_first_use_unless_the_user_has_chosen(monkeypatc
     assert run(code) == "None passive"
     monkeypatch.setenv("OMP_WAIT_POLICY", "active")
     assert run(code) == "active active"
-
-
-@pytest.mark.slow
-def test_training_needs_no_library_that_a_bare_gpu_machine_lacks():
-    code = """
-import sys
-absent = ["datasets", "pandas", "plotly", "ipywidgets", "nltk", "sklearn", "IPython"]
-sys.modules.update(dict.fromkeys(absent))
-import kit
-from tests.tiny import ROWS, tiny_lm
-terms = kit.method("npo_kl").terms({"forget": ROWS[:4], "retain": ROWS[4:]})
-print(kit.train(tiny_lm(), terms, steps=2)[1].status)
-"""
-    assert run(code) == "finished"

@@ -60,7 +60,7 @@ def teach(
     """Make the two models of an experiment: one that learns the forget rows, and one that does not.
 
     Both learn "retain" and "retain_eval", and neither sees any other split. They are cached under
-    an exact key of the model, the rows and the options. A cache that cannot be written gets a warning.
+    an exact key of the model, the rows and the options. An unwritable cache gets a warning.
 
     lm: the model to start from. It is left as it was.
     data: rows by split.

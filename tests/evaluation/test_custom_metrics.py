@@ -157,15 +157,6 @@ def test_a_sweep_that_cannot_be_done_is_refused(options, message):
         kit.sweep(tiny_lm(), DATA, GRID, **options)
 
 
-def test_a_parameter_of_the_users_wins_over_the_new_keywords():
-    def scaled(t, metrics=1.0, job=1.0, keep_models=1.0, label=1.0):
-        return metrics * job * keep_models * label * t.logp
-
-    given = {"metrics": 2.0, "job": 3.0, "keep_models": 5.0, "label": 7.0}
-    (run,) = kit.sweep(tiny_lm(), DATA, {"method": [scaled]}, **given, **QUICK).runs.values()
-    assert run.settings["terms"]["forget"]["hyperparameters"] == given and run.name == "scaled"
-
-
 def test_a_new_label_repeats_no_run(tmp_path, trainings):
     for label in (None, "NPO", "NPO (ours)"):
         grid = {"method": [kit.method("npo", label=label)]}

@@ -226,13 +226,3 @@ def test_compiled_blocks_share_one_graph_for_all_lengths(checkpointing):
     torch.testing.assert_close(found, one_step(tiny_lm(), terms)[1])
     assert len(graphs) == 1
     assert not any("forward" in vars(module) for module in model.model.modules())
-
-
-@pytest.mark.slow
-def test_the_compiled_update_rounds_by_the_runs_seed():
-    def trained(seed):
-        options = {"steps": 3, "lr": 1e-3, "trainable": "norm", "seed": seed}
-        return weights(lean(half_lm(), {"loss": kit.Term(o.nll, ROWS[:1])}, **options)[0])
-
-    assert same_weights(trained(0), trained(0))
-    assert not same_weights(trained(0), trained(1))

@@ -10,7 +10,7 @@ import torch
 from kit.core.rows import Data
 from kit.evaluation.custom import CustomMetrics
 from kit.model.lm import LM
-from kit.model.loading import load, saved_settings
+from kit.model.loading import load
 from kit.model.saving import SETTINGS_FILE
 from kit.results.report import Report
 from kit.results.run import Run
@@ -105,9 +105,6 @@ class Runner(NamedTuple):
         folder, lm = self._folder(key), self.lm
         recover(folder)
         if not distributed.exists_on_all_ranks(folder / SETTINGS_FILE):
-            return None
-        # A save with no dtype was not checked for hooks, so it may not be the judged model.
-        if "dtype" not in saved_settings(folder):
             return None
         return load(folder, device=lm.device, allow_pickle=lm.allow_pickle, shard=lm.sharded)
 

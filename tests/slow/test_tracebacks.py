@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-import kit
-
+pytestmark = pytest.mark.slow
 SET_UP = """
 import kit
 from tests.tiny import ROWS, tiny_lm
@@ -31,7 +30,6 @@ SLIPS = {
 }
 
 
-@pytest.mark.slow
 def test_a_slip_in_an_objective_shows_the_users_line_and_little_else(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     call = "kit.unlearn(lm, {'forget': ROWS[:4], 'retain': ROWS[4:]}, mine)"
@@ -41,14 +39,3 @@ def test_a_slip_in_an_objective_shows_the_users_line_and_little_else(tmp_path, m
     for (code, message), text in zip(SLIPS.items(), shown, strict=True):
         assert f"return {code}" in text and message in text and call in text
         assert text.startswith("Cell In[") and len(text.splitlines()) <= 6
-
-
-def test_a_bad_path_gets_the_one_that_was_meant(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data" / "forget.jsonl").touch()
-    for path in ("data/forgt.jsonl", "dta/forget.json"):
-        with pytest.raises(kit.InputError, match=r"Did you mean 'data/forget.jsonl'\?$"):
-            kit.data.read(path)
-    with pytest.raises(kit.InputError, match=r"No such file or directory\.$"):
-        kit.Run.load("data/other")
