@@ -217,7 +217,7 @@ def test_unlearn_takes_several_retrained_models_and_only_its_own_original():
     assert [
         each.splits for each in report.references
     ] == expected and report.original.splits is before.splits
-    with pytest.raises(kit.InputError, match="original must be .* other weights"):
+    with pytest.raises(kit.InputError, match=r"original must be .* other weights"):
         kit.unlearn(others[0], data, "ga", original=before, steps=1, **quick)
 
 
