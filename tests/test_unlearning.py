@@ -164,7 +164,8 @@ def test_the_report_says_when_a_retain_term_trained_on_the_evaluated_rows(taught
 
 
 def test_a_question_in_both_forget_and_retain_is_reported_with_its_row(taught):
-    data = DATA | {"retain": [ROWS[5], ROWS[1] | {"question": ROWS[1]["question"].upper()}]}
+    other_answer = {"question": ROWS[1]["question"].upper(), "answer": "Tomas Lind"}
+    data = DATA | {"retain": [ROWS[5], other_answer]}
     with pytest.warns(kit.KitWarning, match="retain, row 1.*forget, row 1"):
         _, run = kit.unlearn(taught[0], data, "ga", **QUICK)
     assert any("retain, row 1" in note for note in run.report.notes)
