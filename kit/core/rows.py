@@ -1,4 +1,4 @@
-"""What a row is, before and after it is tokenised."""
+"""Rows as dicts and as token ids, and the checks of users' rows."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The door for data: each split is listed and checked once, and encoded once per encoder."""
+"""Validates and tokenizes dataset splits, each only once."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar

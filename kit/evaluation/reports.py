@@ -16,8 +16,9 @@ from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.thresholds import Thresholds
 from kit.utils.errors import InputError, check_count, warn
-from kit.utils.hashing import exact_key, fingerprint, module_state
+from kit.utils.hashing import exact_key, fingerprint
 from kit.utils.interrupts import interruptible
+from kit.utils.introspection import module_state
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.storage import PathLike, check_replaceable
 

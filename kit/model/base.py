@@ -20,7 +20,8 @@ from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector, check_fits
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count, unknown_name
-from kit.utils.hashing import fingerprint, module_state
+from kit.utils.hashing import fingerprint
+from kit.utils.introspection import module_state
 from kit.utils.process_settings import any_length_attention
 from kit.utils.storage import PathLike
 

@@ -1,4 +1,4 @@
-"""What tells one model from another, beside its weights."""
+"""A model's configuration and vocabulary, as inputs to its fingerprint."""
 
 import json
 from collections.abc import Mapping

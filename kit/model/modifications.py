@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from kit.model.parameters import base_model
-from kit.utils.hashing import added_hooks, follows_input_length, is_from_loader
+from kit.utils.introspection import added_hooks, follows_input_length, is_from_loader
 
 
 def unsaved_changes(model: Any) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""The training loop, and what it reads its rows and settings from."""
+"""The training loop. It only computes: files, caches and figures come in as callbacks."""

@@ -1,4 +1,4 @@
-"""What happens between the steps. Each callback keeps its own state."""
+"""The callbacks that run between the steps. Each callback keeps its own state."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

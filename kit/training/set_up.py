@@ -1,4 +1,4 @@
-"""What a run needs before its first step: its own weights, a reference and an optimiser."""
+"""Prepares a run: copies the model, and makes the reference's cache and the optimiser."""
 
 import functools
 import os

@@ -1,1 +1,1 @@
-"""What every layer needs, and that knows nothing of unlearning."""
+"""General helpers, which know nothing of unlearning."""

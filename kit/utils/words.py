@@ -1,4 +1,4 @@
-"""What counts as a word, and as the same text, in any script."""
+"""Splits text into words and normalises it, in any script."""
 
 import unicodedata
 

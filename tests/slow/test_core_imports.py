@@ -20,7 +20,9 @@ from tests.tiny import ROWS, tiny_lm
 lm = tiny_lm()
 terms = {"forget": kit.Term(kit.objectives.npo, ROWS), "retain": kit.Term(kit.objectives.kl, ROWS)}
 assert kit.train(lm, terms, steps=1)[1].status == "finished"
-print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("kit.")), sep="\\n")
+for name, module in sys.modules.items():
+    if name.startswith("kit."):
+        print(module.__file__)
 terms = kit.method("npo_kl").terms({"forget": ROWS[:4], "retain": ROWS[4:]})
 assert kit.train(lm, terms, steps=2)[1].status == "finished"
 """

@@ -24,10 +24,9 @@ lean = functools.partial(kit.train, memory="lean")
 
 
 @pytest.fixture(autouse=True)
-def uncompiled(request):
+def uncompiled():
     """The optimiser would compile its update once for each shape."""
-    slow = request.node.get_closest_marker("slow")
-    with torch.compiler.set_stance("default" if slow else "force_eager"):
+    with torch.compiler.set_stance("force_eager"):
         yield
 
 

@@ -1,4 +1,4 @@
-"""Whole writes that touch nobody else's files, and versioned JSON.
+"""Atomic writes that touch nobody else's files, and versioned JSON.
 
 Of several processes, only the main one writes.
 """

@@ -1,4 +1,4 @@
-"""Which files in a folder a save wrote.
+"""Reads and writes `.written.json`, the list of the files that a save wrote in a folder.
 
 A kind of save is known by its marker, the file that holds its format.
 """

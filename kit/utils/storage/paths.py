@@ -1,4 +1,4 @@
-"""Paths as users give them, and what stands at one."""
+"""Path checks, file checksums, and the error for a failed write."""
 
 import hashlib
 import os
