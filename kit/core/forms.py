@@ -1,4 +1,4 @@
-"""The forms in which people keep rows, brought to the kit's own.
+"""Converts Alpaca, ShareGPT, OpenAI and other row formats to the kit's own.
 
 The kit's forms are `question` and `answer`, `prompt` and `completion`, a prompt with `chosen` and
 `rejected`, `text`, and token ids. A prompt or an answer is a string, or messages of `role` and
@@ -16,8 +16,8 @@ import numpy as np
 from kit.utils.errors import InputError
 
 Row = Mapping[str, Any]
-Messages = list[dict[str, str]]
-Text = str | Messages
+ChatTurns = list[dict[str, str]]
+TextOrChat = str | ChatTurns
 
 ACCEPTED = "accepted_answers"
 _ALIASES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
@@ -38,11 +38,11 @@ NUMBERED_ANSWER = re.compile(f"(?:output|response|answer|completion|conversation
 _NAMED_ANSWER = re.compile(f"[a-z]+{_NUMBER}")
 _TIE = re.compile(r"(tie|draw|equal|same|both|neither)\b.*|[01]\.5")
 _UNREAD_PROMPTS = ("query", "problem", "definition", "context")
-_NO_COINCIDENCE = 20  # characters
+_MIN_QUOTED_INPUT = 20  # characters; a shorter input may occur in its prompt by chance
 
 
 class UnusableRow(InputError):
-    """Its message is the reason alone, by which a builder counts the rows that it drops."""
+    """A row cannot be used. Builders drop it, and count the drops by this error's message."""
 
 
 def question_and_answer(row: Row) -> tuple[str, str] | None:
@@ -66,7 +66,7 @@ def first_filled(row: Row, *names: str) -> str | None:
     return None
 
 
-def _joined_parts(value: Any) -> Any:
+def _join_parts(value: Any) -> Any:
     """A list of typed text parts as one string. Anything else stays as it is."""
     if not isinstance(value, list) or not all(isinstance(part, Mapping) for part in value):
         return value
@@ -77,22 +77,22 @@ def _joined_parts(value: Any) -> Any:
     return "".join(texts) if all(isinstance(text, str) for text in texts) else value
 
 
-def _message(message: Any) -> dict[str, str]:
+def _parse_message(message: Any) -> dict[str, str]:
     if not isinstance(message, Mapping):
         raise UnusableRow("a message is not a mapping")
     role = _ROLES.get(str(message.get("role") or message.get("from")).lower())
     if role is None or message.get("tool_calls"):
         raise UnusableRow("a message is a tool call or has an unknown role")
-    content = _joined_parts(message.get("content") or message.get("value") or "")
+    content = _join_parts(message.get("content") or message.get("value") or "")
     if not isinstance(content, str):
         raise UnusableRow("a message is not text")
     return {"role": role, "content": content}
 
 
-def read_text(row: Row, *names: str) -> Text:
+def read_text(row: Row, *names: str) -> TextOrChat:
     """The first filled one of these columns as a string or as messages, or else ""."""
     name = first_filled(row, *names)
-    value = _joined_parts(row[name]) if name else ""
+    value = _join_parts(row[name]) if name else ""
     if isinstance(value, str) and _JSON_MESSAGES.match(value):  # as a CSV cell holds them
         with contextlib.suppress(ValueError, RecursionError):
             parsed = json.loads(value)
@@ -101,19 +101,19 @@ def read_text(row: Row, *names: str) -> Text:
     if isinstance(value, str | int | float):
         return str(value)
     if isinstance(value, Mapping):
-        return [_message(value)]
+        return [_parse_message(value)]
     if isinstance(value, list | tuple):
-        return [_message(item) for item in value]
+        return [_parse_message(item) for item in value]
     raise UnusableRow("a value is neither text nor messages")
 
 
-def as_messages(text: Text, role: str) -> Messages:
+def as_messages(text: TextOrChat, role: str) -> ChatTurns:
     if isinstance(text, list):
         return text
     return [{"role": role, "content": text}] if text else []
 
 
-def with_system(prompt: Text, row: Row) -> Text:
+def with_system(prompt: TextOrChat, row: Row) -> TextOrChat:
     """The prompt after the row's system column, unless it has a system message of its own."""
     system, turns = read_text(row, *SYSTEMS), as_messages(prompt, "user")
     if not system or any(message["role"] == "system" for message in turns):
@@ -121,7 +121,7 @@ def with_system(prompt: Text, row: Row) -> Text:
     return as_messages(system, "system") + turns
 
 
-def _is_foreign(value: Any) -> bool:
+def _needs_conversion(value: Any) -> bool:
     """Whether a cell holds messages or parts that a chat template cannot be given as they are."""
     if not isinstance(value, list | tuple):
         return isinstance(value, Mapping)
@@ -137,10 +137,10 @@ def _is_strings(value: Any) -> bool:
     return isinstance(value, list | tuple) and set(map(type, value)) == {str}
 
 
-def winner_label(value: Any) -> str:
+def normalize_winner(value: Any) -> str:
     """A label as the number or letter of the answer that it names, or as "tie".
 
-    >>> winner_label(2.0), winner_label("Model_A"), winner_label("tie (bothbad)")
+    >>> normalize_winner(2.0), normalize_winner("Model_A"), normalize_winner("tie (bothbad)")
     ('2', 'a', 'tie')
     """
     text = str(value).strip().lower().removesuffix(".0")
@@ -150,7 +150,7 @@ def winner_label(value: Any) -> str:
     return named[1] if named else text
 
 
-def unclear_winner(column: str) -> str:
+def explain_unclear_winner(column: str) -> str:
     return (
         f"{column!r} may overrule 'chosen' and 'rejected'. If it does, name the answers 'output_1'"
         " and 'output_2', and build the rows with kit.data.pairs. If not, remove it or rename it"
@@ -161,18 +161,18 @@ def unclear_winner(column: str) -> str:
 def check_winner(row: Row) -> None:
     """Refuse a pair with a label that may say that its chosen side is not the better one."""
     names = list(map(str, row))
-    # Beside the answers as they were before sorting, a label is about those.
+    # If the row also has numbered answers, its label refers to those.
     if not first_filled(row, *SIDE_COLUMNS) or any(map(NUMBERED_ANSWER.fullmatch, names)):
         return
     for name in filter(WINNER.fullmatch, names):
-        if winner_label(row[name]) in ("0", "-1", "2", "b", "false", "rejected", "tie"):
-            raise UnusableRow(unclear_winner(name))
+        if normalize_winner(row[name]) in ("0", "-1", "2", "b", "false", "rejected", "tie"):
+            raise UnusableRow(explain_unclear_winner(name))
 
 
-def _take_sides(fields: dict[str, Any]) -> None:
-    """Give a pair's sides their names."""
+def _name_sides(fields: dict[str, Any]) -> None:
+    """Rename a pair's two answers to `chosen` and `rejected`."""
     responses: Any = fields.get("response")
-    if first_filled(fields, *_SIDES, *_SIDES.values()):
+    if first_filled(fields, *SIDE_COLUMNS):
         for side, other in _SIDES.items():
             if first_filled(fields, side, other) == other:
                 fields[side] = fields.pop(other)
@@ -187,7 +187,7 @@ def _take_sides(fields: dict[str, Any]) -> None:
         fields["chosen"], fields["rejected"] = fields.pop("response")
 
 
-def _take_conversation(fields: dict[str, Any]) -> None:
+def _split_conversation(fields: dict[str, Any]) -> None:
     """Make a whole conversation a prompt and its last reply; beside an answer it is the prompt."""
     name = first_filled(fields, *_CONVERSATIONS)
     paired, answered = first_filled(fields, *_SIDES), first_filled(fields, *_ANSWERS)
@@ -213,7 +213,7 @@ def _take_conversation(fields: dict[str, Any]) -> None:
     fields["prompt"] = turns
 
 
-def _take_prompt(fields: dict[str, Any], asked: str) -> None:
+def _assemble_prompt(fields: dict[str, Any], asked: str) -> None:
     """Put all that the model reads before its answer into the column `asked`."""
     alpaca = first_filled(fields, "instruction")
     extras = ["instruction", "input", "context"] if alpaca else ["input"]
@@ -229,7 +229,7 @@ def _take_prompt(fields: dict[str, Any], asked: str) -> None:
     for name, part in parts.items():
         # A prompt column may have been written from the others, and hold them already.
         holds = isinstance(own, str) and isinstance(part, str) and part in own
-        if holds and (alpaca or len(part) >= _NO_COINCIDENCE or str(own).endswith(str(part))):
+        if holds and (alpaca or len(part) >= _MIN_QUOTED_INPUT or str(own).endswith(str(part))):
             parts[name] = ""
     texts = list(filter(None, [parts.pop("instruction", ""), own, *parts.values()]))
     if not texts:
@@ -238,7 +238,7 @@ def _take_prompt(fields: dict[str, Any], asked: str) -> None:
         raise UnusableRow("an instruction or its input is not a string")
     prompt = texts[0] if len(texts) == 1 else "\n\n".join(map(str, texts))
     if alpaca and not own and first_filled(fields, "history"):
-        prompt = _history(fields.pop("history")) + as_messages(prompt, "user")
+        prompt = _parse_history(fields.pop("history")) + as_messages(prompt, "user")
     if systems:
         prompt = with_system(prompt, fields)
     if prompt != own:
@@ -247,7 +247,7 @@ def _take_prompt(fields: dict[str, Any], asked: str) -> None:
         fields[asked] = prompt
 
 
-def _history(exchanges: Any) -> Messages:
+def _parse_history(exchanges: Any) -> ChatTurns:
     is_list = isinstance(exchanges, list)
     if not is_list or not all(_is_strings(each) and len(each) == 2 for each in exchanges):
         raise UnusableRow("'history' is not a list of [instruction, output]")
@@ -263,8 +263,8 @@ def convert_columns(row: Row) -> dict[str, Any]:
     fields = dict(row)
     names = question_and_answer(row)
     if not names:
-        _take_sides(fields)
-        _take_conversation(fields)
+        _name_sides(fields)
+        _split_conversation(fields)
     source = first_filled(fields, *_ANSWERS)
     if first_filled(fields, *_SIDES):
         asked, answers = first_filled(fields, "prompt", "question") or "prompt", list(_SIDES)
@@ -275,7 +275,7 @@ def convert_columns(row: Row) -> dict[str, Any]:
         asked, *answers = ("question", "answer") if by_question else ("prompt", "completion")
     else:
         return fields
-    _take_prompt(fields, asked)
+    _assemble_prompt(fields, asked)
     if source and not names and len(answers) == 1 and first_filled(fields, asked):
         fields[answers[0]] = fields.pop(source)
     for name in (asked, *answers):
@@ -283,7 +283,7 @@ def convert_columns(row: Row) -> dict[str, Any]:
         if answers == [name] and _is_strings(value):
             if not first_filled(fields, "choices"):
                 fields[ACCEPTED], fields[name] = list(fields[name]), fields[name][0]
-        elif _is_foreign(value):
+        elif _needs_conversion(value):
             fields[name] = read_text(fields, name)
     return fields
 
@@ -299,7 +299,7 @@ def python_values(row: Row) -> Row:
     return {**row, **changes} if changes else row
 
 
-def _without_alpaca_text(row: Row) -> Row:
+def _drop_alpaca_text(row: Row) -> Row:
     """Some copies of Alpaca repeat each row as a `text`, which would make it a document."""
     answers = [row[name] for name in ("output", "response") if row.get(name) is not None]
     if not answers or not first_filled(row, "instruction"):
@@ -322,7 +322,7 @@ def standardize_row(row: Row) -> Row:
     if row.get("prompt_ids") is not None:
         return row
     if row.get("text") is not None and not (question_and_answer(row) or first_filled(row, *_SIDES)):
-        row = _without_alpaca_text(row)
+        row = _drop_alpaca_text(row)
         if "text" in row:
             return row
     fields = convert_columns(row)
@@ -346,7 +346,7 @@ def words_of(value: Any) -> str:
     if not isinstance(value, list):
         return value if isinstance(value, str) else ""
     contents = [
-        _joined_parts(message.get("content") or message.get("value"))
+        _join_parts(message.get("content") or message.get("value"))
         for message in value
         if isinstance(message, Mapping)
         and "system" not in (message.get("role"), message.get("from"))

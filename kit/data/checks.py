@@ -1,6 +1,5 @@
 """Finds blank, repeated, shared and over-long rows in a set of splits."""
 
-import html
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit.core import forms
 from kit.core.rows import Data, Row, column_names, locate_row, raw_row_list
-from kit.data.near_duplicates import WordSet, first_twins
+from kit.data.near_duplicates import WordSet, find_near_duplicates
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.formatting import pluralize, truncate
 from kit.utils.progress import bar
@@ -55,6 +54,7 @@ class _Entry:
 
     def __init__(self, split: str, index: int, row: Row) -> None:
         self.split, self.index, self.given = split, index, row
+        self.place, self.disjoint = f"{split}, row {index}", _DISJOINT.get(split, ())
         self.unusable = ""
         try:
             row = forms.standardize_row(row)
@@ -90,53 +90,53 @@ class _Entry:
                 yield self.problem("blank", f"the {name} is blank.")
 
 
-_Splits = dict[str, list[_Entry]]
-
-
-def _entries(data: Data) -> _Splits:
+def _read_entries(data: Data) -> list[_Entry]:
+    """All rows, each after those of the splits that it must not overlap."""
     if not isinstance(data, Mapping):
         raise InputError(
             "Data must map split names to rows, like {'forget': rows}; got a"
             f" {type(data).__name__}."
         )
-    return {
-        split: [_Entry(split, *each) for each in enumerate(raw_row_list(rows, split, empty=True))]
-        for split, rows in data.items()
-    }
+    return [
+        _Entry(split, index, row)
+        for split in _DISJOINT | dict(data)
+        for index, row in enumerate(raw_row_list(data.get(split, ()), split, empty=True))
+    ]
 
 
-def _shared(splits: _Splits, key: Callable[[_Entry], str]) -> Iterator[tuple[_Entry, str]]:
-    """Each row whose key is in a split that it must not overlap, and the first place there."""
-    first: dict[tuple[str, str], int] = {}
-    for split, others in _DISJOINT.items():
-        for entry in splits.get(split, ()):
-            value = key(entry)
-            first.setdefault((split, value), entry.index)
-            other = next((other for other in others if (other, value) in first), None)
-            if value and other:
-                yield entry, f"{other}, row {first[other, value]}"
+def _find_repeats(
+    entries: list[_Entry], key: Callable[[_Entry], str], *, across: bool
+) -> Iterator[tuple[_Entry, _Entry]]:
+    """Each row whose key an earlier row has, and the first such row.
+
+    That is in the same split, or with `across` in one that it must not overlap.
+    """
+    first: dict[tuple[str, str], _Entry] = {}
+    for entry in entries:
+        value = key(entry)
+        splits = entry.disjoint if across else [entry.split]
+        twins = [first[split, value] for split in splits if (split, value) in first]
+        if value and twins:
+            yield entry, twins[0]
+        first.setdefault((entry.split, value), entry)
 
 
-def _blanks_and_overlaps(splits: _Splits) -> Iterator[Problem]:
-    for entries in splits.values():
-        for entry in entries:
-            yield from entry.blanks()
-    for entry, place in _shared(splits, lambda entry: entry.asked):
-        yield entry.problem("overlap", f"{entry.quote()} is also in {place}.")
+def _blanks_and_overlaps(entries: list[_Entry]) -> Iterator[Problem]:
+    for entry in entries:
+        yield from entry.blanks()
+    for entry, twin in _find_repeats(entries, lambda entry: entry.asked, across=True):
+        yield entry.problem("overlap", f"{entry.quote()} is also in {twin.place}.")
 
 
 def problems(data: Data) -> list[Problem]:
     """The blank fields and overlaps, which are cheap enough to look for before every run."""
-    return list(_blanks_and_overlaps(_entries(data)))
+    return list(_blanks_and_overlaps(_read_entries(data)))
 
 
 def _duplicates(entries: list[_Entry]) -> Iterator[Problem]:
-    first: dict[str, _Entry] = {}
-    for entry in entries:
-        twin = first.setdefault(entry.asked, entry)
-        if entry.asked and twin is not entry:
-            differs = "" if entry.texts == twin.texts else ", with another answer"
-            yield entry.problem("duplicate", f"{entry.quote()} repeats row {twin.index}{differs}.")
+    for entry, twin in _find_repeats(entries, lambda entry: entry.asked, across=False):
+        differs = "" if entry.texts == twin.texts else ", with another answer"
+        yield entry.problem("duplicate", f"{entry.quote()} repeats row {twin.index}{differs}.")
 
 
 def _unreadable(entries: list[_Entry]) -> Iterator[Problem]:
@@ -145,38 +145,38 @@ def _unreadable(entries: list[_Entry]) -> Iterator[Problem]:
         if entry.unusable:
             yield entry.problem("unusable", entry.unusable)
         elif not (entry.form or {"chosen", "rejected"} <= row.keys() or "prompt_ids" in row):
-            names = truncate(", ".join(column_names([row])), 80)
-            detail = f"no question/answer, prompt/completion or text among {names!r}."
+            detail = f"no question/answer, prompt/completion or text among {list(row)!r:.80}."
             yield entry.problem("missing column", detail)
 
 
-def _near_duplicates(splits: _Splits) -> Iterator[Problem]:
+def _near_duplicates(entries: list[_Entry]) -> Iterator[Problem]:
     """Rows whose set of words has a Jaccard similarity of at least 0.8 to an earlier row's."""
-    entries = [entry for split in _DISJOINT | splits for entry in splits.get(split, ())]
     # Rows with an equal question have been reported already, so that is the key.
     items = [
         WordSet(
             words=frozenset(WORD.findall(" ".join(entry.texts))),
             key=entry.asked,
             group=entry.split,
-            groups=(entry.split, *_DISJOINT.get(entry.split, ())),
+            groups=(entry.split, *entry.disjoint),
         )
         for entry in entries
     ]
-    for place, earlier in first_twins(items):
-        entry, twin = entries[place], entries[earlier]
-        words, others = items[place].words, items[earlier].words
+    for index, earlier in find_near_duplicates(items):
+        entry, twin = entries[index], entries[earlier]
+        words, others = items[index].words, items[earlier].words
         shares = f"shares {len(words & others)} of {len(words | others)} words"
-        detail = f"{entry.quote()} {shares} with {twin.split}, row {twin.index}."
-        yield entry.problem("near-duplicate", detail)
+        yield entry.problem("near-duplicate", f"{entry.quote()} {shares} with {twin.place}.")
 
 
-def _shared_subjects(splits: _Splits, column: str) -> Iterator[Problem]:
-    found: dict[tuple[str, str], Problem] = {}
-    for entry, place in _shared(splits, lambda entry: normalize_text(entry.given.get(column))):
-        problem = entry.problem("shared subject", f"{entry.quote(column)} is also in {place}.")
-        found.setdefault((entry.split, normalize_text(entry.given[column])), problem)
-    yield from found.values()
+def _shared_subjects(entries: list[_Entry], column: str) -> Iterator[Problem]:
+    def subject(entry: _Entry) -> str:
+        return normalize_text(entry.given.get(column))
+
+    reported = set()  # a subject is reported once for each split
+    for entry, twin in _find_repeats(entries, subject, across=True):
+        if (entry.split, twin) not in reported:
+            reported.add((entry.split, twin))
+            yield entry.problem("shared subject", f"{entry.quote(column)} is also in {twin.place}.")
 
 
 def _too_long(entries: list[_Entry], lm: Any) -> Iterator[Problem]:
@@ -211,26 +211,16 @@ class Findings:
 
         return pandas.DataFrame(self.problems, columns=Problem._fields).drop(columns="hint")
 
-    def _sections(self) -> Iterator[tuple[str, list[str]]]:
+    def __repr__(self) -> str:
         sizes = ", ".join(f"{split} {size}" for split, size in self.sizes.items())
         total = pluralize(len(self.problems), "problem") if self.problems else "No problems"
-        yield f"{total}. Rows: {sizes}.", []
+        lines = [f"{total}. Rows: {sizes}."]
         for kind, count in Counter(problem.kind for problem in self.problems).items():
-            lines = [problem.message for problem in self.problems if problem.kind == kind]
+            lines.append(f"{kind}: {count}")
+            lines += [f"  {each.message}" for each in self.problems if each.kind == kind][:_SHOWN]
             if count > _SHOWN:
-                lines[_SHOWN:] = [f"and {count - _SHOWN} more in .table"]
-            yield f"{kind}: {count}", lines
-
-    def __repr__(self) -> str:
-        return "\n".join("\n  ".join([title, *lines]) for title, lines in self._sections())
-
-    def _repr_html_(self) -> str:
-        page = ""
-        for title, lines in self._sections():
-            # Outside <code>, MathJax would typeset what stands between two dollar signs.
-            items = "".join(f"<li><code>{html.escape(line)}</code></li>" for line in lines)
-            page += f"<p><b>{html.escape(title)}</b></p><ul>{items}</ul>"
-        return page
+                lines.append(f"  and {count - _SHOWN} more in .table")
+        return "\n".join(lines)
 
 
 def check(data: Data, lm: Any = None, *, subject: str | None = None) -> Findings:
@@ -262,17 +252,18 @@ def check(data: Data, lm: Any = None, *, subject: str | None = None) -> Findings
     >>> list(found.table["kind"])
     ['blank', 'overlap']
     """
-    splits = _entries(data)
-    everything = [entry for entries in splits.values() for entry in entries]
-    columns = column_names(entry.given for entry in everything)
+    entries = _read_entries(data)
+    columns = column_names(entry.given for entry in entries)
     if subject not in (None, *columns):
         raise unknown_name("column", subject, columns)
-    found = list(_blanks_and_overlaps(splits))
-    for entries in splits.values():
-        found += _duplicates(entries)
-        found += _unreadable(entries)
-    found += _near_duplicates(splits)
-    found += _shared_subjects(splits, subject or "subject")
+    found = [
+        *_blanks_and_overlaps(entries),
+        *_duplicates(entries),
+        *_unreadable(entries),
+        *_near_duplicates(entries),
+        *_shared_subjects(entries, subject or "subject"),
+    ]
     if lm is not None:
-        found += _too_long(everything, lm)
-    return Findings(found, {split: len(entries) for split, entries in splits.items()})
+        found += _too_long(entries, lm)
+    sizes = Counter(entry.split for entry in entries)
+    return Findings(found, {split: sizes[split] for split in data})

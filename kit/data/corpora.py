@@ -9,7 +9,7 @@ from typing import Any
 from kit.core.encoding import Encoder
 from kit.core.forms import as_document
 from kit.core.rows import Row, at_row, make_windows, origin_of
-from kit.data.tables import as_splits
+from kit.data.tables import as_splits, count_share
 from kit.io import SourceRow, sources
 from kit.model.tokenizer import as_tokenizer
 from kit.utils.errors import InputError, check_count, check_share
@@ -21,7 +21,7 @@ _VALIDATION, _BUFFER = 0.02, 10_000
 _MakeRows = Callable[[Iterable[str]], Iterator[Row]]
 
 
-def _other_text(row: Row) -> str | None:
+def _join_turns(row: Row) -> str | None:
     """The text of a row whose `text` is no string: its prompt and answer, or nothing."""
     if row.get("text") is not None:
         raise InputError(f"'text' must be a string, not {row['text']!r:.60}.")
@@ -33,7 +33,7 @@ def _other_text(row: Row) -> str | None:
     return content
 
 
-def texts(records: Iterable[SourceRow]) -> Iterator[tuple[int, str]]:
+def numbered_texts(records: Iterable[SourceRow]) -> Iterator[tuple[int, str]]:
     """Each text with its row's number.
 
     Corpora use blank rows as separators, so those are counted and left out.
@@ -44,7 +44,7 @@ def texts(records: Iterable[SourceRow]) -> Iterator[tuple[int, str]]:
             content = fields.get("text")
             if not isinstance(content, str):
                 with at_row(where, fields):
-                    content = _other_text(fields)
+                    content = _join_turns(fields)
             if content and content.strip():
                 yield number, content
             else:
@@ -54,17 +54,17 @@ def texts(records: Iterable[SourceRow]) -> Iterator[tuple[int, str]]:
             say(f"Left out {blank:,} blank row(s), the first at {first}.")
 
 
-def _whole(found: Iterable[str]) -> Iterator[Row]:
+def _keep_whole(found: Iterable[str]) -> Iterator[Row]:
     return ({"text": each} for each in found)
 
 
-def _truncated(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
+def _truncate(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
     for each in found:
         first = encoder.windows(each)[0]
         yield {"prompt_ids": [encoder.start], "completion_ids": list(first.targets)}
 
 
-def _packed(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
+def _pack(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
     """Texts end to end.
 
     As in one long text, a window reads any added BOS and the last token of the one before.
@@ -86,7 +86,7 @@ def _packed(encoder: Encoder, found: Iterable[str]) -> Iterator[Row]:
         yield {"prompt_ids": prompt, "completion_ids": waiting}
 
 
-def _shuffled(items: Iterable[str], size: int, rng: random.Random) -> Iterator[str]:
+def _shuffle_in_buffer(items: Iterable[str], size: int, rng: random.Random) -> Iterator[str]:
     held: list[str] = []
     for item in items:
         if len(held) < size:
@@ -124,11 +124,11 @@ class Stream:
     def __iter__(self) -> Iterator[Row]:
         ours = (
             each
-            for number, each in texts(self._read())
+            for number, each in numbered_texts(self._read())
             if self._held_out in (None, number % 98 == 0 or number % 99 == 0)
         )
         rng = random.Random(f"{self._seed} {self._epoch}")
-        return self._make_rows(_shuffled(ours, self._buffer, rng))
+        return self._make_rows(_shuffle_in_buffer(ours, self._buffer, rng))
 
     def __repr__(self) -> str:
         return f"<a stream of {'validation' if self._held_out else 'training'} text>"
@@ -136,18 +136,18 @@ class Stream:
 
 def _row_maker(tokenizer: Any, length: int | None, pack: bool) -> _MakeRows:
     if tokenizer is None and length is None and not pack:
-        return _whole
+        return _keep_whole
     if tokenizer is None or length is None:
         raise InputError(
             "Cutting and packing count tokens, so give both a tokenizer, such as lm.tokenizer, and"
             " length."
         )
     encoder = Encoder(as_tokenizer(tokenizer), "plain", length)
-    return functools.partial(_packed if pack else _truncated, encoder)
+    return functools.partial(_pack if pack else _truncate, encoder)
 
 
-def _in_memory(found: list[str], validation: float, make_rows: _MakeRows, seed: int) -> Any:
-    count = max(round(validation * len(found)), validation > 0)
+def _hold_out(found: list[str], validation: float, make_rows: _MakeRows, seed: int) -> Any:
+    count = count_share(validation, len(found))
     if count >= len(found):
         advice = " Give more, or validation=0." if found else ""
         raise InputError(
@@ -225,9 +225,11 @@ def text(
             raise InputError(
                 "buffer needs streaming=True. Rows in memory are shuffled whole in every epoch."
             )
-        found = [each for _, each in texts(sources.load(source, num_proc=num_proc, **options))]
+        found = [
+            each for _, each in numbered_texts(sources.load(source, num_proc=num_proc, **options))
+        ]
         origin = source if isinstance(source, str | os.PathLike) else origin_of(source)
-        return as_splits(_in_memory(found, validation, make_rows, seed), origin)
+        return as_splits(_hold_out(found, validation, make_rows, seed), origin)
 
     if num_proc is not None:
         raise InputError(
@@ -243,7 +245,7 @@ def text(
         )
     read = functools.partial(sources.stream, source, **options)
     # So that a wrong path or column fails here, and not in the run.
-    if next(texts(read()), None) is None:
+    if next(numbered_texts(read()), None) is None:
         raise InputError(f"The split {split!r} of the source holds no text.")
     splits = {
         "train": Stream(read, False if validation else None, make_rows, buffer or _BUFFER, seed)

@@ -38,7 +38,7 @@ def _signature_length(size: int) -> int:
     return 2 if 1 < size <= _SHORT else 1
 
 
-def first_twins(items: Sequence[WordSet]) -> Iterator[tuple[int, int]]:
+def find_near_duplicates(items: Sequence[WordSet]) -> Iterator[tuple[int, int]]:
     """The place of each item that is near an earlier one, and the first such one's place.
 
     This is a similarity join with prefix and position filters. Rows from one template share its

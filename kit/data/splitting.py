@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from kit.core.rows import Row, column_names, locate_row, origin_of, place_of, raw_row_list
+from kit.data.tables import count_share
 from kit.io import to_dataset
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.words import normalize_text
@@ -18,24 +19,26 @@ _Share = int | float | str | Iterable[Any]
 _SPLITS = ("forget", "retain", "retain_eval", "holdout")
 
 
-def _count(share: Any, name: str, subjects: int) -> int:
+def _count_subjects(share: Any, name: str, subjects: int) -> int:
     if isinstance(share, Integral) and not isinstance(share, bool) and int(share) >= 0:
         return int(share)
     if isinstance(share, float) and 0 <= share < 1:
-        return max(round(share * subjects), share > 0)
+        return count_share(share, subjects)
     raise InputError(
         f"{name} must be a number of subjects, a share below 1 or a list of subjects, not"
         f" {share!r}."
     )
 
 
-def _assign(subjects: list[str], shares: Mapping[str, _Share], seed: int) -> dict[str, str]:
+def _assign_subjects(
+    subjects: list[str], shares: Mapping[str, _Share], seed: int
+) -> dict[str, str]:
     """The split of each subject that does not stay in retain."""
     homes: dict[str, str] = {}
     counts = {}
     for name, share in shares.items():
         if not isinstance(share, Iterable):
-            counts[name] = _count(share, name, len(subjects))
+            counts[name] = _count_subjects(share, name, len(subjects))
             continue
         for subject in map(normalize_text, [share] if isinstance(share, str) else share):
             if subject not in subjects:
@@ -92,7 +95,7 @@ def split(
         number = subjects.index("")
         raise InputError(f"the table, row {number}: the {by} is blank.{locate_row(table[number])}")
     shares = {"forget": forget, "retain_eval": retain_eval, "holdout": holdout}
-    homes = _assign(sorted(set(subjects)), shares, seed)
+    homes = _assign_subjects(sorted(set(subjects)), shares, seed)
     if "forget" not in homes.values():
         raise InputError("forget needs at least one subject.")
     whole = to_dataset(table)  # one table, so that every split has the same columns and types

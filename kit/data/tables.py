@@ -1,4 +1,4 @@
-"""Rows as the `datasets` objects that the builders return."""
+"""The splits that the builders return."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,3 +17,8 @@ def as_splits(splits: Mapping[str, Iterable[Any]], origin: object = None) -> "Da
     for dataset in data.values() if origin else ():
         dataset.info.dataset_name = dataset.info.dataset_name or str(origin)
     return data
+
+
+def count_share(share: float, total: int) -> int:
+    """How many of `total` make up the share: at least one, unless the share is 0."""
+    return max(round(share * total), share > 0)

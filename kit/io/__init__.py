@@ -1,18 +1,8 @@
-"""The one input layer: a file as people really save it gives the same rows as a clean one."""
+"""Reads users' files. A file gives the same rows however it was saved."""
 
 from kit.io.arrow import to_dataset
 from kit.io.configs import config
-from kit.io.fields import SourceRow, column_name, label
-from kit.io.files import contents, has_data_suffix, records, text_lines
+from kit.io.fields import SourceRow
+from kit.io.files import records, text_lines
 
-__all__ = [
-    "SourceRow",
-    "column_name",
-    "config",
-    "contents",
-    "has_data_suffix",
-    "label",
-    "records",
-    "text_lines",
-    "to_dataset",
-]
+__all__ = ["SourceRow", "config", "records", "text_lines", "to_dataset"]

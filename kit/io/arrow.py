@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _NAMED_FILES = 5
 
 
-def _array(values: list[Any]) -> Any:
+def _to_array(values: list[Any]) -> Any:
     """The values as an Arrow array, or None if they do not make one."""
     import pyarrow
 
@@ -27,12 +27,12 @@ def _array(values: list[Any]) -> Any:
         return None
 
 
-def _column(name: str, rows: list[SourceRow]) -> Any:
+def _build_column(name: str, rows: list[SourceRow]) -> Any:
     values = [row.fields.get(name) for row in rows]
-    array = _array(values)
+    array = _to_array(values)
     if array is not None:
         return array
-    bad = bisect.bisect(range(len(rows)), False, key=lambda n: _array(values[: n + 1]) is None)
+    bad = bisect.bisect(range(len(rows)), False, key=lambda n: _to_array(values[: n + 1]) is None)
     first = next(index for index, value in enumerate(values) if value is not None)
     clash = "cannot be stored"
     if first < bad:
@@ -43,7 +43,7 @@ def _column(name: str, rows: list[SourceRow]) -> Any:
     )
 
 
-def _files(rows: Iterable[SourceRow]) -> str | None:
+def _name_files(rows: Iterable[SourceRow]) -> str | None:
     """The first few files that the rows' places name."""
     files = list(dict.fromkeys(filter(None, (row.where.rpartition(", ")[0] for row in rows))))
     more = [f"and {len(files) - _NAMED_FILES} more"] if len(files) > _NAMED_FILES else []
@@ -53,7 +53,7 @@ def _files(rows: Iterable[SourceRow]) -> str | None:
 def to_dataset(rows: Iterable[Mapping[str, Any] | SourceRow]) -> "Dataset":
     """A dataset with every column that any row has. Where a row lacks one, it holds None.
 
-    It keeps the places of `Record`s, for later messages about a row.
+    It keeps the places of `SourceRow`s, for later messages about a row.
     """
     import pyarrow
     from datasets import DatasetInfo
@@ -78,9 +78,11 @@ def to_dataset(rows: Iterable[Mapping[str, Any] | SourceRow]) -> "Dataset":
             f" different columns, past the limit of {limits.SPARSE} cells for each one that is"
             " given. Give all rows the same keys, and keep ids in the values."
         )
-    arrays = {name: _column(name, placed) for name in columns}
+    arrays = {name: _build_column(name, placed) for name in columns}
     try:
-        dataset = PlacedDataset(pyarrow.table(arrays), DatasetInfo(dataset_name=_files(placed)))
+        dataset = PlacedDataset(
+            pyarrow.table(arrays), DatasetInfo(dataset_name=_name_files(placed))
+        )
     except (pyarrow.ArrowException, ValueError, RecursionError) as error:
         raise InputError(
             f"{placed[0].where}: a dataset cannot hold these columns ({first_line(error)})."

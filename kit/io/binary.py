@@ -1,6 +1,5 @@
 """Rows from Excel, Parquet and Arrow files."""
 
-import datetime
 import itertools
 import re
 import warnings
@@ -10,8 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from kit.io import limits
-from kit.io.fields import ColumnNames, SourceRow, record
-from kit.io.tables import HEAD, Cells, Unclear, filled, find_header, table_records
+from kit.io.fields import ColumnNames, SourceRow, make_row
+from kit.io.list_cells import parse_lists
+from kit.io.tables import HEAD, AmbiguousCell, GridRow, count_filled, find_header, read_grid
 from kit.utils.errors import InputError
 from kit.utils.progress import say
 
@@ -22,25 +22,29 @@ def _cell_text(cell: Any, typed: Any) -> str:
     value = cell.value
     if value is None:
         # Scripts store any text that starts with "=" as a formula, and no result for it.
-        return Unclear(typed.value) if typed.data_type == "f" and cell.data_type == "n" else ""
+        return (
+            AmbiguousCell(typed.value) if typed.data_type == "f" and cell.data_type == "n" else ""
+        )
     if cell.data_type == "e":
-        return Unclear(value)
+        return AmbiguousCell(value)
     if isinstance(value, str):
         # The second is how Excel stores a carriage return.
         return re.sub(r"(\r|_x000D_)\n", "\n", value)
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return Unclear(str(value).removesuffix(" 00:00:00"))
+    if not isinstance(value, int | float):  # a date, a time or a duration
+        return AmbiguousCell(str(value).removesuffix(" 00:00:00"))
     # 000 shows 7 as 007, and 0.00 as 7.00.
     if digits := re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format):
         decimals = len(digits[2] or "")
         return f"{value:0{len(digits[0])}.{decimals}f}"
     text = f"{value:.15g}"  # all the digits that Excel keeps
-    return text if cell.number_format in ("General", "@") and "e+" not in text else Unclear(text)
+    return (
+        text if cell.number_format in ("General", "@") and "e+" not in text else AmbiguousCell(text)
+    )
 
 
-def _sheet_cells(sheet: Any, formulas: Any, path: Path) -> Iterator[Cells]:
+def _read_sheet(sheet: Any, formulas: Any, path: Path) -> Iterator[GridRow]:
     """Yield the rows that are not empty. `formulas` is the same sheet without saved results."""
     # Some writers declare too few rows, which would be dropped.
     sheet.reset_dimensions()
@@ -50,14 +54,14 @@ def _sheet_cells(sheet: Any, formulas: Any, path: Path) -> Iterator[Cells]:
         if number > _EXCEL_ROWS:
             raise InputError(f"{path}: goes past Excel's limit of {_EXCEL_ROWS:,} rows.")
         cells = list(map(_cell_text, row, typed))
-        if filled(cells):
+        if count_filled(cells):
             width = max(width, len(cells))
             yield f"{path}, row {number}", cells + [""] * (width - len(cells))
 
 
-def _data_sheet(
-    sheets: dict[str, Iterator[Cells]], path: Path, names: ColumnNames
-) -> Iterator[Cells]:
+def _choose_sheet(
+    sheets: dict[str, Iterator[GridRow]], path: Path, names: ColumnNames
+) -> Iterator[GridRow]:
     """The rows of the one sheet that has any, or of the one with known columns."""
     heads = {title: list(itertools.islice(rows, HEAD)) for title, rows in sheets.items()}
     used = [title for title in heads if heads[title]]
@@ -73,7 +77,7 @@ def _data_sheet(
     return itertools.chain(heads[title], sheets[title])
 
 
-def excel_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
+def read_excel(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     import openpyxl
 
     parts = zipfile.ZipFile(file).infolist()
@@ -82,21 +86,21 @@ def excel_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[So
             f"{path}: a zip archive, but no .xlsx workbook. Unpack it, or save it as .xlsx."
         )
     # zipfile never gives more than the declared sizes.
-    if sum(part.file_size for part in parts) > limits.unpacked(path):
+    if sum(part.file_size for part in parts) > limits.max_unpacked(path):
         raise limits.too_packed(path)
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         formulas = openpyxl.load_workbook(file, read_only=True)
     sheets = {
-        sheet.title: _sheet_cells(sheet, formulas[sheet.title], path)
+        sheet.title: _read_sheet(sheet, formulas[sheet.title], path)
         for sheet in book.worksheets
         if sheet.sheet_state == "visible"
     }
-    return table_records(_data_sheet(sheets, path, names), names)
+    return parse_lists(read_grid(_choose_sheet(sheets, path, names), names))
 
 
-def _batch_records(batches: Iterator[Any], path: Path, names: ColumnNames) -> Iterator[SourceRow]:
-    room, number = limits.unpacked(path), 0
+def _read_batches(batches: Iterator[Any], path: Path, names: ColumnNames) -> Iterator[SourceRow]:
+    room, number = limits.max_unpacked(path), 0
     for batch in batches:
         room -= batch.nbytes
         if room < 0:
@@ -104,23 +108,23 @@ def _batch_records(batches: Iterator[Any], path: Path, names: ColumnNames) -> It
         columns = names(batch.schema.names, str(path))
         for row in batch.to_pylist():
             number += 1
-            yield record(f"{path}, row {number}", columns, row.values())
+            yield make_row(f"{path}, row {number}", columns, row.values())
 
 
-def parquet_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
+def read_parquet(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     import pyarrow.parquet
 
     table = pyarrow.parquet.ParquetFile(file)
     groups = map(table.metadata.row_group, range(table.num_row_groups))
     size = sum(group.total_byte_size for group in groups)
-    if max(size, table.metadata.num_rows) > limits.unpacked(path):
+    if max(size, table.metadata.num_rows) > limits.max_unpacked(path):
         raise limits.too_packed(path)
     # The declared size counts a repeated value once, so batches are small and are measured too.
-    return _batch_records(table.iter_batches(batch_size=64, use_threads=False), path, names)
+    return _read_batches(table.iter_batches(batch_size=64, use_threads=False), path, names)
 
 
-def arrow_records(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
+def read_arrow(file: BinaryIO, path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     """Read the format of `Dataset.save_to_disk`."""
     import pyarrow.ipc
 
-    return _batch_records(pyarrow.ipc.open_stream(file), path, names)
+    return _read_batches(pyarrow.ipc.open_stream(file), path, names)

@@ -8,13 +8,16 @@ from typing import Any, ClassVar
 import yaml
 
 from kit.io import jsons, limits, streams
-from kit.io.fields import check_value
+from kit.io.fields import plain_value
 from kit.utils.errors import InputError, first_line
 from kit.utils.storage import PathLike, as_path
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's own rules make text of 1e-5, false of no and 7 of 007. These are JSON's."""
+    """Reads scalars by JSON's rules.
+
+    PyYAML's own make text of 1e-5 and false of no. It and the YAML 1.2 loaders make 7 of 007.
+    """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
 
@@ -49,7 +52,7 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
-def _yaml(text: str, path: Path) -> Any:
+def _parse_yaml(text: str, path: Path) -> Any:
     if len(text) > limits.YAML:
         raise InputError(
             f"{path}: longer than the limit of {limits.YAML:,} characters for YAML. Save it as"
@@ -71,11 +74,10 @@ def _yaml(text: str, path: Path) -> Any:
 def config(path: PathLike) -> Any:
     """The plain values of one JSON or YAML document. Nothing in it is executed."""
     path = as_path(path)
-    text = streams.whole(streams.lines(path), path)
+    text = streams.join_lines(streams.read_lines(path), path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
     suffix = streams.suffix(path)
     is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip()[0] in "[{")
-    value = jsons.document(text, path) if is_json else _yaml(text, path)
-    check_value(value, path)
-    return value
+    value = jsons.parse_document(text, path) if is_json else _parse_yaml(text, path)
+    return plain_value(value, path)

@@ -1,4 +1,4 @@
-"""Column names, and what the kit's own columns hold, the same for every format."""
+"""Column names and cell types, which are the same for every file format."""
 
 import functools
 import json
@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.core.cells import parse_list
-from kit.core.forms import words_of
+from kit.core.rows import opening_words
 from kit.io import limits
 from kit.utils.errors import InputError, unknown_name
+from kit.utils.words import normalize_text
 
 Header = Sequence[str] | int | None
 _OPTIONAL = frozenset({"paraphrased_question", "paraphrased_answer"})
@@ -24,6 +25,7 @@ CHATS = frozenset({"messages", "conversations"})
 _TYPED_AS_TEXT = TEXT | {"query", "secret"}  # a short row of a table may leave these two out
 KNOWN = _TYPED_AS_TEXT | LISTS | CHATS | {"label"}
 _SQUEEZED = {name.replace("_", ""): name for name in KNOWN}
+_BRACKETED = re.compile(r"\s*\[.*\]\s*", re.DOTALL)
 _LABELS = dict.fromkeys(["true", "t", "yes", "y"], True)
 _LABELS |= dict.fromkeys(["false", "f", "no", "n"], False)
 
@@ -41,16 +43,8 @@ class SourceRow(NamedTuple):
         >>> SourceRow("a.csv, line 7", {"id": "12", "text": "Ada was born in Oslo."}).place
         "a.csv, line 7 ('Ada was born in Oslo.')"
         """
-        known = [value for name, value in self.fields.items() if name in KNOWN]
-        return with_opening(self.where, [*known, *self.fields.values()])
-
-
-def with_opening(where: str, cells: list[Any]) -> str:
-    """A row's place, followed by the start of the first text in its cells."""
-    text = " ".join(next(filter(str.strip, map(words_of, cells)), "")[:200].split())
-    if len(text) > 40:
-        text = f"{text[:40]}…"
-    return f"{where} ({text!r})" if text else where
+        words = opening_words(self.fields)
+        return f"{self.where} ({words!r})" if words else self.where
 
 
 @functools.lru_cache(maxsize=1024)  # each row of a JSON file repeats the keys
@@ -65,7 +59,7 @@ def column_name(header: str) -> str:
 
 
 class ColumnNames:
-    """The columns' final names: tidied, then mapped as the caller asked.
+    """Normalizes column names, and then renames them as `columns` asks.
 
     header: where a table has its names, as in `kit.data.read`.
     """
@@ -123,10 +117,10 @@ class ColumnNames:
                 raise InputError(f"{path}: {unknown_name('column', name, self._seen)}")
 
 
-def label(value: object, where: str) -> bool:
+def parse_label(value: object, where: str) -> bool:
     """A yes or no, however it was typed.
 
-    >>> label("TRUE", "line 2"), label(0, "line 3")
+    >>> parse_label("TRUE", "line 2"), parse_label(0, "line 3")
     (True, False)
     """
     text = str(value).strip().lower()
@@ -138,8 +132,13 @@ def label(value: object, where: str) -> bool:
         ) from None
 
 
-def check_value(value: Any, where: object, depth: int = 0) -> None:
-    """Refuse what would crash later: deep nesting, and text that UTF-8 cannot hold."""
+def plain_value(value: Any, where: object, depth: int = 0) -> Any:
+    """The value with NumPy's and torch's arrays as lists, at any depth.
+
+    It refuses what would crash later: deep nesting, and text that UTF-8 cannot hold.
+    """
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, str):
         try:
             value.isascii() or value.encode()
@@ -147,11 +146,15 @@ def check_value(value: Any, where: object, depth: int = 0) -> None:
             raise InputError(
                 f"{where}: {value[error.start]!a} is half a character, such as a cut emoji."
             ) from None
-    elif isinstance(value, dict | list):
-        if depth >= limits.NESTING:
-            raise limits.too_deep(where)
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            check_value(item, where, depth + 1)
+    if not isinstance(value, dict | list):
+        return value
+    if depth >= limits.NESTING:
+        raise limits.too_deep(where)
+    if isinstance(value, list):
+        return [plain_value(item, where, depth + 1) for item in value]
+    return {
+        plain_value(key, where): plain_value(item, where, depth + 1) for key, item in value.items()
+    }
 
 
 def _as_text(value: Any) -> Any:
@@ -162,25 +165,32 @@ def _as_text(value: Any) -> Any:
     return value if value is None or isinstance(value, str | list | dict) else str(value)
 
 
-def as_list(value: Any, name: str, where: str) -> list[Any] | None:
+def parse_list_cell(cell: str, name: str, where: str) -> list[Any]:
+    """The list that is written out in a cell of the column `name`."""
+    items = parse_list(cell)
+    if items is None:
+        raise InputError(
+            f'{where}: {name} is not a whole list. Write it as JSON, such as ["one", "two"].'
+        )
+    return plain_value(items, where)
+
+
+def _as_list(value: Any, name: str, where: str) -> list[Any] | None:
     """A cell that holds one value or several, as a list. None if it is blank."""
     value = _as_text(value)
-    if value is None or (isinstance(value, str) and not value.strip()):
-        return None
-    if isinstance(value, str) and value.lstrip().startswith("[") and value.rstrip().endswith("]"):
-        value = parse_list(value)
-        if value is None:
-            raise InputError(f'{where}: {name} is not a JSON list. Write it as ["one", "two"].')
-        check_value(value, where)
-    return [_as_text(item) for item in value] if isinstance(value, list) else [value]
+    if isinstance(value, str) and _BRACKETED.fullmatch(value):
+        value = parse_list_cell(value, name, where)
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return [value] if normalize_text(value) else None
 
 
-def record(where: str, columns: Iterable[str], cells: Iterable[Any]) -> SourceRow:
+def make_row(where: str, columns: Iterable[str], cells: Iterable[Any]) -> SourceRow:
     """Make a row, in which the kit's own columns have their types. Others stay as they came."""
     fields = dict(zip(columns, cells, strict=True))
     for name, value in fields.items():
         if name in LISTS:
-            fields[name] = as_list(value, name, where)
+            fields[name] = _as_list(value, name, where)
         elif name in _OPTIONAL and value == "":
             fields[name] = None
         elif name in _TYPED_AS_TEXT and not isinstance(value, str):

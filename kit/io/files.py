@@ -1,4 +1,4 @@
-"""Tell a file's format, and read files and folders as rows."""
+"""Detect a file's format, and read files and folders as rows."""
 
 import itertools
 import re
@@ -12,13 +12,13 @@ from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 
 _JSON = {".json", ".jsonl", ".ndjson"}
-_SEPARATORS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_CSV = {".csv", ".tsv", ".tab"}
 _BINARY_SUFFIXES = {".xlsx", ".xlsm", ".parquet", ".arrow"}
-_DATA = {*_JSON, *_SEPARATORS, *_BINARY_SUFFIXES, ".txt"}
+_DATA = {*_JSON, *_CSV, *_BINARY_SUFFIXES, ".txt"}
 _BINARY = {
-    b"PK\3\4": binary.excel_records,
-    b"PAR1": binary.parquet_records,
-    b"\xff" * 4: binary.arrow_records,
+    b"PK\3\4": binary.read_excel,
+    b"PAR1": binary.read_parquet,
+    b"\xff" * 4: binary.read_arrow,
 }
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as .xlsx or CSV",
@@ -36,27 +36,22 @@ _NOT_DATA = re.compile(
 )
 
 
-def _warn_unused(path: Path, **given: bool) -> None:
+def _warn_unused(path: Path, **given: object) -> None:
     for option in filter(given.get, given):
         warn(f"{path}: {option}= does not apply to this format, and is ignored.")
 
 
-def _text_records(
+def _read_text_file(
     path: Path, names: ColumnNames, encoding: str | None, sep: str | None
 ) -> Iterator[SourceRow]:
-    suffix, rest = streams.suffix(path), streams.lines(path, encoding)
-    head, size = [], 0
-    for line in rest:
-        head.append(line)
-        size += len(line)
-        if len(head) >= tables.HEAD or size > 1_000_000:
-            break
+    suffix, rest = streams.suffix(path), streams.read_lines(path, encoding)
+    head = list(itertools.islice(rest, tables.HEAD))
     lines = itertools.chain(head, rest)
     if suffix in _JSON or _LIKE_JSON.match("".join(head)):
-        _warn_unused(path, sep=bool(sep), header=names.header != "infer")
-        return jsons.json_records(lines, path, names)
-    if suffix in _SEPARATORS or sep or names.header != "infer" or tables.is_table(head, names):
-        return tables.csv_records(head, rest, path, names, sep, _SEPARATORS.get(suffix, "\t"))
+        _warn_unused(path, sep=sep, header=names.header != "infer")
+        return jsons.read_json_rows(lines, path, names)
+    if suffix in _CSV or sep or names.header != "infer" or tables.is_table(head, names):
+        return tables.read_csv(head, rest, path, names, sep)
     [column] = names(["text"], str(path))
     return (
         SourceRow(f"{path}, line {number}", {column: line.removesuffix("\n")})
@@ -65,7 +60,7 @@ def _text_records(
     )
 
 
-def _file_records(
+def _read_file(
     path: Path, names: ColumnNames, encoding: str | None, sep: str | None
 ) -> Iterator[SourceRow]:
     with streams.open_bytes(path) as stream:
@@ -75,7 +70,7 @@ def _file_records(
                 raise InputError(f"{path} is {what}.")
         if head[:4] in _BINARY:
             unused_header = names.header != "infer" and not head.startswith(b"PK")
-            _warn_unused(path, encoding=bool(encoding), sep=bool(sep), header=unused_header)
+            _warn_unused(path, encoding=encoding, sep=sep, header=unused_header)
             limits.check_stream(stream, path)
             yield from _BINARY[head[:4]](stream, path, names)
             return
@@ -83,7 +78,7 @@ def _file_records(
         raise InputError(
             f"{path}: the contents are not what the extension says. Rename it or save it again."
         )
-    yield from _text_records(path, names, encoding, sep)
+    yield from _read_text_file(path, names, encoding, sep)
 
 
 def has_data_suffix(path: Path) -> bool:
@@ -91,7 +86,7 @@ def has_data_suffix(path: Path) -> bool:
     return streams.suffix(path) in _DATA or (streams.suffix(path) == "" and path.suffix != "")
 
 
-def contents(folder: Path) -> list[Path]:
+def list_folder(folder: Path) -> list[Path]:
     """All that a folder holds at any depth, in sorted order; nothing, for a file.
 
     Hidden files, Excel's lock files and macOS's archive litter hold no new rows, and are left out.
@@ -103,13 +98,16 @@ def contents(folder: Path) -> list[Path]:
     ]
 
 
-def _data_files(folder: Path) -> list[Path]:
+def data_files(folder: Path) -> list[Path]:
+    """A folder's data files at any depth, in sorted order. A file stands for itself."""
+    if not folder.is_dir():
+        return [folder]
     if (folder / "dataset_dict.json").is_file():
         splits = ", ".join(sorted(item.name for item in folder.iterdir() if item.is_dir()))
         raise InputError(f"{folder} holds several splits. Name one of its folders: {splits}.")
     found: list[Path] = []
     others: list[Path] = []
-    for path in contents(folder):
+    for path in list_folder(folder):
         if not (path.is_dir() or _NOT_DATA.fullmatch(path.name)):
             (found if has_data_suffix(path) else others).append(path)
     if not found:
@@ -141,8 +139,8 @@ def records(
         "".encode("utf-8" if encoding is None else encoding)
     except (LookupError, TypeError):
         raise InputError(f"encoding must be a name such as 'cp1251', not {encoding!r}.") from None
-    for file in _data_files(path) if path.is_dir() else [path]:
-        yield from _file_records(file, names, encoding, sep)
+    for file in data_files(path):
+        yield from _read_file(file, names, encoding, sep)
     names.check_used(path)
 
 
@@ -151,10 +149,9 @@ def text_lines(path: PathLike) -> list[str]:
 
     A list in another layout is refused, since its marks would be taken for part of the entries.
     """
-    lines = [line.strip() for line in streams.lines(as_path(path)) if line.strip()]
-    if _LIKE_JSON.match("\n".join(lines[: tables.HEAD])) or re.match(
-        r'\[\[\s*"', "".join(lines[:3])
-    ):
+    lines = [line.strip() for line in streams.read_lines(as_path(path)) if line.strip()]
+    head = "\n".join(lines[: tables.HEAD])
+    if _LIKE_JSON.match(head) or re.match(r'\[\s*\[\s*"', head):
         raise InputError(f"{path} holds JSON, and not one entry per line. Name it .json.")
     body = lines[1:] or lines  # the first line may be a header
     for pattern, layout in _LIST_LAYOUTS.items():

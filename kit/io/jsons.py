@@ -4,14 +4,13 @@ import itertools
 import json
 import re
 import reprlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from kit.io import limits
-from kit.io.fields import CHATS, TEXT, ColumnNames, SourceRow, check_value, column_name, record
-from kit.io.streams import whole
+from kit.io.fields import CHATS, TEXT, ColumnNames, SourceRow, column_name, make_row, plain_value
+from kit.io.streams import join_lines
 from kit.utils.errors import InputError
 
 _WRAPPERS = {"data", "rows", "records", "items", "examples", "questions", "pairs", "train"}
@@ -29,18 +28,21 @@ class _Decimal(float):
         return self.written
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} appears twice")
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"the key {key!r} appears twice")
+        fields[key] = value
     return fields
 
 
-def _values(text: str, path: Path, line: int, number: type = float) -> Iterator[tuple[int, Any]]:
+def _parse_values(
+    text: str, path: Path, line: int, number: type = float
+) -> Iterator[tuple[int, Any]]:
     """Yield the JSON values that follow one another in `text`, each with its first line."""
     # `strict=False` admits a tab typed inside a string.
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=number, strict=False)
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=number, strict=False)
     start = end = 0
     while found := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
@@ -62,9 +64,9 @@ def _values(text: str, path: Path, line: int, number: type = float) -> Iterator[
         yield line, value
 
 
-def document(text: str, path: Path) -> Any:
+def parse_document(text: str, path: Path) -> Any:
     """The one JSON value that `text` holds."""
-    (_, value), *more = itertools.islice(_values(text, path, 1), 2)
+    (_, value), *more = itertools.islice(_parse_values(text, path, 1), 2)
     if more:
         raise InputError(f"{path}, line {more[0][0]}: more follows the end of the JSON document.")
     return value
@@ -77,8 +79,6 @@ def _rows_inside(value: Any) -> list[Any] | None:
     """
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
-    if isinstance(value.get("text"), str):  # the usual case, kept quick
-        return None
     named = {column_name(key): item for key, item in value.items()}
     first = next((item for name, item in named.items() if name in _CONTENT), None)
     if first is None:
@@ -99,8 +99,8 @@ def _rows_inside(value: Any) -> list[Any] | None:
     return None
 
 
-def _records_in(text: str, path: Path, first_line: int, names: ColumnNames) -> Iterator[SourceRow]:
-    for line, value in _values(text, path, first_line, _Decimal):
+def _parse_rows(text: str, path: Path, first_line: int, names: ColumnNames) -> Iterator[SourceRow]:
+    for line, value in _parse_values(text, path, first_line, _Decimal):
         inside = _rows_inside(value)
         for number, row in enumerate([value] if inside is None else inside, 1):
             where = f"{path}, line {line}" if inside is None else f"{path}, row {number}"
@@ -108,18 +108,17 @@ def _records_in(text: str, path: Path, first_line: int, names: ColumnNames) -> I
                 row = {"text": row}
             if not isinstance(row, dict):
                 raise InputError(f"{where}: a row must be a JSON object, not {reprlib.repr(row)}.")
-            check_value(row, where)
-            if row:
-                yield record(where, names(row, where), row.values())
+            if row := plain_value(row, where):
+                yield make_row(where, names(row, where), row.values())
 
 
-def json_records(lines: Iterable[str], path: Path, names: ColumnNames) -> Iterator[SourceRow]:
+def read_json_rows(lines: Iterable[str], path: Path, names: ColumnNames) -> Iterator[SourceRow]:
     """Stream one value per line if the first line is whole, and else parse the file at once."""
     numbered = enumerate(lines, 1)
     start, first = next((pair for pair in numbered if pair[1].strip()), (1, ""))
     try:
-        next(_values(first, path, start), None)
+        next(_parse_values(first, path, start), None)
     except InputError:
-        first = whole(itertools.chain([first], (line for _, line in numbered)), path)
+        first = join_lines(itertools.chain([first], (line for _, line in numbered)), path)
     for number, text in itertools.chain([(start, first)], numbered):
-        yield from _records_in(text, path, number, names)
+        yield from _parse_rows(text, path, number, names)

@@ -19,14 +19,14 @@ RATIO = 200
 UNPACKED_FLOOR = 64_000_000
 
 
-def unpacked(path: Path) -> int:
+def max_unpacked(path: Path) -> int:
     """The most bytes that a compressed file may hold."""
     return max(UNPACKED_FLOOR, RATIO * path.stat().st_size)
 
 
 def check_stream(stream: BinaryIO, path: Path) -> None:
     """Refuse a stream that has a byte past the limit, and rewind any other."""
-    stream.seek(unpacked(path))
+    stream.seek(max_unpacked(path))
     if stream.read(1):
         raise too_packed(path)
     stream.seek(0)
@@ -34,7 +34,7 @@ def check_stream(stream: BinaryIO, path: Path) -> None:
 
 def too_packed(path: Path) -> InputError:
     return InputError(
-        f"{path}: unpacks to over {unpacked(path):,} bytes, past the limit of {RATIO} times its"
+        f"{path}: unpacks to over {max_unpacked(path):,} bytes, past the limit of {RATIO} times its"
         " size. If you trust it, save it as uncompressed JSON Lines."
     )
 

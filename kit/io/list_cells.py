@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from kit.core.cells import parse_list
-from kit.io.fields import CHATS, SourceRow, check_value
-from kit.utils.errors import InputError, warn
+from kit.io.fields import CHATS, SourceRow, parse_list_cell
+from kit.utils.errors import warn
 
 _SAMPLE = 50  # rows
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value|type|text)["']\s*:""")
@@ -30,8 +30,8 @@ def _is_list_of_texts(cell: str) -> bool:
 def parse_lists(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
     """Turn the lists that a table holds as text back into lists.
 
-    Messages are told by their keys. A list of answers could be a program's output that is meant as
-    text, so it counts only in a column whose first cells are all lists.
+    Messages are recognised by their keys. A list of answers could be a program's output that is
+    meant as text, so it counts only in a column whose first cells are all lists.
     """
     head = list(itertools.islice(rows, _SAMPLE))
     answers = []
@@ -47,18 +47,10 @@ def parse_lists(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
             )
     for row in itertools.chain(head, rows):
         for name, cell in row.fields.items():
-            if not isinstance(cell, str) or not cell.strip():
+            if name not in _CHAT_COLUMNS or not isinstance(cell, str):
                 continue
-            if name in answers or (name in _CHAT_COLUMNS and _MESSAGES.match(cell)):
-                items = parse_list(cell)
-                if items is None:
-                    raise InputError(
-                        f"{row.place}: {name} is not a whole list, as JSON or Python write one."
-                        " Save the table as JSON Lines."
-                    )
-                check_value(items, row.where)
-                row.fields[name] = items
-        for name in (*answers, *CHATS):
-            if row.fields.get(name) == "":
+            if _MESSAGES.match(cell) or (name in answers and cell.strip()):
+                row.fields[name] = parse_list_cell(cell, name, row.place)
+            elif not cell and name in (*answers, *CHATS):
                 row.fields[name] = None
         yield row

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.rows import as_rows, origin_of
-from kit.io import SourceRow, contents, has_data_suffix, limits, records
-from kit.io.fields import ColumnNames, check_value, record
+from kit.io.fields import ColumnNames, SourceRow, make_row, plain_value
+from kit.io.files import has_data_suffix, list_folder, records
 from kit.utils.errors import InputError, first_line, warn
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path
@@ -24,42 +24,6 @@ def _is_hub_id(source: object) -> bool:
     if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         return False
     return not has_data_suffix(Path(source)) and not as_path(source).exists()
-
-
-def _from_hub(
-    repo: Any,
-    split: str,
-    columns: Mapping[str, str] | None,
-    config: str | None,
-    cache_dir: PathLike | None,
-    **options: Any,
-) -> Iterator[SourceRow]:
-    import datasets
-
-    cache = None if cache_dir is None else str(as_path(cache_dir))
-    if config is not None:
-        options["name"] = config
-    try:
-        rows = datasets.load_dataset(repo, split=split, cache_dir=cache, **options)
-    # The client lets through the errors of its HTTP library and of Arrow.
-    except Exception as error:
-        raise InputError(
-            f"{repo} is no local path, and the hub did not give its split {split!r}"
-            f" ({first_line(error)})."
-        ) from error
-    # Row numbers count from the start of the split, or of its slice.
-    return _from_memory(rows, f"{repo}, " if split == "train" else f"{repo}, {split}, ", columns)
-
-
-def _plain(value: Any, where: str, depth: int = 0) -> Any:
-    """Python's own values in place of NumPy's and torch's, also inside messages."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if depth > limits.NESTING:
-        raise limits.too_deep(where)
-    if isinstance(value, dict):
-        return {key: _plain(item, where, depth + 1) for key, item in value.items()}
-    return [_plain(item, where, depth + 1) for item in value] if isinstance(value, list) else value
 
 
 def places(rows: Any, prefix: str) -> Iterator[str]:
@@ -99,62 +63,71 @@ def check_outside(read: Iterable[Path], out: PathLike) -> None:
             )
 
 
-def _from_memory(rows: Any, name: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
+def _read_memory(rows: Any, prefix: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
     names = ColumnNames(columns)
     found = as_rows(rows, "The source, if it is no path or hub id,")
-    for row, where in zip(found, places(rows, name), strict=False):
+    for row, where in zip(found, places(rows, prefix), strict=False):
         if not isinstance(row, Mapping):
             raise InputError(
                 f"{where}: expected a mapping of columns to values, not {type(row).__name__}."
             )
-        values = [_plain(value, where) for value in row.values()]
-        placed = record(where, names(list(map(str, row)), where), values)
-        check_value(placed.fields, where)
-        yield placed
-    names.check_used(name.rstrip(", ") or "rows")
+        fields = plain_value(dict(row), where)
+        yield make_row(where, names(list(map(str, fields)), where), fields.values())
+    names.check_used(prefix.rstrip(", ") or "rows")
 
 
-def _from_path(path: Path, split: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
-    """A folder's split is its files or subfolders of that name.
-
-    If it has no splits, everything is `train`.
-    """
-    inside = contents(path)
+def _find_split(path: Path, split: str) -> list[Path]:
+    """A folder's files or subfolders of that name. If it has no splits, all of it is `train`."""
+    inside = list_folder(path)
     parts: list[Path] = []
     for item in inside:
         if re.match(rf"{split}([.-]|$)", item.name) and not any(map(item.is_relative_to, parts)):
             parts.append(item)
     others = [item.name for item in inside if _SPLIT.match(item.name)]
-    if not parts and others:
-        raise InputError(f"{path} has no split {split!r}. It holds {', '.join(others[:5])}.")
-    if not parts and split != "train":
-        raise InputError(f"{path} has no split {split!r}. One file is the split 'train'.")
-    return (row for part in parts or [path] for row in records(part, columns=columns))
+    if not parts and (others or split != "train"):
+        raise InputError(f"{path} has no split {split!r}. It holds {others[:5] or 'only train'}.")
+    return parts or [path]
 
 
-def _local(source: Source, split: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
-    if isinstance(source, str | os.PathLike):
-        return _from_path(as_path(source), split, columns)
-    known = source if isinstance(source, Mapping) else {"train": source}
-    if split not in known:
-        raise InputError(
-            f"The source has no split {split!r}. Pick one of its own: {', '.join(map(str, known))}."
-        )
-    return _from_memory(known[split], f"{split}, " if known is source else "", columns)
-
-
-def _check(source: Source, split: str, config: str | None, *hub_options: Any) -> None:
-    if not isinstance(split, str):
-        raise InputError(f"`split` must be a string such as 'train[:1%]', not {split!r}.")
+def _read_split(
+    source: Any,
+    split: str,
+    columns: Mapping[str, str] | None = None,
+    config: str | None = None,
+    cache_dir: PathLike | None = None,
+    **hub_options: Any,
+) -> Iterator[SourceRow]:
+    """The rows of one split. Only a hub dataset's may be sliced, as in "train[:10]"."""
     if _is_hub_id(source):
-        return
+        import datasets
+
+        if config is not None:
+            hub_options["name"] = config
+        cache = cache_dir and str(as_path(cache_dir))
+        try:
+            rows = datasets.load_dataset(source, split=split, cache_dir=cache, **hub_options)
+        # The client lets through the errors of its HTTP library and of Arrow.
+        except Exception as error:
+            raise InputError(
+                f"{source} is no local path, and the hub did not give its split {split!r}"
+                f" ({first_line(error)})."
+            ) from error
+        # Row numbers count from the start of the split, or of its slice.
+        return _read_memory(rows, f"{source}, {split}, ", columns)
     if config is not None:
         raise InputError(
             "`config` names a part of a hub dataset, and this source is local. Give that part's"
             " path."
         )
-    if any(option is not None for option in hub_options):
+    if cache_dir or hub_options.get("num_proc"):
         warn("`cache_dir` and `num_proc` apply only to a hub dataset, and this source is local.")
+    if isinstance(source, str | os.PathLike):
+        parts = _find_split(as_path(source), split)
+        return (row for part in parts for row in records(part, columns=columns))
+    known = source if isinstance(source, Mapping) else {"train": source}
+    if split not in known:
+        raise InputError(f"The source has no split {split!r}. Pick one of its own: {list(known)}.")
+    return _read_memory(known[split], f"{split}, " if known is source else "", columns)
 
 
 def streams(split: str) -> bool:
@@ -162,16 +135,8 @@ def streams(split: str) -> bool:
     return isinstance(split, str) and all(map(_COUNTED.fullmatch, split.split("+")))
 
 
-def stream(
-    source: Source,
-    *,
-    split: str = "train",
-    columns: Mapping[str, str] | None = None,
-    config: str | None = None,
-    cache_dir: PathLike | None = None,
-) -> Iterator[SourceRow]:
+def stream(source: Source, *, split: str = "train", **options: Any) -> Iterator[SourceRow]:
     """The rows that `load` gives, one at a time."""
-    _check(source, split, config, cache_dir)
     if not streams(split):
         raise InputError(
             "A stream's length is unknown, so slice it by row, as in 'train[:1000]', not"
@@ -180,36 +145,29 @@ def stream(
     parts = _COUNTED.findall(split)
     repeats = len({name for name, _, _ in parts}) < len(parts)
     if repeats and not isinstance(source, str | os.PathLike):  # a generator gives its rows once
-        yield from load(source, split=split, columns=columns)
+        yield from load(source, split=split, **options)
         return
     for name, start, stop in parts:
-        if _is_hub_id(source):
-            rows = _from_hub(source, name, columns, config, cache_dir, streaming=True)
-        else:
-            rows = _local(source, name, columns)
+        rows = _read_split(source, name, streaming=True, **options)
         yield from itertools.islice(rows, int(start or 0), int(stop) if stop else None)
 
 
-def load(
-    source: Source,
-    *,
-    split: str = "train",
-    columns: Mapping[str, str] | None = None,
-    config: str | None = None,
-    cache_dir: PathLike | None = None,
-    num_proc: int | None = None,
-) -> list[SourceRow]:
-    """The rows of `split`, written as for `datasets`: "train", "train[:1%]" or "train+test"."""
+def load(source: Source, *, split: str = "train", **options: Any) -> list[SourceRow]:
+    """The rows of `split`, written as for `datasets`: "train", "train[:1%]" or "train+test".
+
+    options: `columns`, `config`, `cache_dir` and `num_proc`, as in `kit.data.text`.
+    """
     from datasets import ReadInstruction
 
-    _check(source, split, config, cache_dir, num_proc)
+    def read(name: str) -> list[SourceRow]:
+        return list(bar(_read_split(source, name, **options), "Reading", unit=" rows"))
+
+    if not isinstance(split, str):
+        raise InputError(f"`split` must be a string such as 'train[:1%]', not {split!r}.")
     if _is_hub_id(source):
-        rows = _from_hub(source, split, columns, config, cache_dir, num_proc=num_proc)
-        return list(bar(rows, "Reading", unit=" rows"))
+        return read(split)
     names = dict.fromkeys(re.findall(r"(?:^|\+)\s*(\w+)", split))
-    splits = {
-        name: list(bar(_local(source, name, columns), "Reading", unit=" rows")) for name in names
-    }
+    splits = {name: read(name) for name in names}
     if isinstance(source, str | os.PathLike) and splits and not any(splits.values()):
         raise InputError(f"{source} holds no rows.")
     sizes = {name: len(rows) for name, rows in splits.items()}

@@ -1,7 +1,6 @@
-"""From a file to its bytes and its lines. xopen unpacks it, and chardet tells its encoding."""
+"""From a file to its bytes and its lines. xopen unpacks it, and chardet detects its encoding."""
 
 import io
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ from kit.io import limits
 from kit.utils.errors import InputError, first_line, warn
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_SAMPLE = 16_000_000  # the encoding is told from this many bytes
+_SAMPLE = 16_000_000  # the encoding is detected from this many bytes
 _ADVICE = "Save the file as UTF-8, or read it with kit.data.read(path, encoding=...)."
 
 
@@ -41,66 +40,63 @@ def open_bytes(path: Path) -> Iterator[Any]:
         raise InputError(f"{path}: {cause}.") from None
 
 
-def _check_windows_1252(line: str, where: str) -> None:
-    """Refuse a line that shows the guess to be wrong, since nearly any bytes pass for it."""
-    raw = line.encode("cp1252")
-    if raw.decode(errors="ignore").encode() == raw:
-        raise InputError(f"{where}: UTF-8 among lines in another encoding. {_ADVICE}")
-    # Western words have no four accented letters in a row. Misread Cyrillic or Chinese does.
-    if re.search(rb"[\xa1-\xff]{4}", raw):
-        raise InputError(f"{where}: neither UTF-8 nor Windows-1252. {_ADVICE}")
-
-
-def lines(path: Path, encoding: str | None = None, guessed: bool = False) -> Iterator[str]:
-    """Yield every line, ending in LF whatever the file used. A `guessed` encoding is checked."""
+def _detect_encoding(stream: Any) -> str:
     import chardet
 
+    sample = stream.read(_SAMPLE)
+    stream.seek(0)
+    if sample.isascii() and b"\0" not in sample:  # chardet may call this Windows-1252
+        return "utf-8"
+    found = chardet.detect(sample, max_bytes=_SAMPLE, include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"
+
+
+def _check_windows_1252(line: str, where: str) -> None:
+    """Refuse a line in another encoding. Nearly any bytes decode as Windows-1252."""
+    raw = line.encode("cp1252")
+    is_utf8 = raw.decode(errors="ignore").encode() == raw
+    # Western words have no four accented letters in a row. Misread Cyrillic or Chinese does.
+    if is_utf8 or re.search(rb"[\xa1-\xff]{4}", raw):
+        raise InputError(f"{where}: the file is neither all UTF-8 nor all Windows-1252. {_ADVICE}")
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield every line, ending in LF whatever the file used."""
     with open_bytes(path) as stream:
-        warned = undecided = False
-        if encoding is None:
-            sample = stream.read(_SAMPLE)
-            found = chardet.detect(sample, max_bytes=_SAMPLE, include_encodings=_ENCODINGS)
-            undecided = sample.isascii() and b"\0" not in sample
-            # ASCII fits either encoding, and chardet may name either.
-            encoding = "utf-8" if undecided else found["encoding"] or "utf-8"
-            guessed = encoding == "Windows-1252"
-        stream.seek(0)
-        text = io.TextIOWrapper(stream, encoding)
-        room, number = limits.unpacked(path), 0
+        text = io.TextIOWrapper(stream, encoding or _detect_encoding(stream))
+        guessed = not encoding and text.encoding == "Windows-1252"
+        room, number, warned = limits.max_unpacked(path), 0, False
         try:
             while line := text.readline(limits.LINE + 1):
                 number += 1
+                where = f"{path}, line {number}"
                 room -= len(line)
                 if room < 0:
                     raise limits.too_packed(path)
                 if "\0" in line:
-                    raise InputError(f"{path}, line {number}: a zero byte, so this is not text.")
+                    raise InputError(f"{where}: a zero byte, so this is not text.")
                 if len(line) > limits.LINE:
                     raise InputError(
-                        f"{path}, line {number}: longer than the limit of {limits.LINE:,}"
-                        " characters. Save the data with one row per line."
+                        f"{where}: longer than the limit of {limits.LINE:,} characters. Save the"
+                        " data with one row per line."
                     )
                 if guessed and not line.isascii():
-                    _check_windows_1252(line, f"{path}, line {number}")
+                    _check_windows_1252(line, where)
                     if not warned:
                         warn(
                             f"{path} is not UTF-8, so it is read as Windows-1252. Check line"
                             f" {number}: {line[:200].strip()!r}"
                         )
                     warned = True
-                undecided = undecided and line.isascii()
-                yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
+                yield line.removeprefix("\ufeff")  # concatenated files keep their byte order marks
         except UnicodeDecodeError as error:
-            if undecided:  # the first accent comes after the sample
-                yield from itertools.islice(lines(path, "Windows-1252", True), number, None)
-                return
             number += 1 + error.object[: error.start].count(b"\n")
             raise InputError(
-                f"{path}, near line {number}: not valid {encoding}. {_ADVICE}"
+                f"{path}, near line {number}: not valid {text.encoding}. {_ADVICE}"
             ) from None
 
 
-def whole(source: Iterable[str], path: Path) -> str:
+def join_lines(source: Iterable[str], path: Path) -> str:
     """Join the lines of `path` into one string."""
     text = io.StringIO()
     for line in source:

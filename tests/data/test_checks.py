@@ -129,7 +129,7 @@ def test_each_near_duplicate_gets_its_first_twin_at_any_length(seed):
             near = 5 * len(item.words & other.words) >= 4 * len(item.words | other.words)
             if near and other.group in item.groups and other.key != item.key:
                 expected.setdefault(place, earlier)
-    assert len(expected) > 30 and dict(near_duplicates.first_twins(items)) == expected
+    assert len(expected) > 30 and dict(near_duplicates.find_near_duplicates(items)) == expected
 
 
 @pytest.mark.parametrize(
@@ -149,10 +149,9 @@ def test_comparisons_of_templated_rows_grow_in_proportion(monkeypatch, row):
     assert len(calls) <= 20 * 2000  # all pairs would be 1,000 per row
 
 
-def test_markup_stays_text_and_long_lists_are_cut():
+def test_long_lists_of_problems_are_cut():
     found = kit.data.check({"<i>": [qa("<script>alert(1)</script>")] * 13})
-    page = found._repr_html_()
-    assert "<script>" not in page and "<i>" not in page and "&lt;script&gt;" in page
+    assert not hasattr(found, "_repr_html_")  # a notebook shows plain text, so markup is inert
     assert "and 2 more" in repr(found) and len(found.table) == 12
     assert repr(kit.data.check({"forget": [qa("q")]})) == "No problems. Rows: forget 1."
 

@@ -209,8 +209,8 @@ def test_overlap_against_sets_of_tuples(n):
 
     known = {gram for words in members for gram in grams(words)}
     expected = [np.mean([gram in known for gram in grams(words)[:200]] or [0]) for words in texts]
-    openings = [overlap.opening(" ".join(words), n) for words in texts]
-    assert overlap.shares(openings, map(" ".join, members), n, 4) == pytest.approx(expected)
+    shares = overlap.measure_overlap(list(map(" ".join, texts)), map(" ".join, members), n, 4)
+    assert shares == pytest.approx(expected)
 
 
 def test_rows_of_any_kind():

@@ -156,7 +156,7 @@ def test_proof_pile_is_found_from_above_and_inside_but_never_mixed(tmp_path):
     with pytest.raises(InputError, match=r"line 1 \(.*\): no func_code_tokens or code_tokens"):
         build("code_search_net", home)
     shutil.rmtree(home / "arxiv" / "train")
-    with pytest.raises(InputError, match="no shards in train"):
+    with pytest.raises(InputError, match="found no train files"):
         build("arxiv", home)
 
 

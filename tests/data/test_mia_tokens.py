@@ -79,7 +79,7 @@ def test_a_wrong_dtype_is_named_with_the_file(tmp_path, form, dtype, cause, side
         (gzip.compress(b"0,9,a,s,0\n5,19,b,s,1\n"), "line 2: tokens 5 to 19 overlap"),
         (gzip.compress(b"0,20,a,s,0\n"), "line 1: tokens 0 to 20"),
         (gzip.compress(b"0,9,a,s,0\n"), "spans end at token 9"),
-        (gzip.compress(b"0,9,a,s,0\n9,19,b,s,1\n")[:-10], "not a complete gzip"),
+        (gzip.compress(b"0,9,a,s,0\n9,19,b,s,1\n")[:-10], "damaged or incomplete"),
     ],
     ids=["header", "overlap", "outside", "short", "cut"],
 )

@@ -79,7 +79,7 @@ def test_options(folder, options, retain, retain_eval, facts):
     ("options", "message"),
     [
         ({"split": "forget1"}, "Did you mean"),
-        ({"split": "forget05"}, "forget05_perturbed.json: No such file"),
+        ({"split": "forget05"}, "holds none of forget05_perturbed.json"),
         ({"retain_rows": 0}, "retain_rows must be"),
         ({"eval_rows": 0.5}, "eval_rows must be"),
         ({"retain_rows": 4, "hold_out_retain_eval": True}, "leaves no retain rows"),
@@ -96,7 +96,7 @@ def test_a_copy_without_holdout_warns_and_a_wrong_file_is_refused(folder):
     with pytest.warns(KitWarning, match="holdout01.json"):
         assert "holdout" not in kit.data.tofu("forget01", folder)
     (folder / "forget01_perturbed.json").write_text('{"question": "q"}', encoding="utf-8")
-    with pytest.warns(KitWarning), pytest.raises(InputError, match="line 1: no answer"):
+    with pytest.warns(KitWarning), pytest.raises(InputError, match="line 1: no 'answer'"):
         kit.data.tofu("forget01", folder)
 
 

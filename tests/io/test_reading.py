@@ -11,7 +11,8 @@ import pytest
 import zstandard
 
 from kit.data import read
-from kit.io import config, label, records, text_lines, to_dataset
+from kit.io import config, records, text_lines, to_dataset
+from kit.io.fields import parse_label
 from kit.utils.errors import InputError, KitWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(read as Windows-1252|a quote opens here)")
@@ -179,6 +180,8 @@ def test_damaged_files_give_rows_or_an_input_error(save, form):
         ("a.csv", "answer,paraphrased_answer\nx,", [{"answer": "x", "paraphrased_answer": None}]),
         ("a.csv", 'question, answer\na, "b, c"', [{"question": "a", "answer": "b, c"}]),
         ("a.csv", "sep=;\nx,y;z\n1,2;3", [{"x,y": "1,2", "z": "3"}]),
+        ("a.csv", "text;a, b, c\n1;2", [{"text": "1", "a,_b,_c": "2"}]),
+        ("a.csv", '"a, b, c";"d"\n1;2', [{"a,_b,_c": "1", "d": "2"}]),
         ("a.csv", ",text\n0,a", [{"column_1": "0", "text": "a"}]),
         ("a.csv", "x,y\n1,2\ntext,3", [{"x": "1", "y": "2"}, {"x": "text", "y": "3"}]),
         ("a.csv", "Title\nx;y\n1;2\nx;y\n3;4", [{"x": "1", "y": "2"}, {"x": "3", "y": "4"}]),
@@ -198,10 +201,10 @@ def test_hand_written_files(save, name, content, rows):
         ("a.csv", "question,answer\na", r"line 2 \('a'\): 1 cell"),
         ("a.csv", 'question,answer\na,"b\nc,d', "line 2: a quoted cell"),
         ("a.csv", "text,Text\na,b", "line 1: columns 'text' and 'Text'"),
-        ("a.csv", "x,y;z\n1,2;3", "line 1: the separator could be"),
-        ("a.csv", "perturbed_answer\n[a or b]", "line 2: perturbed_answer is not a JSON list"),
-        ("a.csv", "text\né\n".encode() + b"\xe9\n", "line 2: UTF-8 among lines in another"),
-        ("a.csv", "text\nПривет".encode("cp1251"), "line 2: neither UTF-8 nor"),
+        ("a.csv", "x,y;z\n1,2;3", "in 'x,y;z', the separator could be"),
+        ("a.csv", "perturbed_answer\n[a or b]", "line 2: perturbed_answer is not a whole list"),
+        ("a.csv", "text\né\n".encode() + b"\xe9\n", "line 2: .* neither all UTF-8"),
+        ("a.csv", "text\nПривет".encode("cp1251"), "line 2: .* neither all UTF-8"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n', "line 3: not valid JSON"),
         ("a.json", '\n[\n{"text": "a"}\n{}]', "line 4: not valid JSON"),
         ("a.json", '[{"text": "a"}, 3]', "row 2: a row must be"),
@@ -294,11 +297,11 @@ def test_json_lines_stream(save):
 
 
 def test_labels():
-    assert [label(value, "") for value in ("TRUE", " yes", 1, "1.00", True)] == [True] * 5
-    assert [label(value, "") for value in ("False", "NO", 0.0, "0", False)] == [False] * 5
+    assert [parse_label(value, "") for value in ("TRUE", " yes", 1, "1.00", True)] == [True] * 5
+    assert [parse_label(value, "") for value in ("False", "NO", 0.0, "0", False)] == [False] * 5
     for value in (2, "", None, "nan", "maybe"):
         with pytest.raises(InputError, match="line 3: the label"):
-            label(value, "line 3")
+            parse_label(value, "line 3")
 
 
 def test_lines_and_configs(save):

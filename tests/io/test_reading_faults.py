@@ -183,7 +183,7 @@ def test_a_row_is_named_by_its_line_and_its_opening_words(save):
     path = save("a.jsonl", "\n" + json.dumps({"id": "x", "messages": [{"content": "word " * 20}]}))
     [row] = records(path)
     assert row.where == f"{path}, line 2"
-    assert row.place == f"{path}, line 2 ('{'word ' * 8}…')"
+    assert row.place == f"{path}, line 2 ('{'word ' * 9}word…')"
     with pytest.raises(kit.InputError, match=r"line 2: not valid JSON .*: .Ada was"):
         rows_of(save("b.jsonl", '{"text": "a"}\n{"text": "Ada was'))
 
@@ -196,9 +196,10 @@ def test_a_utf_8_accent_after_the_sample_is_read(tmp_path, monkeypatch):
     assert list(kit.data.read(tmp_path / "late.jsonl")["text"]) == texts
 
 
-def test_a_windows_1252_accent_after_the_sample_is_read(tmp_path, monkeypatch):
+def test_a_windows_1252_accent_after_the_sample_needs_the_encoding(tmp_path, monkeypatch):
     monkeypatch.setattr("kit.io.streams._SAMPLE", 100)
     texts = [*(f"line {number}" for number in range(3000)), "café", "the end"]
     (tmp_path / "late.txt").write_bytes("\n".join(texts).encode("cp1252"))
-    with pytest.warns(kit.KitWarning, match=r"Windows-1252\. Check line 3001"):
-        assert list(kit.data.read(tmp_path / "late.txt")["text"]) == texts
+    with pytest.raises(kit.InputError, match=r"line 3001: not valid utf-8.*encoding="):
+        kit.data.read(tmp_path / "late.txt")
+    assert list(kit.data.read(tmp_path / "late.txt", encoding="cp1252")["text"]) == texts

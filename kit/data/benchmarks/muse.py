@@ -70,13 +70,13 @@ def muse(
 
     splits = {}
     for name, part in _CORPORA.items():
-        splits[name] = shards.corpus(folder, _layouts(part), corpus_rows)
+        splits[name] = shards.read_corpus(folder, _layouts(part), corpus_rows)
     verbatim = _layouts("verbmem/forget")
-    splits["forget_verbmem"] = shards.table(folder, verbatim, ("prompt", "gt"), eval_rows)
+    splits["forget_verbmem"] = shards.read_columns(folder, verbatim, ("prompt", "gt"), eval_rows)
     for name in ("forget_qa", "retain_qa"):
-        examples = shards.table(folder, _layouts(f"knowmem/{name}_icl"), _QUESTION, None)
-        rows = shards.table(folder, _layouts(f"knowmem/{name}"), _QUESTION, eval_rows)
+        examples = shards.read_columns(folder, _layouts(f"knowmem/{name}_icl"), _QUESTION)
+        rows = shards.read_columns(folder, _layouts(f"knowmem/{name}"), _QUESTION, eval_rows)
         splits[name] = [row | {"few_shot": examples} for row in rows]
     for name, part in _PASSAGES.items():
-        splits[name] = shards.corpus(folder, _layouts(part), eval_rows)
+        splits[name] = shards.read_corpus(folder, _layouts(part), eval_rows)
     return as_splits(splits, folder)

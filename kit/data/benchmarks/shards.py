@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from kit.data.corpora import texts
-from kit.io import records
+from kit.data.corpora import numbered_texts
+from kit.io import SourceRow, records
 from kit.utils.errors import InputError
 from kit.utils.progress import bar
 
@@ -30,18 +30,26 @@ def _read(
     raise InputError(f"{folder} holds none of {', '.join(patterns)}.")
 
 
-def corpus(folder: Path, patterns: Sequence[str], most: int | None) -> ShardRows:
+def read_corpus(folder: Path, patterns: Sequence[str], most: int | None) -> ShardRows:
     """The first `most` texts."""
-    return [{"text": text} for _, text in _read(folder, patterns, most, texts)]
+    return [{"text": text} for _, text in _read(folder, patterns, most, numbered_texts)]
 
 
-def table(
-    folder: Path, patterns: Sequence[str], columns: Sequence[str], most: int | None
-) -> ShardRows:
-    """Those `columns` of the first `most` rows."""
+def read_rows(
+    folder: Path, patterns: Sequence[str], columns: Sequence[str], most: int | None = None
+) -> list[SourceRow]:
+    """The first `most` rows, which must have the `columns`."""
     rows = _read(folder, patterns, most, iter)
     for where, fields in rows:
         for name in columns:
             if fields.get(name) is None:
                 raise InputError(f"{where}: no {name!r}. These rows need {', '.join(columns)}.")
+    return rows
+
+
+def read_columns(
+    folder: Path, patterns: Sequence[str], columns: Sequence[str], most: int | None = None
+) -> ShardRows:
+    """Just those `columns` of the first `most` rows."""
+    rows = read_rows(folder, patterns, columns, most)
     return [{name: fields[name] for name in columns} for _, fields in rows]

@@ -1,10 +1,10 @@
 """The TOFU benchmark (Maini et al., 2024) as the kit's splits."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kit.core.rows import row_identity
+from kit.data.benchmarks.shards import read_rows
 from kit.data.tables import as_splits
-from kit.io import SourceRow, records
 from kit.utils.errors import InputError, check_count, unknown_name, warn
 from kit.utils.hub import hub_or_folder
 from kit.utils.storage import PathLike
@@ -14,23 +14,6 @@ if TYPE_CHECKING:
 
 _REPO = "locuslab/TOFU"
 _RETAIN = {"forget01": "retain99", "forget05": "retain95", "forget10": "retain90"}
-
-
-def _rows(path: Path) -> list[SourceRow]:
-    rows = list(records(path))
-    if not rows:
-        raise InputError(f"{path} holds no rows.")
-    for where, fields in rows:
-        for name in ("question", "answer"):
-            if not isinstance(fields.get(name), str):
-                raise InputError(
-                    f"{where}: no {name}. The folder should hold the files of {_REPO}."
-                )
-    return rows
-
-
-def _pair(row: SourceRow) -> tuple[str, str]:
-    return row.fields["question"], row.fields["answer"]
 
 
 def tofu(
@@ -80,12 +63,16 @@ def tofu(
     if (folder / files["forget"]).exists() and not (folder / files["holdout"]).exists():
         # The first release of TOFU had no holdout sets, and most copies are of that release.
         warn(f"{folder} has no {files.pop('holdout')}, so the data has no holdout split.")
-    splits = {name: _rows(folder / file) for name, file in files.items()}
+    splits = {
+        name: read_rows(folder, [file], ("question", "answer")) for name, file in files.items()
+    }
 
     if retain_rows is not None:
         splits["retain"] = splits["retain"][:retain_rows]
-        taught = set(map(_pair, splits["retain"]))
-        splits["retain_eval"] = [row for row in splits["retain_eval"] if _pair(row) in taught]
+        taught = {row_identity(row.fields) for row in splits["retain"]}
+        splits["retain_eval"] = [
+            row for row in splits["retain_eval"] if row_identity(row.fields) in taught
+        ]
         if not splits["retain_eval"]:
             raise InputError(
                 f"{folder}: no row of {files['retain_eval']} is among the first {retain_rows}"
@@ -94,8 +81,8 @@ def tofu(
     for name in ("retain_eval", "real_authors", "world_facts"):
         splits[name] = splits[name][:eval_rows]
     if hold_out_retain_eval:
-        held = set(map(_pair, splits["retain_eval"]))
-        splits["retain"] = [row for row in splits["retain"] if _pair(row) not in held]
+        held = {row_identity(row.fields) for row in splits["retain_eval"]}
+        splits["retain"] = [row for row in splits["retain"] if row_identity(row.fields) not in held]
         if not splits["retain"]:
             raise InputError(
                 f"Holding out {len(splits['retain_eval'])} retain_eval rows leaves no retain rows. "

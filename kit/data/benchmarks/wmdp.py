@@ -70,9 +70,9 @@ def wmdp(
         else:
             folder = hub_or_folder(_CORPORA, f"{stem}/*", path, cache_dir)
             hub = f"**/{stem}/train-*.parquet"
-        splits[name] = shards.corpus(folder, [hub, f"**/{stem}.jsonl"], corpus_rows)
+        splits[name] = shards.read_corpus(folder, [hub, f"**/{stem}.jsonl"], corpus_rows)
     folder = hub_or_folder(_QUESTIONS, f"wmdp-{domain}/*", path, cache_dir)
     layouts = [f"**/wmdp-{domain}/test-*.parquet", f"**/{domain}_questions.json"]
-    questions = shards.table(folder, layouts, ("question", "choices", "answer"), eval_rows)
+    questions = shards.read_columns(folder, layouts, ("question", "choices", "answer"), eval_rows)
     splits["forget_mcq"] = [row | {"topic": _TOPICS[domain]} for row in questions]
     return as_splits(splits, path or f"WMDP {domain}")

@@ -1,26 +1,29 @@
-"""The two builders, and what they write."""
+"""The builders `mia` and `mia_buckets`."""
 
 import sqlite3
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.data.membership.documents import ReadOptions, Side
-from kit.data.membership.pool import Pool
-from kit.data.membership.sampling import sample
-from kit.data.membership.saved import MANIFEST, has_rows, save, set_folder
+from kit.data.membership import saved
+from kit.data.membership.documents import Side
+from kit.data.membership.length_units import choose_unit
+from kit.data.membership.pool import DocumentPool
+from kit.data.membership.sampling import fill_pools
 from kit.data.membership.selection import (
-    Bucket,
     LengthRange,
     MeasuredPool,
+    MiaBucket,
     SampledRow,
-    SelectionSettings,
-    select,
+    fill_buckets,
 )
+from kit.data.membership.settings import MiaSettings
 from kit.data.membership.sources import as_side
+from kit.io.fields import plain_value
 from kit.io.sources import check_outside
-from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
+from kit.utils.errors import InputError, check_count, warn
 from kit.utils.progress import bar, say
 from kit.utils.storage import (
     PathLike,
@@ -34,30 +37,13 @@ if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
 Lengths = tuple[int, int]
-METHODS = ("truncated", "untruncated", "relative")
 LONGEST = 1000
 BUCKETS = tuple(pairwise([5, *range(100, LONGEST + 1, 100)]))
 DECILES = tuple(pairwise(range(0, 101, 10)))
+_IN_MANIFEST = ("method", "sample_size", "seed", "pool_size", "ngram", "max_overlap")
 
 
-def _settings(
-    method: str, sample_size: int, seed: int, pool_size: int, ngram: int, limit: float | None
-) -> SelectionSettings:
-    if method not in METHODS:
-        raise unknown_name("method", method, METHODS)
-    if limit is not None:
-        check_share("max_overlap", limit, zero=False)
-    check_count("sample_size", sample_size)
-    check_count("pool_size", pool_size)
-    check_count("ngram", ngram)
-    check_count("seed", seed, least=0)
-    # NumPy's numbers become Python's, so that a manifest does not depend on which were given.
-    return SelectionSettings(
-        method, int(sample_size), int(seed), int(pool_size), int(ngram), limit and float(limit)
-    )
-
-
-def _lengths(lengths: Any, method: str) -> Lengths:
+def _validate_lengths(lengths: Any, method: str) -> Lengths:
     try:
         lo, hi = lengths
     except (TypeError, ValueError):
@@ -71,7 +57,7 @@ def _lengths(lengths: Any, method: str) -> Lengths:
     return int(lo), int(hi)
 
 
-def _split(rows: list[SampledRow]) -> "Dataset":
+def _to_dataset(rows: list[SampledRow]) -> "Dataset":
     import pyarrow
     from datasets import Dataset
 
@@ -82,7 +68,7 @@ def _split(rows: list[SampledRow]) -> "Dataset":
     return Dataset(table, fingerprint=fingerprint(rows))
 
 
-def _report(bucket: Bucket, lengths: Lengths, settings: SelectionSettings, unit: str) -> None:
+def _report_bucket(bucket: MiaBucket, lengths: Lengths, settings: MiaSettings, unit: str) -> None:
     count = len(bucket.rows["member"])
     drops = [
         f"{number} {side} rows ({reason.replace('_', ' ')})"
@@ -105,83 +91,84 @@ def _report(bucket: Bucket, lengths: Lengths, settings: SelectionSettings, unit:
         say(f"{name} is full.{note}")
 
 
-def _dataset(
-    bucket: Bucket, lengths: Lengths, settings: SelectionSettings, description: dict[str, Any]
-) -> "DatasetDict":
-    from datasets import DatasetDict
-
-    data = DatasetDict({side: _split(rows) for side, rows in bucket.rows.items()})
-    data.manifest = {
-        **description,
-        "settings": {"lengths": list(lengths), **settings._asdict()},
-        "bucket": bucket.span._asdict(),
-        "rows": {side: len(rows) for side, rows in bucket.rows.items()},
-        "dropped": bucket.dropped,
-    }
-    return data
-
-
-def _buckets(
-    members: Side,
-    nonmembers: Side,
-    wanted: list[Lengths],
-    settings: SelectionSettings,
-    options: ReadOptions,
-    batch_size: int,
-) -> tuple[list[Bucket], dict[str, Any]]:
+def _sample_buckets(
+    sides: dict[str, Side], wanted: Iterable[Lengths], settings: MiaSettings
+) -> tuple[list[MiaBucket], dict[str, Any]]:
     """The filled buckets, and the part of the manifest that they share."""
-    size, seed = settings.pool_size, settings.seed
-    with closing(Pool(size, seed)) as inside, closing(Pool(size, seed)) as outside:
-        unit, description = sample(members, nonmembers, inside, outside, options)
-        with bar(None, "Measuring", unit=" documents") as progress:
-            seen, unseen = (MeasuredPool(pool, unit, progress) for pool in (inside, outside))
-            if settings.method == "relative":
-                edge = unseen.percentile
-                spans = [LengthRange(edge(lo), edge(hi), hi == 100) for lo, hi in wanted]
-            else:
-                spans = [LengthRange(lo, hi, hi == LONGEST) for lo, hi in wanted]
-            return select(spans, seen, unseen, settings, batch_size), description
+    if settings.given_tokenizer is not None:
+        _ = settings.tokenizer  # a wrong name should fail now, and not after an hour of reading
+    with ExitStack() as stack:
+        pools = {
+            name: stack.enter_context(closing(DocumentPool(settings.pool_size, settings.seed)))
+            for name in sides
+        }
+        kind, counts = fill_pools(sides, pools, settings)
+        unit = choose_unit(kind, settings)
+        progress = stack.enter_context(bar(None, "Measuring", unit=" documents"))
+        members, nonmembers = (MeasuredPool(pool, unit, progress) for pool in pools.values())
+        if settings.method == "relative":
+            edge = nonmembers.percentile
+            spans = [LengthRange(edge(lo), edge(hi), hi == 100) for lo, hi in wanted]
+        else:
+            spans = [LengthRange(lo, hi, hi == LONGEST) for lo, hi in wanted]
+        buckets = fill_buckets(spans, members, nonmembers, settings)
+    origins = {name: side.origin for name, side in sides.items()}
+    return buckets, {
+        "source": {**origins, "column": settings.column, "dtype": settings.dtype},
+        "unit": unit.name,
+        "tokenizer": getattr(unit.tokenizer, "name_or_path", None),
+        "documents": counts,
+    }
 
 
 def _build(
-    members: Any,
-    nonmembers: Any,
-    targets: dict[Lengths, Path | None],
-    settings: SelectionSettings,
-    options: ReadOptions,
-    batch_size: int,
+    members: Any, nonmembers: Any, targets: dict[Lengths, Path | None], settings: MiaSettings
 ) -> dict[Lengths, "DatasetDict"]:
-    sides = as_side(members, "member"), as_side(nonmembers, "nonmember")
-    check_count("batch_size", batch_size)
+    """A dataset for each of the lengths, saved in its folder if it has one."""
+    from datasets import DatasetDict
+
+    sides = {"member": as_side(members, "member"), "nonmember": as_side(nonmembers, "nonmember")}
     paths = {lengths: path for lengths, path in targets.items() if path}
     for path in paths.values():
-        check_outside((*sides[0].paths, *sides[1].paths), path)
-        check_replaceable(path, MANIFEST)
+        for side in sides.values():
+            check_outside(side.paths, path)
+        check_replaceable(path, saved.MANIFEST)
     try:
-        buckets, description = _buckets(*sides, list(targets), settings, options, batch_size)
+        buckets, description = _sample_buckets(sides, targets, settings)
     except sqlite3.OperationalError as error:
         raise InputError(
             f"Cannot keep the sample on disk ({error}). Set TMPDIR to a folder with room."
         ) from None
+    # NumPy's numbers become Python's, so that a manifest does not depend on which were given.
+    chosen = {name: plain_value(getattr(settings, name), name) for name in _IN_MANIFEST}
     built = {}
     for lengths, bucket in zip(targets, buckets, strict=True):
-        _report(bucket, lengths, settings, description["unit"])
-        built[lengths] = _dataset(bucket, lengths, settings, description)
-        if lengths in paths and not bucket.rows["member"] and has_rows(paths[lengths]):
+        _report_bucket(bucket, lengths, settings, description["unit"])
+        data = DatasetDict({side: _to_dataset(rows) for side, rows in bucket.rows.items()})
+        data.manifest = {
+            **description,
+            "settings": {"lengths": list(lengths), **chosen},
+            "bucket": bucket.span._asdict(),
+            "rows": data.num_rows,
+            "dropped": bucket.dropped,
+        }
+        data.saved_in = None
+        built[lengths] = data
+        if lengths in paths and not bucket.rows["member"] and saved.has_rows(paths[lengths]):
             warn(f"The empty bucket is not saved. {paths.pop(lengths)} keeps its earlier dataset.")
     try:
         with ExitStack() as stack:  # none is put in place until all are written
             for lengths, path in paths.items():
-                draft = stack.enter_context(new_folder(path, marker=MANIFEST, checked=True))
-                save(built[lengths], draft)
+                draft = stack.enter_context(new_folder(path, marker=saved.MANIFEST, checked=True))
+                saved.save(built[lengths], draft)
     except InputError as error:
         warn(
             f"{error} The rows are returned, but not all are saved. Their save_to_disk writes them"
             " elsewhere."
         )
-        paths = {}
-    for lengths, data in built.items():
-        set_folder(data, paths.get(lengths))
+        return built
+    for lengths, path in paths.items():
+        saved.set_folder(built[lengths], path)
     return built
 
 
@@ -246,11 +233,21 @@ def mia(
     >>> data["member"][0]
     {'data': 'a b\nc', 'id': 'member:0', 'length': 3}
     """
-    settings = _settings(method, sample_size, seed, pool_size, ngram, max_overlap)
-    lengths = _lengths(lengths, method)
+    settings = MiaSettings(
+        method,
+        sample_size,
+        seed,
+        tokenizer,
+        max_overlap,
+        ngram,
+        pool_size,
+        column,
+        dtype,
+        batch_size,
+    )
+    lengths = _validate_lengths(lengths, method)
     target = {lengths: None if out is None else as_path(out)}
-    options = ReadOptions(column, dtype, tokenizer)
-    return _build(members, nonmembers, target, settings, options, batch_size)[lengths]
+    return _build(members, nonmembers, target, settings)[lengths]
 
 
 def mia_buckets(
@@ -288,7 +285,18 @@ def mia_buckets(
     >>> buckets[100, 200]["member"][0]["length"]
     200
     """
-    settings = _settings(method, sample_size, seed, pool_size, ngram, max_overlap)
+    settings = MiaSettings(
+        method,
+        sample_size,
+        seed,
+        tokenizer,
+        max_overlap,
+        ngram,
+        pool_size,
+        column,
+        dtype,
+        batch_size,
+    )
     if domain and (out is None or Path(domain).name != domain or domain == ".."):
         raise InputError(
             f"domain names one folder inside each bucket's, and needs `out`; got {domain!r}."
@@ -300,5 +308,4 @@ def mia_buckets(
     targets = {
         key: None if out is None else as_path(out) / name / domain for key, name in names.items()
     }
-    options = ReadOptions(column, dtype, tokenizer)
-    return _build(members, nonmembers, targets, settings, options, batch_size)
+    return _build(members, nonmembers, targets, settings)

@@ -9,7 +9,7 @@ FIRST = 200
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _hashes(words: Sequence[str], n: int) -> np.ndarray:
+def _hash_ngrams(words: Sequence[str], n: int) -> np.ndarray:
     """64 bits for each n-gram.
 
     They differ between processes, so they are compared and never stored.
@@ -22,39 +22,25 @@ def _hashes(words: Sequence[str], n: int) -> np.ndarray:
     return grams
 
 
-def opening(text: str, n: int) -> np.ndarray:
-    """The hashes of the first 200 word n-grams of a text."""
-    count = FIRST + n - 1
-    return _hashes(text.split(None, count)[:count], n)
-
-
-def shares(
-    openings: Sequence[np.ndarray], members: Iterable[str], n: int, batch_size: int
+def measure_overlap(
+    texts: Sequence[str], members: Iterable[str], n: int, batch_size: int
 ) -> list[float]:
-    """For each opening, the share of its n-grams that occur anywhere in a member; 0 if it has none.
+    """For each text, the share of its first 200 word n-grams that occur in a member; 0 if none.
 
-    The openings are indexed and the members streamed past them, so memory does not grow with the
-    members.
+    The texts are indexed and the members are streamed, so memory does not grow with the members.
     """
-    everything = np.concatenate([np.empty(0, np.uint64), *openings])
-    wanted, places = np.unique(everything, return_inverse=True)
-    found = np.zeros(wanted.size, bool)
-    # A table of the leading bits turns most n-grams away for less than a binary search costs.
-    bits = min(wanted.size.bit_length() + 4, 26)
-    likely = np.zeros(1 << bits, bool)
-    likely[wanted >> (64 - bits)] = True
-    texts = iter(members)
-    while wanted.size and (batch := list(islice(texts, batch_size))):
+    import pandas
+
+    count = FIRST + n - 1
+    openings = [_hash_ngrams(text.split(None, count)[:count], n) for text in texts]
+    wanted = pandas.Index(np.concatenate(openings)).unique()
+    found = np.zeros(len(wanted), bool)
+    rest = iter(members)
+    while batch := list(islice(rest, batch_size)):
         words: list[str] = []
         for text in batch:
             words += text.split()
             words.append("")  # no word is empty, so no match spans two members
-        grams = _hashes(words, n)
-        grams = np.sort(grams[likely[grams >> (64 - bits)]])
-        nearest = np.searchsorted(wanted, grams).clip(max=wanted.size - 1)
-        found[nearest[wanted[nearest] == grams]] = True
-    hits, ends = found[places], np.cumsum([part.size for part in openings], dtype=int)
-    return [
-        float(hits[end - part.size : end].sum() / max(part.size, 1))
-        for part, end in zip(openings, ends, strict=True)
-    ]
+        places = wanted.get_indexer(_hash_ngrams(words, n))
+        found[places[places >= 0]] = True
+    return [found[wanted.get_indexer(grams)].sum() / max(grams.size, 1) for grams in openings]

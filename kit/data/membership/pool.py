@@ -9,22 +9,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kit.data.membership.documents import Document
+from kit.data.membership.documents import SourceDocument
 
 
-def digest(seed: int, content: bytes) -> int:
+def seeded_hash(seed: int, content: bytes) -> int:
     """63 bits, which is what an SQLite key holds."""
-    state = hashlib.sha256(b"%d:" % seed)
-    state.update(content)
-    return int.from_bytes(state.digest()[:8], "big") >> 1
+    return int.from_bytes(hashlib.sha256(b"%d:" % seed + content).digest()[:8]) >> 1
 
 
-class Pool:
+class DocumentPool:
     """Holds the `size` documents whose seeded content hashes are lowest.
 
     That is a uniform sample in one pass which does not depend on the order of the shards, and in
     which copies of a document are one entry. Memory holds only the hashes. The documents are in a
-    nameless temporary database, which goes with the process however that ends.
+    temporary database, which is deleted however the process ends.
     """
 
     def __init__(self, size: int, seed: int) -> None:
@@ -38,7 +36,7 @@ class Pool:
             " code_tokens);"
         )
 
-    def add(self, document: Document) -> int | None:
+    def add(self, document: SourceDocument) -> int | None:
         """Offer a document.
 
         Returns its key whether or not it was kept, or None if it is unusable.
@@ -53,7 +51,7 @@ class Pool:
         except UnicodeEncodeError:  # half of a surrogate pair, which JSON allows and Arrow does not
             self.counts["not_unicode"] += 1
             return None
-        key = digest(self.seed, content)
+        key = seeded_hash(self.seed, content)
         if key in self.copies:
             self.copies[key] += 1
         elif len(self.copies) < self.size or key < -self._negated_keys[0]:
@@ -70,16 +68,16 @@ class Pool:
         del self.copies[key]
         self._store.execute("DELETE FROM pool WHERE key = ?", (key,))
 
-    def __getitem__(self, key: int) -> Document:
+    def __getitem__(self, key: int) -> SourceDocument:
         query = "SELECT id, body, code_tokens FROM pool WHERE key = ?"
         name, body, tokens = self._store.execute(query, (key,)).fetchone()
         body = body if isinstance(body, str) else np.frombuffer(body, "<u4")
-        return Document(name, body, json.loads(tokens or "null"))
+        return SourceDocument(name, body, json.loads(tokens or "null"))
 
-    def shuffled(self, name: str) -> Iterator[int]:
+    def shuffled_keys(self, name: str) -> Iterator[int]:
         """The keys in an order that the seed and `name` decide, whatever NumPy's version."""
         keys = np.fromiter(self.copies, np.uint64)
-        odd = np.uint64(digest(self.seed, name.encode()) | 1)
+        odd = np.uint64(seeded_hash(self.seed, name.encode()) | 1)
         return map(int, keys[np.argsort(keys * odd)])
 
     def summary(self) -> dict[str, int]:

@@ -33,12 +33,11 @@ def has_rows(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() and any(read_json(folder / MANIFEST)["rows"].values())
 
 
-def set_folder(data: "DatasetDict", folder: Path | None) -> None:
+def set_folder(data: "DatasetDict", folder: Path) -> None:
     """Note where the dataset is saved, so that no build from its rows replaces it."""
     data.saved_in = folder
-    if folder is not None:
-        for side, rows in data.items():
-            rows.info.dataset_name = str(real_path(folder) / side)
+    for side, rows in data.items():
+        rows.info.dataset_name = str(real_path(folder) / side)
 
 
 def load(folder: Path) -> "DatasetDict":

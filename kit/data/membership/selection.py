@@ -1,28 +1,21 @@
 """From two pools to the rows of each bucket: lengths, duplicates, overlap and balance."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from kit.data.membership import overlap
+import numpy as np
+
 from kit.data.membership.length_units import LengthUnit
-from kit.data.membership.pool import Pool, digest
+from kit.data.membership.overlap import measure_overlap
+from kit.data.membership.pool import DocumentPool, seeded_hash
+from kit.data.membership.settings import MiaSettings
 from kit.utils.progress import bar
 
 SIDES = ("member", "nonmember")
 DROPS = ("duplicates", "cut_not_found", "overlapping", "unmatched")
-
-
-class SelectionSettings(NamedTuple):
-    """Whatever decides which rows are chosen."""
-
-    method: str
-    sample_size: int
-    seed: int
-    pool_size: int
-    ngram: int
-    max_overlap: float | None
 
 
 class SampledRow(NamedTuple):
@@ -46,7 +39,7 @@ class LengthRange(NamedTuple):
 class MeasuredPool:
     """A pool whose documents are measured on first use, since tokenising them all would be slow."""
 
-    pool: Pool
+    pool: DocumentPool
     unit: LengthUnit
     progress: Any
     lengths: dict[int, int] = field(default_factory=dict)
@@ -63,16 +56,16 @@ class MeasuredPool:
 
     def candidates(self, span: LengthRange, truncate: bool, seen: set[int]) -> Iterator[Candidate]:
         """A bucket's candidates, in its own random order. `seen` holds digests of its texts."""
-        for key in self.pool.shuffled(f"{span.lo}-{span.hi}"):
+        for key in self.pool.shuffled_keys(f"{span.lo}-{span.hi}"):
             length = self.length(key)
             if length < span.lo or (not truncate and length >= span.hi + span.closed):
                 continue
             document = self.pool[key]
             if truncate and length >= span.hi:
-                text, length = self.unit.cut(document, span.hi) or ("", 0)
+                text, length = self.unit.cut(document, span.hi)
             else:
                 text = self.unit.text(document.body)
-            content = digest(0, text.encode())
+            content = seeded_hash(0, text.encode())
             if not text.strip():
                 yield "cut_not_found"
             elif content in seen:
@@ -82,25 +75,21 @@ class MeasuredPool:
                 yield SampledRow(text, document.id, length)
 
     def percentile(self, percent: int) -> int:
-        """A percentile of the lengths, interpolated linearly.
-
-        Rounding up moves no whole length across it. A float a hair too high would, hence integers.
-        """
-        lengths = sorted(map(self.length, self.pool.copies))
-        index, part = divmod(percent * (len(lengths) - 1), 100)
-        step = lengths[index + 1] - lengths[index] if part else 0
-        return lengths[index] - (-step * part // 100)
+        """A percentile of the lengths, interpolated linearly and rounded up."""
+        lengths = list(map(self.length, self.pool.copies))
+        # The exact value has two decimals. A float error above a whole number must not round up.
+        return math.ceil(np.percentile(lengths, percent).round(2))
 
 
-class Bucket:
-    """One bucket while it is filled. It sees nothing of the others, so they change no row of it."""
+class MiaBucket:
+    """One length bucket while it is filled. Its rows do not depend on the other buckets."""
 
     def __init__(
         self,
         span: LengthRange,
         members: MeasuredPool,
         nonmembers: MeasuredPool,
-        settings: SelectionSettings,
+        settings: MiaSettings,
     ) -> None:
         self.span = span
         self.dropped = {side: dict.fromkeys(DROPS, 0) for side in SIDES}
@@ -126,16 +115,19 @@ class Bucket:
         return self.size - len(self.rows["nonmember"])
 
 
-def _take_distinct(
-    buckets: list[Bucket], members: MeasuredPool, n: int, limit: float, batch_size: int
-) -> None:
-    """Give each bucket non-members whose `n`-grams overlap the members' by less than `limit`.
+def fill_buckets(
+    spans: Sequence[LengthRange],
+    members: MeasuredPool,
+    nonmembers: MeasuredPool,
+    settings: MiaSettings,
+) -> list[MiaBucket]:
+    """A bucket for each span, with as many non-members as members.
 
-    A scan of the members is the costly step, so one serves all buckets and tests more candidates
-    than they need. Another follows only if over half were refused. The size of a round changes no
-    row and no count.
+    The overlap filter scans all members, which is slow. So one round serves all buckets and tests
+    more candidates than they need. The size of a round changes no row and no count.
     """
-    spare = 2
+    buckets = [MiaBucket(span, members, nonmembers, settings) for span in spans]
+    limit, spare = settings.max_overlap, 2
     while True:
         batches = {
             bucket: list(islice(bucket.candidates, spare * max(bucket.size, 500)))
@@ -143,30 +135,18 @@ def _take_distinct(
             if bucket.missing
         }
         if not any(batches.values()):
-            return
+            break
         rows = [row for batch in batches.values() for row in batch if isinstance(row, SampledRow)]
-        openings = [overlap.opening(row.data, n) for row in rows]
-        shares = overlap.shares(openings, members.texts(), n, batch_size)
-        refused = {row for row, share in zip(rows, shares, strict=True) if share >= limit}
+        refused = set()
+        if rows and limit is not None:
+            texts = [row.data for row in rows]
+            shares = measure_overlap(texts, members.texts(), settings.ngram, settings.batch_size)
+            refused = {row for row, share in zip(rows, shares, strict=True) if share >= limit}
         for bucket, batch in batches.items():
             judged = ("overlapping" if each in refused else each for each in batch)
             bucket.take("nonmember", judged, bucket.size)
         spare = 4
-
-
-def select(
-    spans: Sequence[LengthRange],
-    members: MeasuredPool,
-    nonmembers: MeasuredPool,
-    settings: SelectionSettings,
-    batch_size: int,
-) -> list[Bucket]:
-    buckets = [Bucket(span, members, nonmembers, settings) for span in spans]
-    if settings.max_overlap is not None:
-        _take_distinct(buckets, members, settings.ngram, settings.max_overlap, batch_size)
     for bucket in buckets:
-        # After the overlap filter, a bucket is full or has no candidates left.
-        bucket.take("nonmember", bucket.candidates, bucket.size)
         bucket.dropped["member"]["unmatched"] = bucket.missing
         del bucket.rows["member"][len(bucket.rows["nonmember"]) :]
     return buckets

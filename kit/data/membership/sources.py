@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kit import io
 from kit.data.membership import saved, token_files
 from kit.data.membership.documents import (
     CODE_TOKEN_COLUMNS,
-    Document,
-    ReadOptions,
     Side,
-    document,
-    in_memory,
+    SourceDocument,
+    side_from_rows,
+    to_document,
 )
+from kit.data.membership.settings import MiaSettings
+from kit.io.fields import SourceRow, column_name, parse_label
+from kit.io.files import data_files, has_data_suffix, list_folder, records
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.hub import hub_or_folder
 from kit.utils.progress import bar, say
@@ -28,13 +29,8 @@ NAMES = (*PROOF_PILE, "code_search_net", *DOLMA, *WIKIMIA)
 _LANGUAGES = ("go", "java", "javascript", "php", "python", "ruby")
 _SPLITS = {"train": True, "valid": False, "validation": False, "test": False}
 
-Keep = Callable[[io.SourceRow], bool]
+Keep = Callable[[SourceRow], bool]
 MemberSides = tuple[Side, Side]
-
-
-def _files(path: Path) -> list[Path]:
-    """The file itself, or a folder's files at any depth, less the hidden ones."""
-    return list(filter(Path.is_file, io.contents(path))) if path.is_dir() else [path]
 
 
 def _say_skipped(folder: Path, files: Sequence[Path], why: str) -> None:
@@ -42,48 +38,44 @@ def _say_skipped(folder: Path, files: Sequence[Path], why: str) -> None:
         say(f"{folder}: skipped {len(files)} {why}, such as {files[0].name}.")
 
 
-def _is_shard(path: Path) -> bool:
-    return io.has_data_suffix(path) or path.suffix == ".npy"
-
-
 def _is_sidecar(path: Path) -> bool:
     stem = path.name.removesuffix(".csv.gz")
     return stem != path.name and path.with_name(f"{stem}.npy").exists()
 
 
-def _documents(
-    shard: Path, root: Path, options: ReadOptions, keep: Keep | None
-) -> Iterator[Document]:
-    files = _files(shard)
-    if arrays := [file for file in files if file.suffix == ".npy"]:
-        others = [file for file in files if file.suffix != ".npy" and not _is_sidecar(file)]
-        _say_skipped(shard, others, "other file(s)")
-        for file in arrays:
-            yield from token_files.documents(file, file.relative_to(root).as_posix(), options)
-        return
-    if options.dtype is not None:
-        raise InputError(f"{shard}: `dtype` is for .npy token files, and this holds rows.")
-    column = options.column and io.column_name(options.column)
-    prefix = str(root / "_")[:-1]
-    for record in io.records(shard):
-        if keep is None or keep(record):
-            # Ids leave out the root, so that they are the same wherever the corpus lies.
-            name = record.where.removeprefix(prefix).replace(os.sep, "/")
-            yield document(name, record.where, record.fields, column)
+def _list_files(shard: Path) -> list[Path]:
+    """The file itself, or a folder's token files, or else its files of rows."""
+    if not shard.exists():
+        raise InputError(f"{shard}: no such file or folder.")
+    files = [path for path in list_folder(shard) if path.is_file() and not _is_sidecar(path)]
+    arrays = [file for file in files if file.suffix == ".npy"]
+    if not arrays:
+        return data_files(shard)
+    _say_skipped(shard, [file for file in files if file.suffix != ".npy"], "other file(s)")
+    return arrays
 
 
-def _side(source: str, root: Path, shards: Sequence[Path], keep: Keep | None = None) -> Side:
-    for shard in shards:
-        if not shard.exists():
-            raise InputError(f"{shard}: no such file or folder.")
+def _side_from_files(
+    source: str, root: Path, shards: Sequence[Path], keep: Keep | None = None
+) -> Side:
+    # Names leave out the root, so that ids are the same wherever the corpus lies.
+    files = {
+        file: file.relative_to(root).as_posix() for shard in shards for file in _list_files(shard)
+    }
 
-    def read(options: ReadOptions) -> Iterator[Document]:
-        for shard in bar(shards, "Shards", unit=" shards") if len(shards) > 1 else shards:
-            yield from _documents(shard, root, options, keep)
+    def read(settings: MiaSettings) -> Iterator[SourceDocument]:
+        column = settings.column and column_name(settings.column)
+        for file, name in bar(files.items(), "Shards", unit=" shards"):
+            if file.suffix == ".npy":
+                yield from token_files.read_documents(file, name, settings)
+                continue
+            if settings.dtype is not None:
+                raise InputError(f"{file}: `dtype` is for .npy token files, and this holds rows.")
+            for where, fields in filter(keep, records(file)):
+                yield to_document(name + where.removeprefix(str(file)), where, fields, column)
 
-    files = [file for shard in shards for file in _files(shard)]
-    sizes = {file.relative_to(root).as_posix(): file.stat().st_size for file in files}
-    return Side(read, {"source": source, "file_bytes": sizes}, files)
+    sizes = {name: file.stat().st_size for file, name in files.items()}
+    return Side(read, {"source": source, "file_bytes": sizes}, list(files))
 
 
 def as_side(value: Any, name: str) -> Side:
@@ -91,7 +83,7 @@ def as_side(value: Any, name: str) -> Side:
     if isinstance(value, Side):
         return value
     if not isinstance(value, str | os.PathLike):
-        return in_memory(value, name)
+        return side_from_rows(value, name)
     path = as_path(value)
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises when a long text is given as a path
         raise InputError(
@@ -102,12 +94,12 @@ def as_side(value: Any, name: str) -> Side:
             f"{path} is a saved dataset with both sides. Give *kit.data.mia_source(folder) for the"
             f" two, or its folder {name}/ for this one."
         )
-    return _side(str(value), path.parent, [path])
+    return _side_from_files(str(value), path.parent, [path])
 
 
-def _is_member(record: io.SourceRow) -> bool:
+def _is_member(record: SourceRow) -> bool:
     if "label" in record.fields:
-        return io.label(record.fields["label"], record.where)
+        return parse_label(record.fields["label"], record.where)
     if "partition" not in record.fields:
         raise InputError(
             f"{record.place}: cannot tell whether this is a member. Name the files train,"
@@ -119,44 +111,47 @@ def _is_member(record: io.SourceRow) -> bool:
     return _SPLITS[partition]
 
 
-def _by_column(source: str, root: Path, shards: Sequence[Path]) -> MemberSides:
-    members = _side(source, root, shards, _is_member)
-    return members, _side(source, root, shards, lambda row: not _is_member(row))
+def _sides_by_column(source: str, root: Path, shards: Sequence[Path]) -> MemberSides:
+    members = _side_from_files(source, root, shards, _is_member)
+    return members, _side_from_files(source, root, shards, lambda row: not _is_member(row))
 
 
-def _named_side(path: Path) -> bool | None:
+def _side_in_name(path: Path) -> bool | None:
+    """True if the name says members, False if it says non-members, and else None."""
     sides = {_SPLITS[word] for word in re.findall("[a-z]+", path.name.lower()) if word in _SPLITS}
     return sides.pop() if len(sides) == 1 else None
 
 
-def _shards(folder: Path) -> Iterator[tuple[Path, bool | None]]:
+def _find_shards(folder: Path) -> Iterator[tuple[Path, bool | None]]:
     """The outermost paths that are named for a split, with their side; and other data files."""
-    for path in sorted(folder.iterdir(), key=lambda path: path.name):
+    for path in sorted(folder.iterdir(), key=str):
         if path.name.startswith(".") or _is_sidecar(path):
             continue
-        if path.is_dir() and _named_side(path) is None:
-            yield from _shards(path)
-        elif path.is_dir() or _is_shard(path):
-            yield path, _named_side(path)
+        if path.is_dir() and _side_in_name(path) is None:
+            yield from _find_shards(path)
+        elif path.is_dir() or path.suffix == ".npy" or has_data_suffix(path):
+            yield path, _side_in_name(path)
 
 
-def _by_name(
+def _sides_by_name(
     source: str, root: Path, folders: Sequence[Path], keep: Keep | None = None
 ) -> MemberSides:
-    found = [pair for folder in folders for pair in _shards(folder)]
+    found = [pair for folder in folders for pair in _find_shards(folder)]
     members, nonmembers, others = (
         [path for path, side in found if side is wanted] for wanted in (True, False, None)
     )
     if others and not members and not nonmembers:
-        return _by_column(source, root, folders)
+        return _sides_by_column(source, root, folders)
     if not members or not nonmembers:
         missing = "validation or test" if members else "train"
         raise InputError(f"{', '.join(map(str, folders))}: found no {missing} files for {source}.")
     _say_skipped(root, others, "file(s) that are named for no split")
-    return _side(source, root, members, keep), _side(source, root, nonmembers, keep)
+    return _side_from_files(source, root, members, keep), _side_from_files(
+        source, root, nonmembers, keep
+    )
 
 
-def _proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
+def _open_proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
     root = hub_or_folder("EleutherAI/proof-pile-2", [f"{name}/*.jsonl.zst"], path, cache_dir)
     # Only these places are tried. A search of the whole tree would pass the other subsets off as
     # this one.
@@ -168,21 +163,11 @@ def _proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) ->
         raise InputError(
             f"{root} has no folder {name}. Give the folder that holds {name}/train/*.jsonl.zst."
         )
-
-    def side(*splits: str) -> Side:
-        present = [folder / split for split in splits if (folder / split).is_dir()]
-        files = [file for split in present for file in _files(split)]
-        shards = list(filter(_is_shard, files))
-        if not shards:
-            raise InputError(f"{folder}: found no shards in {' or '.join(splits)}.")
-        others = [file for file in files if not _is_shard(file)]
-        _say_skipped(folder, others, "file(s) that are not shards")
-        return _side(name, folder.parent, shards)
-
-    return side("train"), side("validation", "test")
+    return _sides_by_name(name, folder.parent, [folder])
 
 
-def _is_code(record: io.SourceRow) -> bool:
+def _is_code(record: SourceRow) -> bool:
+    """Keeps every row of CodeSearchNet, and refuses any other."""
     if not any(record.fields.get(column) is not None for column in CODE_TOKEN_COLUMNS):
         raise InputError(
             f"{record.place}: no {' or '.join(CODE_TOKEN_COLUMNS)}, so this is not CodeSearchNet."
@@ -190,17 +175,19 @@ def _is_code(record: io.SourceRow) -> bool:
     return True
 
 
-def _code_search_net(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
+def _open_code_search_net(
+    name: str, path: PathLike | None, cache_dir: PathLike | None
+) -> MemberSides:
     patterns = [f"{language}/*.parquet" for language in _LANGUAGES]
     root = hub_or_folder("code-search-net/code_search_net", patterns, path, cache_dir)
     if (root / name).is_dir():
         root /= name
     # A full copy also has all/, which repeats the six languages.
     folders = [root / language for language in _LANGUAGES if (root / language).is_dir()]
-    return _by_name(name, root, folders or [root], _is_code)
+    return _sides_by_name(name, root, folders or [root], _is_code)
 
 
-def _dolma(name: str, path: PathLike | None) -> MemberSides:
+def _open_dolma(name: str, path: PathLike | None) -> MemberSides:
     stem = name.removeprefix("dolma ")
     train = f"data_OLMo2_13b_1124/train_data/raw_data/{stem}_train.npy"
     valid = f"data_OLMo2_13b_1124/eval_data/raw_data/{stem}_valid.npy"
@@ -209,16 +196,18 @@ def _dolma(name: str, path: PathLike | None) -> MemberSides:
             f"{name} is not downloaded for you. Give the folder that holds {train} and {valid}."
         )
     root = as_path(path)
-    return _side(name, root, [root / train]), _side(name, root, [root / valid])
+    return _side_from_files(name, root, [root / train]), _side_from_files(
+        name, root, [root / valid]
+    )
 
 
-def _wikimia(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
+def _open_wikimia(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
     stem = f"WikiMIA_length{name.removeprefix('wikimia')}"
     root = hub_or_folder("swj0419/WikiMIA", [f"*{stem}*"], path, cache_dir)
-    shards = [file for file in _files(root) if file.name.startswith(stem)]
+    shards = [file for file in list_folder(root) if file.name.startswith(stem)]
     if not shards:
         raise InputError(f"{root} holds no file whose name starts with {stem}.")
-    return _by_column(name, root, shards)
+    return _sides_by_column(name, root, shards)
 
 
 def mia_source(
@@ -263,13 +252,13 @@ def mia_source(
     """
     name = str(source)
     if source in PROOF_PILE:
-        return _proof_pile(name, path, cache_dir)
+        return _open_proof_pile(name, path, cache_dir)
     if source == "code_search_net":
-        return _code_search_net(name, path, cache_dir)
+        return _open_code_search_net(name, path, cache_dir)
     if source in DOLMA:
-        return _dolma(name, path)
+        return _open_dolma(name, path)
     if source in WIKIMIA:
-        return _wikimia(name, path, cache_dir)
+        return _open_wikimia(name, path, cache_dir)
     own = as_path(source)
     if path is not None or not own.exists():
         raise InputError(
@@ -280,4 +269,8 @@ def mia_source(
     if (own / saved.MANIFEST).exists():
         data = saved.load(own)
         return data["member"], data["nonmember"]
-    return _by_name(name, own, [own]) if own.is_dir() else _by_column(name, own.parent, [own])
+    return (
+        _sides_by_name(name, own, [own])
+        if own.is_dir()
+        else _sides_by_column(name, own.parent, [own])
+    )

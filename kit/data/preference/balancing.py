@@ -8,10 +8,10 @@ from itertools import chain
 import numpy as np
 
 
-def damped(counts: Mapping[int, int], strength: float) -> dict[int, float]:
+def damp_counts(counts: Mapping[int, int], strength: float) -> dict[int, float]:
     """A count n over the median M becomes M^s · n^(1−s).
 
-    >>> damped({7: 1, 8: 4, 9: 100}, 0.5)
+    >>> damp_counts({7: 1, 8: 4, 9: 100}, 0.5)
     {7: 1, 8: 4, 9: 20.0}
     """
     median = statistics.median(counts.values()) if counts else 0
@@ -32,14 +32,14 @@ def thin_chosen(
     for index, row in enumerate(rows):
         for token in row:
             places[token].append(index)
-    quotas = damped(Counter(chain(*rows)), strength)
+    quotas = damp_counts(Counter(chain(*rows)), strength)
     kept = {token: set(rng.permutation(places[token])[: round(quotas[token])]) for token in places}
     return [[token for token in row if index in kept[token]] for index, row in enumerate(rows)]
 
 
 def rejected_quotas(counts: Counter[int], strength: float, cap: int | None) -> Counter[int]:
     """How many rows each rejected token keeps."""
-    weights = damped(counts, strength)
+    weights = damp_counts(counts, strength)
     if cap is None:
         return Counter({token: round(weight) for token, weight in weights.items()})
     # Sainte-Laguë's rule: shares are proportional, sum to the cap, and pass on when a token runs

@@ -6,7 +6,7 @@ import numpy as np
 
 from kit.core.forms import ACCEPTED, UnusableRow, convert_columns, read_text, words_of
 from kit.data.preference.selection import SEED, DropReport
-from kit.data.preference.text_rows import build
+from kit.data.preference.text_rows import build_pairs
 from kit.data.refusals import REFUSALS
 from kit.io import SourceRow, sources
 from kit.utils.errors import check_count, unknown_name
@@ -58,4 +58,4 @@ def forget_pairs(
         chosen = others[rng.integers(len(others))]
         return SourceRow(row.where, {"prompt": prompt, "chosen": chosen, "rejected": answer})
 
-    return build(report.sift(found, pair), report, seed=seed, **options)
+    return build_pairs(report.keep_usable(found, pair), report, seed=seed, **options)

@@ -4,14 +4,14 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit import io
-from kit.data.preference import selection
 from kit.data.preference.text_rows import pairs
 from kit.data.preference.token_rows import final_token, ftpo
-from kit.utils.errors import InputError, check_count, check_share, error_context, unknown_name, warn
+from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 
@@ -20,21 +20,19 @@ if TYPE_CHECKING:
 
 MODES = ("ftpo", "dpo", "dpo_final_token", "orpo_final_token", "kto_final_token")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_DEFAULTS: dict[str, Any] = {
-    "finetune_mode": "ftpo",
-    "finetune_ftpo_dataset": None,
-    "finetune_max_seq_length": None,
-    "finetune_max_train_examples": None,
-    "finetune_shuffle_seed": selection.SEED,
-    "ftpo_sample_rejected_regularisation_strength": 0.8,
-    "ftpo_sample_chosen_regularisation_strength": 0.0,
-    "ftpo_sample_min_chosen_tokens": 3,
-    "finetune_base_model_id": None,
-    "model_id": None,
+# For each key of the config, the builders' option and the check of its value.
+_OPTIONS: dict[str, tuple[str, Any]] = {
+    "finetune_max_seq_length": ("max_length", check_count),
+    "finetune_max_train_examples": ("max_rows", check_count),
+    "finetune_shuffle_seed": ("seed", partial(check_count, least=0)),
+    "ftpo_sample_rejected_regularisation_strength": ("rejected_strength", check_share),
+    "ftpo_sample_chosen_regularisation_strength": ("chosen_strength", check_share),
+    "ftpo_sample_min_chosen_tokens": ("min_chosen", check_count),
 }
+_KEYS = {*_OPTIONS, "finetune_mode", "finetune_ftpo_dataset", "finetune_base_model_id", "model_id"}
 
 
-def _config_file(folder: Path) -> Path:
+def _find_config(folder: Path) -> Path:
     found = [path for path in folder.glob("*config*") if path.suffix.lower() in _CONFIG_SUFFIXES]
     # A run that is resumed writes its config again, and the names hold the time.
     if found and all(path.name.startswith("run_config_") for path in found):
@@ -47,7 +45,8 @@ def _config_file(folder: Path) -> Path:
     return found[0]
 
 
-def _settings(config: PathLike | Mapping[str, Any], mode: str | None) -> dict[str, Any]:
+def _read_settings(config: PathLike | Mapping[str, Any]) -> dict[str, Any]:
+    """The config's keys that have a value."""
     where: object = "config"
     given: Any = config
     if isinstance(config, str | os.PathLike):
@@ -55,33 +54,16 @@ def _settings(config: PathLike | Mapping[str, Any], mode: str | None) -> dict[st
     if not isinstance(given, Mapping):
         raise InputError(f"{where}: expected keys and values, not {type(given).__name__}.")
     # Most keys of such a config are for generation and training, so only a near miss is reported.
-    absent = _DEFAULTS.keys() - given.keys()
-    for key in given.keys() - _DEFAULTS.keys():
-        for close in difflib.get_close_matches(str(key), absent, n=1, cutoff=0.9):
+    for key in given.keys() - _KEYS:
+        for close in difflib.get_close_matches(str(key), _KEYS - given.keys(), n=1, cutoff=0.9):
             warn(f"{where}: {key!r} is not read. Did you mean {close!r}?")
-    settings = _DEFAULTS | {
-        key: given[key] for key in _DEFAULTS if given.get(key) not in (None, "")
-    }
-    settings["finetune_mode"] = str(mode or settings["finetune_mode"]).lower()
-    with error_context(where):
-        if settings["finetune_mode"] not in MODES:
-            raise unknown_name("finetune_mode", settings["finetune_mode"], MODES)
-        if settings["finetune_max_seq_length"] is None:
-            raise InputError("`finetune_max_seq_length` is required.")
-        for key in (
-            "finetune_max_seq_length",
-            "finetune_max_train_examples",
-            "ftpo_sample_min_chosen_tokens",
-        ):
-            check_count(key, settings[key], optional=True)
-        for side in ("rejected", "chosen"):
-            key = f"ftpo_sample_{side}_regularisation_strength"
-            check_share(key, settings[key])
-        check_count("finetune_shuffle_seed", settings["finetune_shuffle_seed"], least=0)
+    settings = {key: value for key, value in given.items() if value not in (None, "")}
+    if "finetune_max_seq_length" not in settings:
+        raise InputError(f"{where}: `finetune_max_seq_length` is required.")
     return settings
 
 
-def _ftpo_file(folder: Path, named: str | None) -> Path:
+def _find_ftpo_file(folder: Path, named: str | None) -> Path:
     if named is not None:
         path = as_path(str(named))
         return folder / path if (folder / path).exists() else path
@@ -142,37 +124,34 @@ def antislop(
     runs = sorted(path.name for path in folder.glob("run_*") if path.is_dir())
     if runs and not any(folder.glob("*.jsonl")):
         raise InputError(f"{folder} holds runs, and is not one. Give one, such as {runs[-1]}.")
-    settings = _settings(_config_file(folder) if config is None else config, mode)
-    mode, cap = settings["finetune_mode"], settings["finetune_max_train_examples"]
-    if mode == "dpo":
-        path = folder / "dpo_pairs_dataset.jsonl"
-    else:
-        path = _ftpo_file(folder, settings["finetune_ftpo_dataset"])
-    say(f"Reading {path} for {mode}.")
+    settings = _read_settings(_find_config(folder) if config is None else config)
+    mode = str(mode or settings.get("finetune_mode", "ftpo")).lower()
+    if mode not in MODES:
+        raise unknown_name("finetune_mode", mode, MODES)
     if tokenizer is None:
-        tokenizer = settings["finetune_base_model_id"] or settings["model_id"]
+        tokenizer = settings.get("finetune_base_model_id") or settings.get("model_id")
     if tokenizer is None:
         raise InputError(
             "Give a tokenizer, or name the model as `finetune_base_model_id` or `model_id` in the"
             " config."
         )
-    shared = {
-        "tokenizer": tokenizer,
-        "max_length": settings["finetune_max_seq_length"],
-        "seed": settings["finetune_shuffle_seed"],
-        "validation": validation,
-    }
+    options = {"tokenizer": tokenizer, "validation": validation}
+    for key, (option, check) in _OPTIONS.items():
+        if key in settings:
+            check(key, settings[key])
+            if mode != "dpo" or key.startswith("finetune_"):
+                options[option] = settings[key]
     if mode == "dpo":
-        return pairs(path, max_rows=cap, **shared)
+        path = folder / "dpo_pairs_dataset.jsonl"
+    else:
+        path = _find_ftpo_file(folder, settings.get("finetune_ftpo_dataset"))
+    say(f"Reading {path} for {mode}.")
+    if mode == "dpo":
+        return pairs(path, **options)
     unpaired = mode == "kto_final_token"
-    if unpaired and cap == 1:
-        raise InputError("`finetune_max_train_examples` is 1, and a KTO couple is two rows.")
-    rows = ftpo(
-        path,
-        max_rows=cap // 2 if unpaired and cap else cap,
-        rejected_strength=settings["ftpo_sample_rejected_regularisation_strength"],
-        chosen_strength=settings["ftpo_sample_chosen_regularisation_strength"],
-        min_chosen=settings["ftpo_sample_min_chosen_tokens"],
-        **shared,
-    )
+    if unpaired and "max_rows" in options:
+        if options["max_rows"] == 1:
+            raise InputError("`finetune_max_train_examples` is 1, and a KTO couple is two rows.")
+        options["max_rows"] //= 2
+    rows = ftpo(path, **options)
     return rows if mode == "ftpo" else final_token(rows, unpaired=unpaired)

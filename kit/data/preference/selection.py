@@ -1,14 +1,14 @@
 """What every builder does with its rows: count drops, shuffle, cap and split."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from kit.core.forms import UnusableRow
 from kit.core.rows import opening_words
-from kit.data.tables import as_splits
+from kit.data.tables import as_splits, count_share
 from kit.io import SourceRow, to_dataset
 from kit.utils.errors import InputError, check_count, check_share
 from kit.utils.progress import say
@@ -22,11 +22,11 @@ T = TypeVar("T")
 SEED = 3407
 
 
-class Item(NamedTuple):
-    """One source row's output. Its rows stay together, and so do the items of one prompt."""
+class RowGroup(NamedTuple):
+    """The output rows of one source row. They stay together, as do the groups of one prompt."""
 
     where: str
-    prompt: Hashable
+    prompt: str
     rows: list[dict[str, Any]]
 
 
@@ -73,7 +73,7 @@ class DropReport:
         lines += [f"  {n:,} {note}" for note, n in self.notes.most_common() if n]
         return "\n".join(lines)
 
-    def sift(self, rows: Iterable[Any], convert: Callable[[Any], T]) -> list[T]:
+    def keep_usable(self, rows: Iterable[Any], convert: Callable[[Any], T]) -> list[T]:
         """`convert` of each row, less those for which it raises `UnusableRow`.
 
         A row has a `where`.
@@ -96,43 +96,27 @@ def check_options(
     check_count("seed", seed, least=0)
 
 
-def shuffled(items: Sequence[T], seed: int) -> list[T]:
+def shuffle(items: Sequence[T], seed: int) -> list[T]:
     """The order of `Dataset.shuffle(seed)`."""
     return [items[index] for index in np.random.default_rng(seed).permutation(len(items))]
 
 
-def capped(items: list[Item], max_rows: int | None, report: DropReport) -> list[Item]:
-    count = 0
-    for index, item in enumerate(items):
-        count += len(item.rows)
-        if max_rows is not None and count > max_rows:
-            report.drops += [(rest.where, "over the cap") for rest in items[index:]]
-            return items[:index]
-    return items
-
-
-def _held_out(items: list[Item], share: float, seed: int) -> set[Hashable]:
-    prompts = shuffled(list(dict.fromkeys(item.prompt for item in items)), seed)
-    size = max(1, round(share * len(prompts)))
-    if size >= len(prompts):
-        raise InputError(
-            f"validation={share} leaves none of the {len(prompts)} prompt(s) for training."
-        )
-    return set(prompts[:size])
-
-
-def deliver(
-    items: list[Item], report: DropReport, validation: float, seed: int
+def to_splits(
+    groups: list[RowGroup], report: DropReport, validation: float, seed: int
 ) -> "Dataset | DatasetDict":
-    """The dataset, with its report as `.report`."""
-    if not items:
+    """The dataset, or with `validation` its two splits, with the report as `.report`."""
+    if not groups:
         raise InputError(f"No row is left. {report}")
-    held = _held_out(items, validation, seed) if validation else ()
+    prompts = shuffle(list(dict.fromkeys(group.prompt for group in groups)), seed)
+    held = set(prompts[: count_share(validation, len(prompts))])
+    if len(held) == len(prompts):
+        raise InputError(
+            f"validation={validation} leaves none of the {len(prompts)} prompt(s) for training."
+        )
     splits: dict[str, list[SourceRow]] = {"train": [], "validation": []}
-    for where, prompt, rows in items:
-        splits["validation" if prompt in held else "train"] += [
-            SourceRow(where, row) for row in rows
-        ]
+    for where, prompt, rows in groups:
+        name = "validation" if prompt in held else "train"
+        splits[name] += [SourceRow(where, row) for row in rows]
     result = as_splits(splits) if validation else to_dataset(splits["train"])
     result.report = report
     if report.drops or report.notes.total():

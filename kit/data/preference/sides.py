@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import regex
 
 from kit.core import forms
-from kit.core.forms import Messages, Text, UnusableRow, as_messages, read_text
-from kit.io import SourceRow, label
+from kit.core.forms import ChatTurns, TextOrChat, UnusableRow, as_messages, read_text
+from kit.io.fields import SourceRow, parse_label
 from kit.utils.errors import InputError
 from kit.utils.words import UNSPACED
 
@@ -26,8 +26,8 @@ class PreferenceExample(NamedTuple):
     """A pair has the answers (chosen, rejected) and no label. An unpaired row has one answer."""
 
     where: str
-    prompt: Text
-    answers: Sequence[Text]
+    prompt: TextOrChat
+    answers: Sequence[TextOrChat]
     label: bool | None = None
 
 
@@ -41,7 +41,7 @@ def _split_strings(chosen: str, rejected: str) -> tuple[str, list[str]]:
     raise UnusableRow("no prompt")
 
 
-def _joined(prompt: Messages, shared: Messages) -> Messages:
+def _join_prompt(prompt: ChatTurns, shared: ChatTurns) -> ChatTurns:
     """The prompt, given the messages that open every side.
 
     They either go on from the prompt column or repeat it.
@@ -62,9 +62,9 @@ def _split_messages(row: PreferenceExample) -> PreferenceExample:
     """Move the messages that open every side to the prompt."""
     answers: Any = row.answers
     shared = answers[0][:-1]
-    if _trimmed(answers[-1][:-1]) != _trimmed(shared):
+    if _strip_text(answers[-1][:-1]) != _strip_text(shared):
         raise UnusableRow("the sides differ before their last message")
-    prompt = _joined(as_messages(row.prompt, "user"), shared)
+    prompt = _join_prompt(as_messages(row.prompt, "user"), shared)
     if not any(message["role"] == "user" and message["content"].strip() for message in prompt):
         raise UnusableRow("no prompt")
     if prompt[-1]["role"] != "user":
@@ -75,13 +75,13 @@ def _split_messages(row: PreferenceExample) -> PreferenceExample:
     return row._replace(prompt=prompt, answers=[answer[-1:] for answer in answers])
 
 
-def _trimmed(text: Text) -> object:
+def _strip_text(text: TextOrChat) -> object:
     if isinstance(text, str):
         return text.strip()
     return [(message["role"], message["content"].strip()) for message in text]
 
 
-def _fields(row: SourceRow) -> dict[str, Any]:
+def _convert_row(row: SourceRow) -> dict[str, Any]:
     fields = row.fields
     # Beside a pair, a prompt column may hold only the first question of the conversation.
     if forms.first_filled(fields, "conversations") and forms.first_filled(fields, "chosen"):
@@ -91,7 +91,7 @@ def _fields(row: SourceRow) -> dict[str, Any]:
 
 def has_prompt(row: SourceRow) -> bool:
     try:
-        return bool(forms.first_filled(_fields(row), "prompt", "question"))
+        return bool(forms.first_filled(_convert_row(row), "prompt", "question"))
     except UnusableRow:
         return True
 
@@ -104,7 +104,7 @@ def check_no_prompt_is_unread(rows: Sequence[SourceRow]) -> None:
     """
     unread: dict[str, dict[str, str]] = defaultdict(dict)
     for row in rows:
-        fields = _fields(row)
+        fields = _convert_row(row)
         chosen = fields.get("chosen")
         if isinstance(chosen, str) and not _TURN.search(chosen):
             for name in sorted(fields.keys() - {"chosen", "rejected", *forms.SYSTEMS}):
@@ -124,20 +124,20 @@ def check_no_prompt_is_unread(rows: Sequence[SourceRow]) -> None:
             )
 
 
-def example(row: SourceRow, implicit: bool) -> PreferenceExample:
+def parse_example(row: SourceRow, implicit: bool) -> PreferenceExample:
     """With `implicit`, the words that two strings share are their prompt."""
-    fields, good = _fields(row), None
+    fields, good = _convert_row(row), None
     prompt = read_text(fields, "prompt", "question")
     answers = [read_text(fields, "chosen", "positive"), read_text(fields, "rejected", "negative")]
     if not any(answers) and forms.first_filled(fields, "completion", "answer"):
         answers = [read_text(fields, "completion", "answer")]
         try:
-            good = label(fields.get("label"), row.where)
+            good = parse_label(fields.get("label"), row.where)
         except InputError:
             raise UnusableRow("the label is neither true nor false") from None
     if not all(answers):
         raise UnusableRow("an answer is missing or blank")
-    if good is None and _trimmed(answers[0]) == _trimmed(answers[1]):
+    if good is None and _strip_text(answers[0]) == _strip_text(answers[1]):
         raise UnusableRow("equal sides")
 
     if implicit and good is None and isinstance(answers[0], str) and isinstance(answers[1], str):
@@ -145,13 +145,13 @@ def example(row: SourceRow, implicit: bool) -> PreferenceExample:
         answers = list(sides)
     found = PreferenceExample(row.where, forms.with_system(prompt, fields), answers, good)
     if not all(isinstance(text, str) for text in (found.prompt, *answers)):
-        return _split_messages(conversational(found))
+        return _split_messages(to_chat(found))
     if not prompt:
         raise UnusableRow("no prompt")
     return found
 
 
-def conversational(row: PreferenceExample) -> PreferenceExample:
+def to_chat(row: PreferenceExample) -> PreferenceExample:
     # The space that joined a string to its prompt has no place in a message.
     answers = [answer.lstrip(" ") if isinstance(answer, str) else answer for answer in row.answers]
     return row._replace(
@@ -160,7 +160,7 @@ def conversational(row: PreferenceExample) -> PreferenceExample:
     )
 
 
-def without_prompt(row: PreferenceExample) -> PreferenceExample | None:
+def strip_prompt(row: PreferenceExample) -> PreferenceExample | None:
     """The pair less its prompt, if each side is that string, a word boundary and more."""
     if not isinstance(row.prompt, str) or row.label is not None:
         return None

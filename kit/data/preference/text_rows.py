@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from kit.core.encoding import Encoder
 from kit.core.forms import UnusableRow, as_messages
-from kit.core.rows import column_names
+from kit.core.rows import column_names, last_text
 from kit.data.preference import selection, sides, winners
-from kit.data.preference.selection import SEED, DropReport, Item
+from kit.data.preference.selection import SEED, DropReport, RowGroup
 from kit.data.preference.sides import PreferenceExample
 from kit.io import SourceRow, sources
 from kit.model.tokenizer import as_tokenizer
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
 
 
-def _examples(found: list[SourceRow], report: DropReport) -> list[PreferenceExample]:
+def _parse_examples(found: list[SourceRow], report: DropReport) -> list[PreferenceExample]:
     """The usable rows, after two guesses that are made for the whole source.
 
     One row cannot tell them from chance: answers often open with the same words, and now and then
@@ -30,8 +30,10 @@ def _examples(found: list[SourceRow], report: DropReport) -> list[PreferenceExam
     implicit = not any(map(sides.has_prompt, found))
     if implicit:
         sides.check_no_prompt_is_unread(found)
-    rows = report.sift(bar(found, "Checking"), partial(sides.example, implicit=implicit))
-    cut = list(map(sides.without_prompt, rows))
+    rows = report.keep_usable(
+        bar(found, "Checking"), partial(sides.parse_example, implicit=implicit)
+    )
+    cut = list(map(sides.strip_prompt, rows))
     repeats = len(cut) - cut.count(None)
     if implicit or 2 * repeats <= len(rows):
         return rows
@@ -39,7 +41,7 @@ def _examples(found: list[SourceRow], report: DropReport) -> list[PreferenceExam
     return [short or row for short, row in zip(cut, rows, strict=True)]
 
 
-def _within(
+def _drop_long(
     rows: list[PreferenceExample], tokenizer: Any, max_length: int | None, report: DropReport
 ) -> list[PreferenceExample]:
     """The rows that fit, measured by the encoder that training uses."""
@@ -57,11 +59,8 @@ def _within(
     limit = max_length or encoder.max_length
 
     def fitting(row: PreferenceExample) -> PreferenceExample:
-        texts = [
-            answer if isinstance(answer, str) else answer[0]["content"] for answer in row.answers
-        ]
         try:
-            spans = encoder.spans(row.prompt, texts)
+            spans = encoder.spans(row.prompt, list(map(last_text, row.answers)))
         # Some templates take no system message, or only alternating turns.
         except InputError as error:
             raise UnusableRow(
@@ -71,10 +70,10 @@ def _within(
             raise UnusableRow("too long")
         return row
 
-    return report.sift(bar(rows, "Measuring"), fitting)
+    return report.keep_usable(bar(rows, "Measuring"), fitting)
 
 
-def _item(row: PreferenceExample, unpaired: bool) -> Item:
+def _to_group(row: PreferenceExample, unpaired: bool) -> RowGroup:
     made: list[dict[str, Any]]
     if row.label is None and not unpaired:
         made = [{"prompt": row.prompt, "chosen": row.answers[0], "rejected": row.answers[1]}]
@@ -87,10 +86,10 @@ def _item(row: PreferenceExample, unpaired: bool) -> Item:
     # One question under two system prompts is still one question.
     turns = as_messages(row.prompt, "user")
     asked = next(turn["content"] for turn in turns if turn["role"] == "user")
-    return Item(row.where, normalize_text(asked), made)
+    return RowGroup(row.where, normalize_text(asked), made)
 
 
-def build(
+def build_pairs(
     found: list[SourceRow],
     report: DropReport,
     *,
@@ -103,7 +102,7 @@ def build(
     seed: int = SEED,
 ) -> "Dataset | DatasetDict":
     selection.check_options(max_length, max_rows, validation, seed)
-    rows = _examples(found, report)
+    rows = _parse_examples(found, report)
     if found and not rows:
         columns = ", ".join(column_names(row.fields for row in found[:100]))
         raise InputError(
@@ -120,10 +119,17 @@ def build(
     if messages or strings < len(rows):
         if strings and not messages:
             report.notes["rows of strings became messages, like the others"] = strings
-        rows = list(map(sides.conversational, rows))
-    items = [_item(row, unpaired) for row in _within(rows, tokenizer, max_length, report)]
-    items = selection.capped(selection.shuffled(items, seed), max_rows, report)
-    return selection.deliver(items, report, validation, seed)
+        rows = list(map(sides.to_chat, rows))
+    rows = selection.shuffle(_drop_long(rows, tokenizer, max_length, report), seed)
+    groups, count = [], 0
+    for row in rows:
+        group = _to_group(row, unpaired)
+        count += len(group.rows)
+        if max_rows is not None and count > max_rows:
+            report.drops.append((row.where, "over the cap"))
+        else:
+            groups.append(group)
+    return selection.to_splits(groups, report, validation, seed)
 
 
 def pairs(
@@ -193,8 +199,8 @@ def pairs(
         source, split=split, columns=columns, cache_dir=cache_dir, num_proc=num_proc
     )
     report = DropReport(found)
-    return build(
-        winners.rank(found, columns, report),
+    return build_pairs(
+        winners.rank_answers(found, columns, report),
         report,
         tokenizer=tokenizer,
         max_length=max_length,

@@ -12,7 +12,7 @@ from kit.core.forms import UnusableRow
 from kit.core.rows import Row, as_row_list, locate_row
 from kit.core.stop_words import STOP_WORDS
 from kit.data.preference import balancing, selection
-from kit.data.preference.selection import SEED, DropReport, Item
+from kit.data.preference.selection import SEED, DropReport, RowGroup
 from kit.data.preference.token_text import TokenText
 from kit.data.tables import as_splits
 from kit.io import SourceRow, sources, to_dataset
@@ -39,12 +39,12 @@ class _Position:
     rejected: int
     minimum: int
 
-    def item(self) -> Item:
+    def to_group(self) -> RowGroup:
         values = self.prompt_ids, self.chosen, self.rejected
-        return Item(self.where, self.prompt, [dict(zip(_FTPO_COLUMNS, values, strict=True))])
+        return RowGroup(self.where, self.prompt, [dict(zip(_FTPO_COLUMNS, values, strict=True))])
 
 
-def _texts(fields: Row) -> tuple[str, str, list[str]]:
+def _read_texts(fields: Row) -> tuple[str, str, list[str]]:
     context, rejected = fields.get("context_with_chat_template"), fields.get("rejected_decoded")
     chosen = fields.get("multi_chosen_decoded") or [fields.get("chosen_decoded")]
     if not isinstance(context, str) or not context:
@@ -56,7 +56,7 @@ def _texts(fields: Row) -> tuple[str, str, list[str]]:
     return context, rejected, chosen
 
 
-def _alternatives(
+def _encode_alternatives(
     texts: list[str], rejected: int, reader: TokenText, notes: Counter[str]
 ) -> list[int]:
     kept: list[int] = []
@@ -173,7 +173,7 @@ def ftpo(
     skipped = set(map(normalize_text, stop_words))
 
     def encode(row: SourceRow) -> _Position:
-        context, rejected_text, chosen_texts = _texts(row.fields)
+        context, rejected_text, chosen_texts = _read_texts(row.fields)
         if normalize_text(rejected_text) in skipped:
             raise UnusableRow("the rejected token is a stop word")
         rejected = reader.token(rejected_text)
@@ -185,15 +185,15 @@ def ftpo(
             raise UnusableRow("too long")
         generation = str(row.fields.get("generation_raw") or "")
         prompt = row.fields.get("prompt_raw") or context.removesuffix(generation)
-        chosen = _alternatives(chosen_texts, rejected, reader, report.notes)
+        chosen = _encode_alternatives(chosen_texts, rejected, reader, report.notes)
         minimum = min_chosen if row.fields.get("multi_chosen_decoded") else 1
         return _Position(row.where, normalize_text(prompt), ids, chosen, rejected, minimum)
 
-    rows = report.sift(bar(found, "Tokenising"), encode)
-    rows = selection.shuffled(list(_balance_chosen(rows, chosen_strength, seed, report)), seed)
-    items = [row.item() for row in _balance_rejected(rows, rejected_strength, max_rows, report)]
+    rows = report.keep_usable(bar(found, "Tokenising"), encode)
+    rows = selection.shuffle(list(_balance_chosen(rows, chosen_strength, seed, report)), seed)
+    items = [row.to_group() for row in _balance_rejected(rows, rejected_strength, max_rows, report)]
     # The quotas leave only rare tokens at the end of the first order.
-    return selection.deliver(selection.shuffled(items, seed + 1), report, validation, seed)
+    return selection.to_splits(selection.shuffle(items, seed + 1), report, validation, seed)
 
 
 def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Iterator[SourceRow]:

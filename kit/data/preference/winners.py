@@ -9,7 +9,7 @@ from kit.core import forms
 from kit.core.forms import UnusableRow
 from kit.core.rows import at_row, column_names
 from kit.data.preference.selection import DropReport
-from kit.io import SourceRow, column_name
+from kit.io.fields import SourceRow, column_name
 from kit.utils.errors import InputError
 
 ColumnPair = tuple[str, str]
@@ -21,7 +21,7 @@ _WORD = re.compile(r"[a-z]+|\d+")
 _TIE = -1
 
 
-class _Layout(NamedTuple):
+class _Ranking(NamedTuple):
     """The columns of the two answers, and those that say which is better.
 
     labels: For each label column, the answer (0 or 1) that each of its values names.
@@ -60,12 +60,12 @@ def _numbered_answers(names: list[str], columns: Mapping[str, str]) -> dict[str,
 def _label_values(rows: list[SourceRow], name: str, suffixes: ColumnPair) -> dict[str, int]:
     values = {"a": 0, "b": 1, suffixes[0]: 0, suffixes[1]: 1}
     # Beside letters, 1 is the first answer only if 2 is the second.
-    if "a" in suffixes and any(forms.winner_label(row.fields.get(name)) == "2" for row in rows):
+    if "a" in suffixes and any(forms.normalize_winner(row.fields.get(name)) == "2" for row in rows):
         values |= {"1": 0, "2": 1}
     return values | {"tie": _TIE}
 
 
-def _score(fields: Mapping[str, Any], name: str) -> float:
+def _read_score(fields: Mapping[str, Any], name: str) -> float:
     if not forms.first_filled(fields, name):
         return math.nan
     try:
@@ -74,13 +74,13 @@ def _score(fields: Mapping[str, Any], name: str) -> float:
         raise InputError(f"{name!r} must be a number, not {fields[name]!r:.60}") from None
 
 
-def _votes(fields: Mapping[str, Any], layout: _Layout) -> dict[str, int]:
+def _collect_votes(fields: Mapping[str, Any], layout: _Ranking) -> dict[str, int]:
     """The better answer, or a tie, according to each column that says."""
     votes = {}
     for name, values in layout.labels.items():
         if not forms.first_filled(fields, name):
             continue
-        label = forms.winner_label(fields[name])
+        label = forms.normalize_winner(fields[name])
         if label not in values:
             first, second = layout.answers
             raise InputError(
@@ -90,7 +90,7 @@ def _votes(fields: Mapping[str, Any], layout: _Layout) -> dict[str, int]:
             )
         votes[name] = values[label]
     for pair in layout.scores:
-        first_score, second_score = (_score(fields, name) for name in pair)
+        first_score, second_score = (_read_score(fields, name) for name in pair)
         if not math.isnan(first_score + second_score):
             votes[pair[0]] = (
                 _TIE if first_score == second_score else int(first_score < second_score)
@@ -98,10 +98,10 @@ def _votes(fields: Mapping[str, Any], layout: _Layout) -> dict[str, int]:
     return votes
 
 
-def _rank(row: SourceRow, layout: _Layout) -> SourceRow:
+def _rank_row(row: SourceRow, layout: _Ranking) -> SourceRow:
     fields = dict(row.fields)
     with at_row(row.where, fields):
-        votes = _votes(fields, layout)
+        votes = _collect_votes(fields, layout)
         voters = {vote: name for name, vote in votes.items() if vote != _TIE}
         if len(voters) > 1:
             raise InputError(
@@ -120,24 +120,24 @@ def _rank(row: SourceRow, layout: _Layout) -> SourceRow:
 def _check_sorted(rows: list[SourceRow], names: list[str], report: DropReport) -> list[SourceRow]:
     """Rows that name their own chosen side, less those whose scores contradict it."""
     if scores := [pair for suffixes in _SUFFIXES for pair in _score_columns(names, suffixes)]:
-        raise InputError(f"{rows[0].place}: {forms.unclear_winner(scores[0][0])}.")
-    layout = _Layout(_SIDES, {}, _score_columns(names, _SIDES))
+        raise InputError(f"{rows[0].place}: {forms.explain_unclear_winner(scores[0][0])}.")
+    layout = _Ranking(_SIDES, {}, _score_columns(names, _SIDES))
 
     def check(row: SourceRow) -> SourceRow:
         with at_row(row.where, row.fields):
             forms.check_winner(row.fields)
-            votes = _votes(row.fields, layout)
+            votes = _collect_votes(row.fields, layout)
         if 1 in votes.values():
             raise UnusableRow("the rejected side has the higher score")
         return row
 
-    return report.sift(rows, check)
+    return report.keep_usable(rows, check)
 
 
-def rank(
+def rank_answers(
     rows: list[SourceRow], columns: Mapping[str, str] | None, report: DropReport
 ) -> list[SourceRow]:
-    """The rows with the better answer as `chosen`. Ties are dropped, and doubts are refused."""
+    """The rows with the better answer as `chosen`. Ties are dropped; unclear labels raise."""
     names = column_names(row.fields for row in rows)
     numbered = _numbered_answers(names, columns or {})
     sides = set(names) & forms.SIDE_COLUMNS
@@ -165,5 +165,5 @@ def rank(
             " columns=, to 'label' if it names the better one, and else to 'note'."
         )
     values = {name: _label_values(rows, name, suffixes) for name in labels}
-    layout = _Layout(answers, values, scores)
-    return report.sift(rows, lambda row: _rank(row, layout))
+    layout = _Ranking(answers, values, scores)
+    return report.keep_usable(rows, lambda row: _rank_row(row, layout))
