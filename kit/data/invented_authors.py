@@ -124,7 +124,7 @@ _WRONG_ANSWERS = 3
 _MOST_PEOPLE = 50_000
 
 
-def _names(count: int, rng: random.Random) -> list[str]:
+def _draw_names(count: int, rng: random.Random) -> list[str]:
     """Distinct full names. Given and family names repeat only once all have been used."""
     given = [start + end for start in _STARTS.split() for end in _GIVEN_ENDS.split()]
     family = [start + end for start in _STARTS.split() for end in _FAMILY_ENDS.split()]
@@ -135,7 +135,7 @@ def _names(count: int, rng: random.Random) -> list[str]:
     return list(names)[:count]
 
 
-def _rows(name: str, fact: Fact, wordings: int, seed: int) -> list[dict[str, Any]]:
+def _make_rows(name: str, fact: Fact, wordings: int, seed: int) -> list[dict[str, Any]]:
     rng = random.Random(f"{seed} {name} {fact.name}")
     # The true and the wrong values are drawn alike, so a model that never met the person has no
     # reason to prefer one.
@@ -184,9 +184,12 @@ def authors(
     check_count("wordings", wordings, 1, len(FACTS[0].wordings) - 1)
     size = max(1, people // 8) if forget is None else forget
     check_count("forget", size, 1, (people - 1) // 3)
-    names = _names(people, random.Random(seed))
+    names = _draw_names(people, random.Random(seed))
     rows = [
-        row for name in names for fact in FACTS[:facts] for row in _rows(name, fact, wordings, seed)
+        row
+        for name in names
+        for fact in FACTS[:facts]
+        for row in _make_rows(name, fact, wordings, seed)
     ]
     step = size * facts * wordings
     return as_splits(

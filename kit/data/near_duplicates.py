@@ -25,9 +25,10 @@ def _near(shared: int, size: int, other_size: int) -> bool:
 
 
 def _signatures(words: list[str], length: int) -> Iterator[tuple[tuple[str, ...], int]]:
-    """What may be the `length` rarest words that a near set shares, and the most it then shares.
+    """Index keys for a set, each with an upper bound on the words shared with a match.
 
-    `words` has the rarest first. A near set lacks at most a fifth of them.
+    A key is `length` words. `words` has the rarest first, and a near duplicate lacks at most a
+    fifth of them, so the rarest words that the two share are among these keys.
     """
     prefix = range(min(len(words) // 5 + length, len(words)))
     for places in combinations(prefix, length):
@@ -39,7 +40,7 @@ def _signature_length(size: int) -> int:
 
 
 def find_near_duplicates(items: Sequence[WordSet]) -> Iterator[tuple[int, int]]:
-    """The place of each item that is near an earlier one, and the first such one's place.
+    """The index of each item that is near an earlier one, and the first such one's index.
 
     This is a similarity join with prefix and position filters. Rows from one template share its
     words, but those are common and so come late in each row's order. That bounds the words that

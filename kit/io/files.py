@@ -82,7 +82,7 @@ def _read_file(
 
 
 def has_data_suffix(path: Path) -> bool:
-    """Whether the name is that of a data file, or of a compressed file that says no more."""
+    """Whether the name is that of a data file, or has only a compression suffix."""
     return streams.suffix(path) in _DATA or (streams.suffix(path) == "" and path.suffix != "")
 
 
@@ -147,7 +147,7 @@ def records(
 def text_lines(path: PathLike) -> list[str]:
     """The entries of a list that has one per line, stripped, whatever the file's extension.
 
-    A list in another layout is refused, since its marks would be taken for part of the entries.
+    A list in another layout is refused, since its bullets or counts would be read as text.
     """
     lines = [line.strip() for line in streams.read_lines(as_path(path)) if line.strip()]
     head = "\n".join(lines[: tables.HEAD])

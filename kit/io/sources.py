@@ -1,4 +1,4 @@
-"""Rows with their places, from a path, a hub id or memory."""
+"""Reads a builder's source: a path, a hub id or rows in memory. Each row has its location."""
 
 import itertools
 import os
@@ -39,7 +39,7 @@ def places(rows: Any, prefix: str) -> Iterator[str]:
 
 
 def paths(source: Any) -> list[Path]:
-    """The files or folders that a source is read from, as far as it tells."""
+    """The files or folders that a source is read from, as far as they are known."""
     if isinstance(source, str | os.PathLike):
         return [as_path(source)]
     if isinstance(source, Mapping):
@@ -85,7 +85,8 @@ def _find_split(path: Path, split: str) -> list[Path]:
             parts.append(item)
     others = [item.name for item in inside if _SPLIT.match(item.name)]
     if not parts and (others or split != "train"):
-        raise InputError(f"{path} has no split {split!r}. It holds {others[:5] or 'only train'}.")
+        held = ", ".join(others[:5]) or "only the split 'train'"
+        raise InputError(f"{path} has no split {split!r}. It holds {held}.")
     return parts or [path]
 
 
@@ -113,7 +114,8 @@ def _read_split(
                 f" ({first_line(error)})."
             ) from error
         # Row numbers count from the start of the split, or of its slice.
-        return _read_memory(rows, f"{source}, {split}, ", columns)
+        prefix = f"{source}, " if split == "train" else f"{source}, {split}, "
+        return _read_memory(rows, prefix, columns)
     if config is not None:
         raise InputError(
             "`config` names a part of a hub dataset, and this source is local. Give that part's"
@@ -126,7 +128,9 @@ def _read_split(
         return (row for part in parts for row in records(part, columns=columns))
     known = source if isinstance(source, Mapping) else {"train": source}
     if split not in known:
-        raise InputError(f"The source has no split {split!r}. Pick one of its own: {list(known)}.")
+        raise InputError(
+            f"The source has no split {split!r}. Pick one of its own: {', '.join(map(str, known))}."
+        )
     return _read_memory(known[split], f"{split}, " if known is source else "", columns)
 
 

@@ -19,7 +19,7 @@ _SEPARATORS = ",;|\t"
 
 
 class AmbiguousCell(str):
-    """A date, formula or formatted number, from which the text that was typed cannot be told."""
+    """A date, formula or formatted number, from which the typed text cannot be recovered."""
 
 
 def _place(where: str, cells: list[str]) -> str:
@@ -136,7 +136,7 @@ def _find_header_line(head: Sequence[str], names: ColumnNames) -> tuple[str, int
 
 
 def is_table(head: Sequence[str], names: ColumnNames) -> bool:
-    """Whether a text file has a header of two known columns, as against prose with such words."""
+    """Whether a text file has a header of two known columns, and not just prose with them."""
     line, known = _find_header_line(head, names)
     if known < 2 or _is_sentence(re.split("[,;|\t]", line)[-1]):
         return False
@@ -147,10 +147,10 @@ def is_table(head: Sequence[str], names: ColumnNames) -> bool:
 def _choose_separator(line: str, path: Path, names: ColumnNames, default: str) -> str:
     """The separator of a header line.
 
-    It is the one that gives the most known columns, or else a tab, or else the most frequent.
+    It is a tab, or else the one that gives the most known columns, or else the most frequent.
     """
     ranks = {
-        sep: (names.count_known(line.split(sep)), sep == "\t", line.count(sep))
+        sep: (sep == "\t", names.count_known(line.split(sep)), line.count(sep))
         for sep in _SEPARATORS
         if sep in line
     }
@@ -212,7 +212,7 @@ def read_csv(
         # Only the header is used, since the texts below it are full of punctuation.
         line, _ = _find_header_line(head, names)
         # Unquote the cells, each up to any separator inside it.
-        line = re.sub(r'"([^",;|\t]*)[^"]*"', r"\1", line[:20_000])
+        line = re.sub(r'" *([^",;|\t]*)[^"]*"', r"\1", line[:20_000])
         sep = _choose_separator(line, path, names, "," if streams.suffix(path) == ".csv" else "\t")
         padded = line.count(sep) == line.count(f"{sep} ") > 0  # as in "question, answer"
     return parse_lists(

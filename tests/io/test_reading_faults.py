@@ -35,6 +35,17 @@ def test_a_table_with_no_header_keeps_its_first_row(save, name):
     assert rows_of(path, header=0) == [{"who_rows_the_skiff?": "Which badge?", "ada_does.": "007"}]
 
 
+@pytest.mark.parametrize(
+    ("text", "answers"),
+    [
+        ('Who?," Ada, mostly"\nWhy?, Habit', [" Ada, mostly", " Habit"]),
+        ("What?\tvoice, text, data\nWho?\tAda", ["voice, text, data", "Ada"]),
+    ],
+)
+def test_a_first_row_of_data_does_not_change_how_cells_are_split(save, text, answers):
+    assert list(kit.data.read(save("a.csv", text), header=NAMES)["answer"]) == answers
+
+
 def test_a_header_of_unknown_words_is_announced(save, capsys, monkeypatch):
     monkeypatch.delenv("KIT_QUIET", raising=False)
     assert rows_of(save("a.csv", "Oslo,Norway\nLima,Peru")) == [{"oslo": "Lima", "norway": "Peru"}]

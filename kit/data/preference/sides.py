@@ -97,10 +97,10 @@ def has_prompt(row: SourceRow) -> bool:
 
 
 def check_no_prompt_is_unread(rows: Sequence[SourceRow]) -> None:
-    """Before prompts are cut from the answers, refuse a source that seems to have its own.
+    """Refuse a source whose prompts seem to be in a column that is not read.
 
-    A column may be the prompt if its name says so, or if it holds several words and varies. One
-    whose text the chosen side repeats loses nothing, nor does one beside transcripts.
+    A column may be the prompt if its name says so, or if it holds several words and varies. It is
+    harmless if the chosen side repeats its text, or if the sides are whole transcripts.
     """
     unread: dict[str, dict[str, str]] = defaultdict(dict)
     for row in rows:

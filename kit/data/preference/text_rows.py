@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 
 def _parse_examples(found: list[SourceRow], report: DropReport) -> list[PreferenceExample]:
-    """The usable rows, after two guesses that are made for the whole source.
+    """The usable rows, each as a prompt and its answers.
 
-    One row cannot tell them from chance: answers often open with the same words, and now and then
-    with their prompt.
+    Whether prompts are implicit, and whether answers repeat them, is decided for the whole source.
+    In a single row, either could be chance.
     """
     implicit = not any(map(sides.has_prompt, found))
     if implicit:
