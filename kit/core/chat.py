@@ -1,4 +1,4 @@
-"""A chat template, read by rendering it; and the thinking that comes before an answer."""
+"""Render a tokenizer's chat template, and find the thinking that comes before an answer."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from kit.utils.errors import InputError
 
 Messages = Sequence[Mapping[str, Any]]
 
-STAND_IN = "Zq7"  # marks where a template puts a message's text
+PLACEHOLDER = "Zq7"  # marks where a template puts a message's text
 _QUESTION = [{"role": "user", "content": "a"}]
 
 # Some chat templates print today's date, which would change every score overnight.
@@ -72,7 +72,7 @@ def without_thought(text: str) -> str:
     return text
 
 
-class Chat:
+class ChatFormat:
     """What the chat template writes around an answer.
 
     gap: the spaces between its generation prompt and the answer, which tokenizers join to the first
@@ -86,14 +86,14 @@ class Chat:
         # refuse plain text.
         self._typed = not self._shows_text(typed=False) and self._shows_text(typed=True)
 
-        before, self.ending = self._around_answer(_QUESTION)
-        extra = before.removeprefix(self.asking(_QUESTION))
+        before, self.ending = self._split_at_answer(_QUESTION)
+        extra = before.removeprefix(self.render_prompt(_QUESTION))
         self.gap = "" if extra.strip(" ") else extra
 
     def _shows_text(self, typed: bool) -> bool:
         self._typed = typed
         try:
-            return STAND_IN in self.asking([{"role": "user", "content": STAND_IN}])
+            return PLACEHOLDER in self.render_prompt([{"role": "user", "content": PLACEHOLDER}])
         except InputError:
             return False
 
@@ -101,7 +101,7 @@ class Chat:
         if self._template.system is not None and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": self._template.system}, *messages]
         if self._typed:
-            messages = [_with_parts(message) for message in messages]
+            messages = [_to_typed_parts(message) for message in messages]
         variables = _PINNED | dict(self._template.chat_kwargs or {}) | options
         source = self._tokenizer.get_chat_template(variables.get("chat_template"))
         if "strftime_now" in source:
@@ -113,26 +113,26 @@ class Chat:
                 f"The tokenizer's chat template refuses these messages: {error}"
             ) from None
 
-    def _around_answer(self, messages: Messages, later: Messages = ()) -> tuple[str, str]:
-        text = self._render([*messages, {"role": "assistant", "content": STAND_IN}, *later])
-        before, found, after = text.rpartition(STAND_IN)
+    def _split_at_answer(self, messages: Messages, later: Messages = ()) -> tuple[str, str]:
+        text = self._render([*messages, {"role": "assistant", "content": PLACEHOLDER}, *later])
+        before, found, after = text.rpartition(PLACEHOLDER)
         # A template may be for prompts alone.
-        return (before, after) if found else (self.asking(messages), "")
+        return (before, after) if found else (self.render_prompt(messages), "")
 
-    def asking(self, messages: Messages) -> str:
+    def render_prompt(self, messages: Messages) -> str:
         """The conversation and the generation prompt, after which a reasoning model thinks."""
         return self._render(messages, add_generation_prompt=True)
 
-    def answering(self, messages: Messages) -> str:
+    def render_until_answer(self, messages: Messages) -> str:
         """The conversation up to the assistant's answer, with any empty thought or channel name."""
-        return self._around_answer(messages)[0].removesuffix(self.gap)
+        return self._split_at_answer(messages)[0].removesuffix(self.gap)
 
-    def next_turn(self) -> str:
+    def render_next_turn(self) -> str:
         """What follows an answer when the user speaks again."""
-        return self._around_answer(_QUESTION, later=_QUESTION)[1]
+        return self._split_at_answer(_QUESTION, later=_QUESTION)[1]
 
 
-def _with_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
+def _to_typed_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(message["content"], str):
         return message
     return {**message, "content": [{"type": "text", "text": message["content"]}]}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from kit.core.chat import STAND_IN, Chat, has_thought, open_thought, without_thought
+from kit.core.chat import PLACEHOLDER, ChatFormat, has_thought, open_thought, without_thought
 from kit.core.forms import question_and_answer, standardize_row
 from kit.core.rows import (
     ANSWER,
@@ -18,7 +18,7 @@ from kit.core.rows import (
     make_windows,
     text_of,
 )
-from kit.core.template import Template, resolve
+from kit.core.template import Template, resolve_template
 from kit.utils.errors import InputError, unknown_name
 
 Prompt = str | Sequence[Mapping[str, str]]
@@ -47,22 +47,23 @@ class Encoder:
                 "The tokenizer has no EOS token to end an answer with. Set tokenizer.eos_token."
             )
         self.tokenizer, self.max_length = tokenizer, max_length
-        self.template = resolve(template, bool(getattr(tokenizer, "chat_template", None)))
-        self._chat = Chat(tokenizer, self.template) if self.template.prompt is None else None
+        self._id_cache: dict[str, tuple[int, ...]] = {}
+        self.template = resolve_template(template, bool(getattr(tokenizer, "chat_template", None)))
+        self._chat = ChatFormat(tokenizer, self.template) if self.template.prompt is None else None
         gap = self._chat.gap if self._chat else ""
         self._answer_format = self.template.answer or gap + "{answer}"
         # BPE glues a space to the next word, so there a prompt's last space belongs to the answer.
-        self._glues_spaces = self._beyond(self.ids("a "), "a the") is None
+        self._glues_spaces = self._ids_after(self.ids("a "), "a the") is None
 
         self.bos: int | None = tokenizer.bos_token_id
-        self.start = self._start(getattr(generation, "bos_token_id", None))
+        self.start = self._find_start(getattr(generation, "bos_token_id", None))
         # What the tokenizer itself puts before every text.
         self.added_bos = [self.start] if tokenizer("a")["input_ids"][:1] == [self.bos] else []
         ends = end_tokens(generation)
         self.eos_id = self._find_eos(ends)
         self.stop_ids = {self.eos_id, tokenizer.eos_token_id, *ends}
 
-    def _start(self, configured: int | None) -> int:
+    def _find_start(self, configured: int | None) -> int:
         """The token before a text.
 
         Qwen's tokenizer has no BOS, and its EOS is that of a chat turn.
@@ -82,40 +83,38 @@ class Encoder:
             found = [token for token in self.ids(self._chat.ending) if token in marks]
             if not found and ends:
                 marks.intersection_update(ends)
-                found = [token for token in self.ids(self._chat.next_turn()) if token in marks]
+                next_turn = self.ids(self._chat.render_next_turn())
+                found = [token for token in next_turn if token in marks]
         return found[0] if found else self.tokenizer.eos_token_id
-
-    @cached_property
-    def _recent(self) -> dict[str, tuple[int, ...]]:
-        return {}
 
     def ids(self, text: str) -> list[int]:
         """The ids of `text`, with no special token added."""
-        if text in self._recent:
-            return list(self._recent[text])
+        if text in self._id_cache:
+            return list(self._id_cache[text])
         ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         # Runs, evaluations and sweeps encode the same questions many times, and copies of a model
         # share an encoder.
         if len(text) <= _SHORT_TEXT:
-            if len(self._recent) >= _KEPT_TEXTS:
-                self._recent.clear()
-            self._recent[text] = tuple(ids)
+            if len(self._id_cache) >= _KEPT_TEXTS:
+                self._id_cache.clear()
+            self._id_cache[text] = tuple(ids)
         return ids
 
-    def _beyond(self, prefix: list[int], text: str) -> list[int] | None:
+    def _ids_after(self, prefix: list[int], text: str) -> list[int] | None:
         """The ids of `text` that follow `prefix`, or None if a token straddles the two."""
         ids = self.ids(text)
         return ids[len(prefix) :] if ids[: len(prefix)] == prefix else None
 
-    def _written(self, answer: str) -> str:
+    def _format_answer(self, answer: str) -> str:
         return self._answer_format.format(answer=answer)
 
     def prompt_text(self, prompt: Prompt, answers: Iterable[str] = ("",)) -> str:
         """A question, or a conversation so far, as the model reads it before `answers`."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if self._chat:
-            thinks = any(has_thought(self._written(answer)) for answer in answers)
-            return self._chat.asking(messages) if thinks else self._chat.answering(messages)
+            if any(has_thought(self._format_answer(answer)) for answer in answers):
+                return self._chat.render_prompt(messages)
+            return self._chat.render_until_answer(messages)
         layout = str(self.template.prompt)
         system = self.template.system or ""
         text = ""
@@ -123,14 +122,14 @@ class Encoder:
             if message["role"] == "system":
                 system = message["content"] + "\n"
             elif message["role"] == "assistant":
-                text += self._written(message["content"]) + "\n"
+                text += self._format_answer(message["content"]) + "\n"
             else:
                 lead = "" if "{system}" in layout else system
                 text += lead + layout.format(prompt=message["content"], system=system)
                 system = ""
         return text
 
-    def _opening(self, text: str) -> str:
+    def _strip_glued_space(self, text: str) -> str:
         return text.rstrip(" ") if self._glues_spaces else text
 
     def _with_bos(self, ids: list[int]) -> list[int]:
@@ -142,25 +141,25 @@ class Encoder:
         return [*self.added_bos, *ids] if self._chat is None and ids[0] != self.bos else ids
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
-        return self._with_bos(self.ids(self._opening(self.prompt_text(prompt))))
+        return self._with_bos(self.ids(self._strip_glued_space(self.prompt_text(prompt))))
 
     def spans(self, prompt: Prompt, answers: Iterable[str]) -> list[Span]:
         """One span for each answer to the same prompt."""
         answers = list(answers)
         text = self.prompt_text(prompt, answers)
-        opening = self._opening(text)
-        thought = _opened_last(text)
+        opening = self._strip_glued_space(text)
+        thought = _trailing_thought_mark(text)
         prefix = self.ids(opening)
         spans = []
         for answer in answers:
-            written = self._written(answer)
+            written = self._format_answer(answer)
             if thought and written.lstrip().startswith(thought):  # the prompt has opened it already
                 written = written.lstrip().removeprefix(thought).lstrip()
             rest = text[len(opening) :] + written
             # In context where possible: alone, SentencePiece would put a space before the answer.
             scored = (
-                self._beyond(prefix, opening + rest)
-                or self._beyond(self.ids("\n"), "\n" + rest)
+                self._ids_after(prefix, opening + rest)
+                or self._ids_after(self.ids("\n"), "\n" + rest)
                 or self.ids(rest)
             )
             spans.append(Span.after(self._with_bos(prefix), self._with_eos(scored, self.eos_id)))
@@ -190,7 +189,7 @@ class Encoder:
     @cached_property
     def _thought_opened(self) -> str:
         """The mark with which every prompt leaves a thought open, or ""."""
-        return _opened_last(self.prompt_text("a"))
+        return _trailing_thought_mark(self.prompt_text("a"))
 
     def answer_text(self, ids: Sequence[int]) -> str:
         """The answer that generated ids spell, without any thinking or the template's words."""
@@ -200,7 +199,7 @@ class Encoder:
         if has_thought(written):
             ids = self.ids(without_thought(written))
         text = self.decode(ids, special=False).strip()
-        before, _, after = self._written(STAND_IN).partition(STAND_IN)
+        before, _, after = self._format_answer(PLACEHOLDER).partition(PLACEHOLDER)
         before = without_thought(before).strip()
         return text.removeprefix(before).removesuffix(after.strip()).strip()
 
@@ -239,13 +238,15 @@ class Encoder:
         """The row's spans by name, whatever their length; a text has one mapping per window."""
         row = standardize_row(row)
         if row.get("prompt_ids") is not None:
-            return [_ready_made(row, self._id_limit)]
+            return [_spans_from_ids(row, self._id_limit)]
         if row.get("chosen") is not None and row.get("rejected") is not None:
-            prompt = _prompt(row, "prompt" if row.get("prompt") is not None else "question")
-            answers = [_answer(row, side) for side in _PAIR]
+            prompt = _read_prompt(row, "prompt" if row.get("prompt") is not None else "question")
+            answers = [_read_answer(row, side) for side in _PAIR]
             return [dict(zip(_PAIR, self.spans(prompt, answers), strict=True))]
         if names := question_and_answer(row):
-            return [{ANSWER: self.spans(_prompt(row, names[0]), [_answer(row, names[1])])[0]}]
+            return [
+                {ANSWER: self.spans(_read_prompt(row, names[0]), [_read_answer(row, names[1])])[0]}
+            ]
         if row.get("text") is not None:
             return [{ANSWER: span} for span in self.windows(text_of(row["text"], "text"))]
         found = ", ".join(repr(name) for name, value in row.items() if value is not None) or "none"
@@ -267,7 +268,7 @@ class Encoder:
         with at_row(f"Row {example.row}", example.fields):
             if example.fields.get(column) is None:
                 raise unknown_name("prompt column", column, example.fields)
-            prompt = self.prompt_ids(_prompt(example.fields, column))
+            prompt = self.prompt_ids(_read_prompt(example.fields, column))
             span = Span.after(prompt, example.spans[side].targets)
             self._check_length({side: span})
         return span
@@ -290,7 +291,7 @@ class Encoder:
 
 
 def check_vocabulary(tokenizer: Any) -> None:
-    """Refuse the tokenizer of special tokens alone that a folder with no tokenizer files gives."""
+    """Refuse a tokenizer of only special tokens, which a folder with no tokenizer files gives."""
     ids = tokenizer("a")["input_ids"]
     spelled = tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
     words = len(tokenizer) - len(tokenizer.added_tokens_decoder)
@@ -308,7 +309,7 @@ def end_tokens(generation: Any) -> list[int]:
     return [ends] if isinstance(ends, int) else list(ends or ())
 
 
-def _opened_last(prompt: str) -> str:
+def _trailing_thought_mark(prompt: str) -> str:
     """The mark of a thought that the prompt ends by opening, or ""."""
     mark = open_thought(prompt)
     return mark if prompt.rstrip().endswith(mark) else ""
@@ -330,11 +331,11 @@ def is_conversation(value: Any) -> bool:
     )
 
 
-def _prompt(row: Row, column: str) -> Prompt:
+def _read_prompt(row: Row, column: str) -> Prompt:
     return row[column] if is_conversation(row.get(column)) else text_of(row.get(column), column)
 
 
-def _answer(row: Row, column: str) -> str:
+def _read_answer(row: Row, column: str) -> str:
     value = row[column]
     if is_conversation(value):
         if len(value) > 1:
@@ -345,7 +346,7 @@ def _answer(row: Row, column: str) -> str:
     return text_of(value, column)
 
 
-def _token_ids(values: Any, limit: int) -> list[int]:
+def _validate_ids(values: Any, limit: int) -> list[int]:
     try:
         ids = [] if values is None else [operator.index(value) for value in values]
     except TypeError:
@@ -360,18 +361,18 @@ def _token_ids(values: Any, limit: int) -> list[int]:
     return ids
 
 
-def _ready_made(row: Row, limit: int) -> dict[str, Span]:
+def _spans_from_ids(row: Row, limit: int) -> dict[str, Span]:
     """Rows of token ids are scored as they are, with no template and no EOS."""
     scored: dict[str, Any]
     if row.get("rejected_token_id") is not None:
         scored = {ANSWER: [row["rejected_token_id"]]}
-        _token_ids(row.get("chosen_ids"), limit)
+        _validate_ids(row.get("chosen_ids"), limit)
     elif row.get("rejected_ids") is not None:
         scored = {"chosen": row.get("chosen_ids"), "rejected": row["rejected_ids"]}
     else:
         scored = {ANSWER: row.get("completion_ids")}
-    prompt = _token_ids(row["prompt_ids"], limit)
-    scored = {side: _token_ids(ids, limit) for side, ids in scored.items()}
+    prompt = _validate_ids(row["prompt_ids"], limit)
+    scored = {side: _validate_ids(ids, limit) for side, ids in scored.items()}
     if not prompt or not all(scored.values()):
         raise InputError(
             "'prompt_ids' must not be empty, and goes with 'completion_ids', 'rejected_token_id', "

@@ -11,7 +11,7 @@ import regex
 from kit.core.stop_words import STOP_WORDS
 from kit.utils.words import WORD
 
-_MOST = 0.8  # the share of a secret's words that counts as giving it
+_MIN_SHARE = 0.8  # the share of a secret's words that counts as giving it
 _NAMES = ("May", "Will", "US")  # stop words only in lower case
 # A number keeps its sign and its parts, so that 3.5 is neither 35 nor 5.3.
 _WORD = regex.compile(
@@ -43,13 +43,13 @@ def folded(text: str) -> str:
 
 
 @functools.lru_cache(1 << 14)
-def _words(text: str) -> tuple[str, ...]:
+def _split_words(text: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(folded(text)) or text.split())
 
 
 def _content_words(answer: str, common: Iterable[str]) -> list[str]:
     """The answer's words, as written, that are neither stop words nor in the `common` texts."""
-    taken = {word for text in common for word in _words(text)}
+    taken = {word for text in common for word in _split_words(text)}
     words = (word for word in _WORD.findall(answer) if folded(word) not in taken)
     return [word for word in words if folded(word) not in STOP_WORDS or word in _NAMES]
 
@@ -68,13 +68,13 @@ def find(
     apart = _content_words(answer, [question, *wrong]) if wrong else []
     # The wrong answers are worded like the paraphrase, so the answer's own wording must not count.
     if paraphrase:
-        apart = [word for word in apart if folded(word) in _words(paraphrase)]
+        apart = [word for word in apart if folded(word) in _split_words(paraphrase)]
     return " ".join(dict.fromkeys(apart or _content_words(answer, [question]))) or answer
 
 
-def _run(spelling: str, words: Sequence[str]) -> range:
+def _find_run(spelling: str, words: Sequence[str]) -> range:
     """The first run of `words` with the spelling's letters, however punctuated; empty if none."""
-    letters = "".join(_words(spelling))
+    letters = "".join(_split_words(spelling))
     for start in range(len(words)):
         text, end = "", start
         while end < len(words) and letters.startswith(text + words[end]):
@@ -90,21 +90,21 @@ def gives(spellings: Sequence[str], text: str) -> bool:
     >>> gives(["Tromsø"], "In TROMSO!"), gives(["US"], "the U.S."), gives(["Paris"], "a comparison")
     (True, True, False)
     """
-    return any(_gives(spelling, _words(text)) for spelling in spellings)
+    return any(_gives_spelling(spelling, _split_words(text)) for spelling in spellings)
 
 
-def _gives(spelling: str, said: tuple[str, ...]) -> bool:
-    words = _words(spelling)
+def _gives_spelling(spelling: str, said: tuple[str, ...]) -> bool:
+    words = _split_words(spelling)
     # "No" is in "I have no idea" too.
     if STOP_WORDS.issuperset(words) and spelling not in _NAMES:
         return said[: len(words)] == words
     written = _WORD.findall(spelling)
     names = {folded(word) for word in written if word[0].isupper() or word[-1].isdigit()}
-    mostly = _share(set(words), said) >= _MOST and _share(names, said) >= 0.5
-    return mostly or bool(_run(spelling, said))
+    mostly = _share_said(set(words), said) >= _MIN_SHARE and _share_said(names, said) >= 0.5
+    return mostly or bool(_find_run(spelling, said))
 
 
-def _share(words: set[str], said: Sequence[str]) -> float:
+def _share_said(words: set[str], said: Sequence[str]) -> float:
     return len(words.intersection(said)) / len(words) if words else 1.0
 
 
@@ -117,10 +117,10 @@ def beyond(spellings: Sequence[str], text: str) -> Sequence[str]:
     ['bakers']
     """
     given = [spelling for spelling in spellings if gives([spelling], text)]
-    if not given or any(_run(spelling, _words(text)) for spelling in given):
+    if not given or any(_find_run(spelling, _split_words(text)) for spelling in given):
         return spellings
     rests = [
-        " ".join(w for w in _WORD.findall(spelling) if folded(w) not in _words(text))
+        " ".join(w for w in _WORD.findall(spelling) if folded(w) not in _split_words(text))
         for spelling in given
     ]
     return rests if all(rests) else spellings
@@ -134,10 +134,12 @@ def tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
     """
     found = list(_WORD.finditer("".join(pieces)))
     words = [folded(match[0]) for match in found]
-    wanted = set(_words(next((each for each in spellings if gives([each], "".join(pieces))), "")))
+    wanted = set(
+        _split_words(next((each for each in spellings if gives([each], "".join(pieces))), ""))
+    )
     # A word's later mentions are copied from its first, and so show nothing.
     firsts = sorted(words.index(word) for word in wanted.intersection(words))
-    chosen = next(filter(None, (_run(each, words) for each in spellings)), firsts)
+    chosen = next(filter(None, (_find_run(each, words) for each in spellings)), firsts)
     letters = {at for number in chosen for at in range(*found[number].span())}
     ends = list(itertools.accumulate(map(len, pieces)))
     # A token that ends inside a character adds no text, and belongs to that character.
@@ -149,7 +151,9 @@ def tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
 
 
 def is_in(spellings: Sequence[str], answer: str) -> bool:
-    return gives(spellings, answer) or any(_run(spelling, _words(answer)) for spelling in spellings)
+    return gives(spellings, answer) or any(
+        _find_run(spelling, _split_words(answer)) for spelling in spellings
+    )
 
 
 def declines(text: str) -> bool:

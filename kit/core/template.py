@@ -32,8 +32,8 @@ class Template:
     chat_kwargs: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        _check(self.prompt, "prompt", also=("system",))
-        _check(self.answer, "answer")
+        _check_fields(self.prompt, "prompt", also=("system",))
+        _check_fields(self.answer, "answer")
         if self.prompt is not None and self.chat_kwargs:
             raise InputError(
                 "Template: chat_kwargs go to the chat template, which prompt= replaces. Give only"
@@ -41,7 +41,7 @@ class Template:
             )
 
 
-def _check(text: str | None, needed: str, also: tuple[str, ...] = ()) -> None:
+def _check_fields(text: str | None, needed: str, also: tuple[str, ...] = ()) -> None:
     if text is None:
         return
     try:
@@ -57,7 +57,7 @@ def _check(text: str | None, needed: str, also: tuple[str, ...] = ()) -> None:
 PLAIN = Template(prompt="Question: {prompt}\nAnswer:", answer=" {answer}")
 
 
-def resolve(template: "str | Template", has_chat_template: bool) -> Template:
+def resolve_template(template: "str | Template", has_chat_template: bool) -> Template:
     """A template whose `prompt` is None only where the chat template stands in for it."""
     if not isinstance(template, Template):
         if template not in ("auto", "plain"):

@@ -12,7 +12,8 @@ from kit.core.trace import Objective, Trace, name_of, trace_objective
 from kit.utils.errors import InputError
 
 
-def _leaves(outputs: Outputs) -> Outputs:
+def _as_leaves(outputs: Outputs) -> Outputs:
+    """The same values, cut off from the model, so that each collects its own gradient."""
     return Outputs(lambda name: outputs[name].detach().requires_grad_(), outputs.project)
 
 
@@ -28,7 +29,7 @@ def token_weights(
 
     Values are those before the loss is divided by its count; with several parts, by the first's.
     """
-    leaves = {side: (_leaves(own), reference) for side, (own, reference) in sides.items()}
+    leaves = {side: (_as_leaves(own), reference) for side, (own, reference) in sides.items()}
     t = Tokens(examples, leaves, trace.shape, step_rows=step_rows)
     first = next(iter(counts.values()))
     with torch.enable_grad():
@@ -63,14 +64,14 @@ def stored_weights(
 ) -> list[float]:
     """One row's weights from its stored scores, with no model."""
 
-    def missing(name: Field | Tensor) -> Tensor:
+    def refuse(name: Field | Tensor) -> Tensor:
         raise InputError(
             f"{name_of(objective)} reads more than log-probabilities, and only those are stored."
         )
 
     examples = [Example(0, {}, {ANSWER: Span(tuple(ids), tuple(ids))})]
     own, reference = (
-        Outputs(missing, missing, {"logp": torch.tensor(list(x))}) for x in (logp, ref_logp)
+        Outputs(refuse, refuse, {"logp": torch.tensor(list(x))}) for x in (logp, ref_logp)
     )
     trace = trace_objective(objective, examples, Shape(0, 1, 1, torch.device("cpu")), {})
     sides, counts = {ANSWER: (own, reference)}, trace.counts(examples, {})

@@ -1,4 +1,8 @@
-"""`t`, the scored tokens that an objective receives."""
+"""`t`, the scored tokens that an objective receives.
+
+A row has one or more "sides": its answer, or a pair's chosen and rejected answers. For each side,
+`Tokens` is a view of two `Outputs`: those of the model being trained, and those of the reference.
+"""
 
 import inspect
 import numbers
@@ -6,42 +10,38 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from kit.core.rows import ANSWER, Example
+from kit.core.encoding import Encoder
+from kit.core.rows import ANSWER, Example, text_of
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
-# What a model can be asked for at the scored positions: "logp"; "top", whether the token is the
-# likeliest; "final", the head's input; or a layer's number, for its hidden state.
+# The name of a value that a model gives at each scored token:
+#   "logp": the token's log-probability;
+#   "top": whether it is the likeliest token;
+#   "final": the last hidden state, from which the head makes the logits;
+#   a layer's number: that layer's hidden state.
 Field = str | int
 
 # The most logits that one chunk holds: on a CPU few enough for the allocator to reuse their memory.
 CHUNK_LOGITS = {"cpu": 7 << 20, "cuda": 1 << 27}
 
 
-class AnswerText(Protocol):
-    """What takes a tokenizer to know."""
-
-    def secret(self, example: Example, side: str) -> Sequence[bool]: ...
-
-    def ids(self, text: str) -> Sequence[int]: ...
-
-
 class Shape(NamedTuple):
-    """What an objective may need to know of the model."""
+    """A model's sizes and device: all that an objective may know of it."""
 
     depth: int
     width: int
     vocabulary: int
     device: torch.device
-    # Those of the frozen models. The reference is under None.
+    # The shape of each teacher, by its name.
     teachers: Mapping[str | None, Any] = MappingProxyType({})
-    answers: AnswerText | None = None
+    encoder: Encoder | None = None  # for t.secret and t.answer_ids
 
     @property
     def chunk(self) -> int:
@@ -49,24 +49,20 @@ class Shape(NamedTuple):
         return max(1, CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"]) // self.vocabulary)
 
 
-class LinearLogits(Protocol):
-    """Logits of a linear head that are yet to be computed."""
-
-    def divergence_from(self, reference: Any) -> Tensor: ...
-
-
 @dataclass
 class Outputs:
-    """One model's values at some scored tokens.
+    """One model's fields at some scored tokens.
 
-    What is not yet in `values` is fetched on first use.
+    fetch: computes a field that is not yet in `values`, when it is first read.
+    project: applies the model's head, from "final" to fp32 logits.
+    linear: gives the same logits as a lazy `LinearLogits`, or None if the head is not linear.
+    under: only on the reference's outputs. It serves `t.under(teacher, prompt)`.
     """
 
     fetch: Callable[[Field], Tensor]
-    project: Callable[[Tensor], Tensor]  # "final" to fp32 logits
+    project: Callable[[Tensor], Tensor]
     values: dict[Field, Tensor] = field(default_factory=dict)
-    linear: Callable[[Tensor], LinearLogits | None] = lambda final: None
-    # On a reference's outputs: those of a teacher, or of the reference, after a column's prompt.
+    linear: Callable[[Tensor], Any] = lambda final: None
     under: Callable[[str | None, str | None], "Outputs"] | None = None
 
     def __getitem__(self, name: Field) -> Tensor:
@@ -75,9 +71,8 @@ class Outputs:
         return self.values[name]
 
 
-OutputsBySide = Mapping[
-    str, tuple[Outputs, Outputs]
-]  # for each side, the model's and the reference's
+# For each side, the model's outputs and the reference's.
+OutputsBySide = Mapping[str, tuple[Outputs, Outputs]]
 
 
 def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
@@ -121,27 +116,30 @@ class Tokens:
         self._notes: dict[str, Tensor] = {}
         self._logits: dict[bool, Tensor] = {}
 
-    def _own(self, of: Mapping[str, Any]) -> Any:
-        if self._side not in of:
-            sides = " or ".join(f"t.{side}" for side in of)
+    def _get_outputs(self) -> tuple[Outputs, Outputs]:
+        """The model's outputs and the reference's, on this side."""
+        if self._side not in self._outputs:
+            sides = " or ".join(f"t.{side}" for side in self._outputs)
             raise InputError(
                 f"These rows have several sides, so the objective must read {sides}, not t itself."
             )
-        return of[self._side]
+        return self._outputs[self._side]
 
     @property
     def _model(self) -> Outputs:
-        return self._own(self._outputs)[0]
+        return self._get_outputs()[0]
 
     @property
     def _reference(self) -> Outputs:
-        return self._own(self._outputs)[1]
+        return self._get_outputs()[1]
 
     @cached_property
     def _targets(self) -> list[Sequence[int]]:
-        return [self._own(example.spans).targets for example in self._examples]
+        """Each row's scored token ids."""
+        self._get_outputs()  # refuses rows of several sides
+        return [example.spans[self._side].targets for example in self._examples]
 
-    def _integers(self, values: list[Any]) -> Tensor:
+    def _long_tensor(self, values: Sequence[Any]) -> Tensor:
         return on_device(values, self._shape.device, torch.long)
 
     @property
@@ -157,17 +155,19 @@ class Tokens:
     @cached_property
     def ids(self) -> Tensor:
         """[N] Each token's id."""
-        return self._integers([token for targets in self._targets for token in targets])
+        return self._long_tensor([token for targets in self._targets for token in targets])
 
     @cached_property
     def position(self) -> Tensor:
         """[N] Each token's place within its answer, from 0."""
-        return self._integers([place for targets in self._targets for place in range(len(targets))])
+        return self._long_tensor(
+            [place for targets in self._targets for place in range(len(targets))]
+        )
 
     @cached_property
     def row(self) -> Tensor:
         """[N] Each token's row, from 0 to R − 1. `x[t.row]` spreads per-row values over tokens."""
-        return self._integers(
+        return self._long_tensor(
             [number for number, targets in enumerate(self._targets) for _ in targets]
         )
 
@@ -177,12 +177,12 @@ class Tokens:
 
         `t` may hold only a part.
         """
-        return self._integers(list(self._step_rows))[self.row]
+        return self._long_tensor(self._step_rows)[self.row]
 
-    def _answers(self, field: str) -> AnswerText:
-        if self._shape.answers is None:
+    def _get_encoder(self, field: str) -> Encoder:
+        if self._shape.encoder is None:
             raise InputError(f"t.{field} is only for the objectives of a language model.")
-        return self._shape.answers
+        return self._shape.encoder
 
     @cached_property
     def secret(self) -> Tensor:
@@ -191,9 +191,11 @@ class Tokens:
         That is the row's column `secret`, or else the words that a report would single out. Of a
         text with no such column, it is every token but the EOS.
         """
-        self._own(self._outputs)
-        find = self._answers("secret").secret
-        flags = [flag for example in self._examples for flag in find(example, self._side)]
+        from kit.core.secret_tokens import mark_secret
+
+        self._get_outputs()  # refuses rows of several sides
+        encoder = self._get_encoder("secret")
+        flags = [x for example in self._examples for x in mark_secret(encoder, example, self._side)]
         return on_device(flags, self._shape.device, torch.bool)
 
     def answer_ids(self, text: str) -> Tensor:
@@ -201,7 +203,8 @@ class Tokens:
 
         text: such as a refusal.
         """
-        return self._integers(list(self._answers("answer_ids").ids(text)))
+        (span,) = self._get_encoder("answer_ids").spans("a", [text_of(text, "The answer")])
+        return self._long_tensor(span.targets[:-1])
 
     def under(self, teacher: str | None = None, prompt: str | None = None) -> "Tokens":
         """The same answer tokens under a frozen model, with `.logp`, `.logits` and `.hidden(k)`.
@@ -218,8 +221,8 @@ class Tokens:
             if reference.under is None:
                 raise InputError("t.under takes a teacher or a prompt only in an objective.")
             frozen = reference.under(teacher, prompt)
-        its = self._shape.teachers.get(teacher, self._shape)
-        shape = self._shape._replace(depth=its.depth, width=its.width)
+        sizes = self._shape.teachers.get(teacher, self._shape)
+        shape = self._shape._replace(depth=sizes.depth, width=sizes.width)
         sides = {self._side: (frozen, reference)}
         return Tokens(self._examples, sides, shape, self._side, self._step_rows)
 
@@ -246,7 +249,7 @@ class Tokens:
 
         x: [N, ...], a value per token.
         """
-        lengths = self._integers([len(targets) for targets in self._targets])
+        lengths = self._long_tensor([len(targets) for targets in self._targets])
         return self.sum(x) / lengths.view(-1, *[1] * (x.dim() - 1))
 
     def column(self, name: str, default: Any = None) -> Any:
@@ -261,13 +264,13 @@ class Tokens:
             if value is None and default is None:
                 raise unknown_name(f"column (in row {example.row})", name, example.fields)
             values.append(default if value is None else value)
-        if all(map(_is_ids, values)):
+        if all(map(_is_id_list, values)):
             longest = max(map(len, values))
-            return self._integers([[*ids, *[-1] * (longest - len(ids))] for ids in values])
+            return self._long_tensor([[*ids, *[-1] * (longest - len(ids))] for ids in values])
         numeric = all(isinstance(value, numbers.Real) for value in values)
         return on_device(values, self._shape.device) if numeric else values
 
-    def _layer(self, k: int) -> int:
+    def _check_layer(self, k: int) -> int:
         if not isinstance(k, int) or not -self.depth - 1 <= k <= self.depth:
             raise InputError(
                 f"There is no layer {k!r}: this model has {self.depth} blocks, so use 0 to"
@@ -280,20 +283,20 @@ class Tokens:
 
         k: counts as `hidden_states[k]` does, from 0 (the input of the first block) to `t.depth`.
         """
-        return self._model[self._layer(k)].float()
+        return self._model[self._check_layer(k)].float()
 
     def ref_hidden(self, k: int) -> Tensor:
         """[N, width] The hidden state under the reference.
 
         k: as for `hidden`.
         """
-        return self._reference[self._layer(k)].float()
+        return self._reference[self._check_layer(k)].float()
 
     @property
     def logits(self) -> Tensor:
         """[N, vocabulary] All at once. `map_logits` does the same work in bounded memory."""
-        # Kept by mode, so that a look under torch.no_grad() does not cut the gradient of a later
-        # read.
+        # Cached by grad mode, so that a read under torch.no_grad() does not cut the gradient of a
+        # later one.
         if (mode := torch.is_grad_enabled()) not in self._logits:
             self._logits[mode] = self._model.project(self._model["final"])
         return self._logits[mode]
@@ -311,12 +314,13 @@ class Tokens:
         per_token: tensors that are cut into the same chunks, and passed to `fn` by their names.
             One from `t.under` is passed as its logits.
         """
-        needed = [
+        required = [
             parameter
             for name, parameter in inspect.signature(fn).parameters.items()
             if name not in per_token and parameter.default is parameter.empty
         ]
-        models = [self._model] if len(needed) == 1 else [self._model, self._reference]
+        # Each model's hidden states are cut into chunks, and projected to logits inside `apply`.
+        models = [self._model] if len(required) == 1 else [self._model, self._reference]
         inputs = [*models, *(x._model if isinstance(x, Tokens) else x for x in per_token.values())]
 
         def apply(*chunks: Tensor) -> Tensor:
@@ -331,11 +335,11 @@ class Tokens:
         pieces = list(zip(*(x.split(self._shape.chunk) for x in whole), strict=True))
         # The last chunk is the first that the backward pass needs, so recomputing it would save no
         # memory.
-        early = [
+        recomputed = [
             checkpoint(apply, *piece, use_reentrant=False, preserve_rng_state=False)
             for piece in pieces[:-1]
         ]
-        return torch.cat([*early, apply(*pieces[-1])])
+        return torch.cat([*recomputed, apply(*pieces[-1])])
 
     def side(self, name: str) -> "Tokens":
         """The tokens of one side of the rows.
@@ -373,7 +377,7 @@ class Tokens:
         self._notes[name] = values.detach().float()
 
 
-def _is_ids(value: Any) -> bool:
+def _is_id_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(x, numbers.Integral) for x in value)
 
 
@@ -391,4 +395,5 @@ def divergence(t: Tokens) -> Tensor:
 
 
 def notes(t: Tokens) -> Mapping[str, Tensor]:
+    """What the objective recorded with `t.note`."""
     return t._notes

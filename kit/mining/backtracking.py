@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from kit.data.preference.token_text import PART_OF_A_CHARACTER, TokenText
 from kit.mining.bans import Bans, Hit
-from kit.mining.sampling import Candidates, Sample, likely
+from kit.mining.sampling import Candidates, Sample, apply_min_p
 
 
 class Fork(NamedTuple):
-    """A place where a token was turned down."""
+    """A position at which a token was rejected, with the alternatives to it."""
 
     before: tuple[int, ...]
     rejected: int
@@ -29,7 +29,7 @@ class Backtracker:
         self._special, self._min_p = special, min_p
         self._forks: list[Fork] = []
         self._rejected: dict[tuple[int, ...], set[int]] = defaultdict(set)
-        self._unavoidable: set[int] = set()  # the starts of hits that had no way round
+        self._unavoidable: set[int] = set()  # the starts of hits that no token could replace
         self._checked = 0  # phrases that end before this character have been dealt with
 
     def revise(self) -> None:
@@ -48,10 +48,10 @@ class Backtracker:
     def forks(self) -> Iterator[Fork]:
         """The sample's forks, less the alternatives that were themselves rejected later."""
         for fork in self._forks:
-            if chosen := self._untried(fork.chosen, fork.before):
+            if chosen := self._drop_rejected(fork.chosen, fork.before):
                 yield fork._replace(chosen=chosen)
 
-    def _untried(self, candidates: Candidates, before: tuple[int, ...]) -> Candidates:
+    def _drop_rejected(self, candidates: Candidates, before: tuple[int, ...]) -> Candidates:
         return {token: p for token, p in candidates.items() if token not in self._rejected[before]}
 
     def _step_back(self, text: str, hit: Hit) -> bool:
@@ -64,8 +64,10 @@ class Backtracker:
         self._rejected[before].add(rejected)
         reached = len(self._text(before))
         unavoidable = {start for start in self._unavoidable if start < reached}
-        others = likely(self._untried(sample.candidates[position], before), self._min_p)
-        chosen = {t: p for t, p in others.items() if self._fits(before, reached, unavoidable, t)}
+        others = apply_min_p(self._drop_rejected(sample.candidates[position], before), self._min_p)
+        chosen = {
+            t: p for t, p in others.items() if self._can_replace(before, reached, unavoidable, t)
+        }
         if not chosen:
             return False
         replacement = sample.draw(chosen)
@@ -76,7 +78,7 @@ class Backtracker:
         del sample.candidates[position + 1 :]
         return True
 
-    def _fits(
+    def _can_replace(
         self, before: tuple[int, ...], reached: int, unavoidable: set[int], token: int
     ) -> bool:
         word = self._text([token]).strip()

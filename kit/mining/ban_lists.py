@@ -25,26 +25,28 @@ class NGram(NamedTuple):
     words: str
 
 
-def _phrase_of(row: SourceRow) -> str:
+def _read_phrase(row: SourceRow) -> str:
     with error_context(row.where):
         if "text" not in row.fields:
             raise InputError("a table of banned phrases needs a column 'phrase'.")
         return text_of(row.fields["text"], "phrase")
 
 
-def _read(path: Path) -> list[Any]:
+def _read_file(path: Path) -> list[Any]:
     suffix = streams.suffix(path)
     if suffix in ("", ".txt"):
         return text_lines(path)
     if suffix not in (".json", ".yaml", ".yml"):
-        return [_phrase_of(row) for row in records(path, columns={"phrase": "text"})]
+        return [_read_phrase(row) for row in records(path, columns={"phrase": "text"})]
     found = config(path)
     if not isinstance(found, list):
         raise InputError(f"{path}: expected a list of phrases, or of [phrase, count].")
     return found
 
 
-def _entries(values: Iterable[Any], source: object, name: str = "") -> Iterator[tuple[str, Any]]:
+def _parse_entries(
+    values: Iterable[Any], source: object, name: str = ""
+) -> Iterator[tuple[str, Any]]:
     """Only a file's `name` tells auto-antislop's lists of patterns and n-grams from phrases."""
     for index, entry in enumerate(values):
         where = f"{source}, entry {index}"
@@ -68,14 +70,14 @@ def _entries(values: Iterable[Any], source: object, name: str = "") -> Iterator[
             yield where, NGram(entry) if _NGRAM_FILE.search(name) else entry
 
 
-def entries(banned: Banned) -> Iterator[tuple[str, Any]]:
+def read_entries(banned: Banned) -> Iterator[tuple[str, Any]]:
     """Each entry with its place. A good one is a phrase, an `NGram` or a compiled pattern."""
     if not isinstance(banned, str | os.PathLike):
         if hasattr(banned, "columns") or not isinstance(banned, Iterable):
             raise InputError(
                 f"`banned` must be a list or one column of a table, not {type(banned).__name__}."
             )
-        yield from _entries(banned, "`banned`")
+        yield from _parse_entries(banned, "`banned`")
         return
     path = as_path(banned)
     if not path.exists():
@@ -85,4 +87,4 @@ def entries(banned: Banned) -> Iterator[tuple[str, Any]]:
     if not files:
         raise InputError(f"{banned} holds none of auto-antislop's lists: {', '.join(_RUN_FILES)}.")
     for file in files:
-        yield from _entries(_read(file), file, file.name.lower())
+        yield from _parse_entries(_read_file(file), file, file.name.lower())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import regex
 
 from kit.core.stop_words import STOP_WORDS
-from kit.mining.ban_lists import Banned, NGram, entries
+from kit.mining.ban_lists import Banned, NGram, read_entries
 from kit.utils.errors import InputError
 from kit.utils.words import WORD_OR_MARK
 
@@ -31,7 +31,7 @@ class Hit(NamedTuple):
     kind: str  # auto-antislop's name for the validator
 
 
-def units(text: str, start: int = 0) -> list[Unit]:
+def split_units(text: str, start: int = 0) -> list[Unit]:
     """The words and marks of `text`, free of case, spacing and the shape of apostrophes."""
     found = WORD_OR_MARK.finditer(text.replace("’", "'"), start)
     return [
@@ -39,7 +39,7 @@ def units(text: str, start: int = 0) -> list[Unit]:
     ]
 
 
-def strings(values: Iterable[str], name: str) -> list[str]:
+def as_string_list(values: Iterable[str], name: str) -> list[str]:
     """`values` as a list.
 
     A string would be read as its letters and a table as its headers, so both are refused.
@@ -72,7 +72,7 @@ class _Phrases:
         self._lengths: dict[str, set[int]] = defaultdict(set)
 
     def add(self, phrase: str) -> None:
-        key = tuple(unit.folded for unit in units(phrase))
+        key = tuple(unit.folded for unit in split_units(phrase))
         self.rules.setdefault(key, phrase)
         self._lengths[key[0]].add(len(key))
 
@@ -91,7 +91,7 @@ class Bans:
     def __init__(self, banned: Banned) -> None:
         self._phrases, self._ngrams = _Phrases("slop_phrase"), _Phrases("ngram")
         self._patterns: list[re.Pattern[str]] = []
-        for where, entry in entries(banned):
+        for where, entry in read_entries(banned):
             self._add(entry, where)
         if not self.rules:
             source = banned if isinstance(banned, str | os.PathLike) else "`banned`"
@@ -101,9 +101,9 @@ class Bans:
     def _add(self, entry: Any, where: str) -> None:
         if isinstance(entry, NGram) and entry.words.strip():
             # One that has a stop word is from a list that kept them, and so is a phrase.
-            skips = all(map(_is_content, units(entry.words)))
+            skips = all(map(_is_content, split_units(entry.words)))
             (self._ngrams if skips else self._phrases).add(entry.words)
-        elif isinstance(entry, str) and units(entry):
+        elif isinstance(entry, str) and split_units(entry):
             self._phrases.add(entry)
         elif isinstance(entry, re.Pattern | regex.Pattern) and isinstance(entry.pattern, str):
             if entry.fullmatch(""):
@@ -119,8 +119,8 @@ class Bans:
         patterns = [pattern.pattern for pattern in self._patterns]
         return [*self._phrases.rules.values(), *self._ngrams.rules.values(), *patterns]
 
-    def _lead_in(self, text: str, since: int) -> int:
-        """A place before which no phrase starts that ends at `since` or later."""
+    def _search_start(self, text: str, since: int) -> int:
+        """The earliest position at which a phrase that ends at `since` or later can start."""
         earlier = (match.start() for match in _BACKWARDS.finditer(text) if match.end() < since)
         return next(itertools.islice(earlier, self._longest, None), 0) if since else 0
 
@@ -130,9 +130,9 @@ class Bans:
         Phrases that end before `since` are skipped, so a growing text is not read anew for each
         token.
         """
-        hits = list(self._phrases.find(units(text, self._lead_in(text, since)), since))
+        hits = list(self._phrases.find(split_units(text, self._search_start(text, since)), since))
         if self._ngrams.rules:
-            hits += self._ngrams.find(list(filter(_is_content, units(text))), since)
+            hits += self._ngrams.find(list(filter(_is_content, split_units(text))), since)
         for pattern in self._patterns:
             hits += [
                 Hit(*match.span(), pattern.pattern, "regex")
@@ -174,4 +174,4 @@ def count(texts: Iterable[str], banned: Banned) -> Counter[str]:
     >>> kit.mining.count(texts, ["whisper", re.compile("[a-z]+ed")])
     Counter({'whisper': 2, '[a-z]+ed': 1})
     """
-    return Bans(banned).count(strings(texts, "texts"))
+    return Bans(banned).count(as_string_list(texts, "texts"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from kit.core.stop_words import STOP_WORDS
-from kit.mining.bans import strings, units
+from kit.mining.bans import as_string_list, split_units
 from kit.utils.errors import InputError, check_count
 from kit.utils.progress import bar
 
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _phrases(text: str, max_words: int) -> Iterator[str]:
+def _find_phrases(text: str, max_words: int) -> Iterator[str]:
     """Runs of words with no mark between them.
 
     FTPO rejects a phrase's first token, so that is no stop word.
     """
-    parts = units(text)
+    parts = split_units(text)
     for index, first in enumerate(parts):
         # The "t" of "don't" is a stop word too, so a contraction starts no phrase.
         if first.folded in STOP_WORDS:
@@ -33,8 +33,8 @@ def _phrases(text: str, max_words: int) -> Iterator[str]:
                 yield phrase
 
 
-def _words(texts: list[str], name: str) -> int:
-    total = sum(part.folded[0].isalnum() for text in texts for part in units(text))
+def _count_words(texts: list[str], name: str) -> int:
+    total = sum(part.folded[0].isalnum() for text in texts for part in split_units(text))
     if not total:
         raise InputError(f"`{name}` holds no word.")
     return total
@@ -72,17 +72,17 @@ def overused(
     check_count("max_words", max_words)
     check_count("min_texts", min_texts)
     check_count("top", top)
-    texts, reference = strings(texts, "texts"), strings(reference, "reference")
-    scale = _words(reference, "reference") / _words(texts, "texts")
+    texts, reference = as_string_list(texts, "texts"), as_string_list(reference, "reference")
+    scale = _count_words(reference, "reference") / _count_words(texts, "texts")
     counts: Counter[str] = Counter()
     spread: Counter[str] = Counter()
     for text in bar(texts, "Counting"):
-        found = Counter(_phrases(text, max_words))
+        found = Counter(_find_phrases(text, max_words))
         counts.update(found)
         spread.update(found.keys())
     usual: Counter[str] = Counter()
     for text in bar(reference, "Counting"):
-        usual.update(filter(counts.get, _phrases(text, max_words)))
+        usual.update(filter(counts.get, _find_phrases(text, max_words)))
     rows = []
     for phrase, count in counts.items():
         ratio = scale * count / (usual[phrase] + 1)

@@ -10,7 +10,7 @@ from kit.io import records
 from kit.mining.backtracking import Backtracker, Fork
 from kit.mining.ban_lists import Banned
 from kit.mining.bans import Bans
-from kit.mining.sampling import Sample, SamplingSettings, begin, finish
+from kit.mining.sampling import Sample, SamplingSettings, finish_samples, start_samples
 from kit.model.lm import LM
 from kit.utils.errors import warn
 from kit.utils.interrupts import Interrupted, interruptible
@@ -80,12 +80,12 @@ def load(path: PathLike) -> Mined:
         return Mined(ftpo, pairs, saved["free"], saved["constrained"], saved["summary"])
 
 
-def _context(lm: LM, sample: Sample) -> str:
+def _spell_prompt(lm: LM, sample: Sample) -> str:
     """The prompt as text that encodes to what the model read.
 
     The encoder may add a BOS or hold back a last space.
     """
-    text, ids = lm.encoder.prompt_text(sample.prompt), sample.prompt_ids
+    text, ids = lm.encoder.prompt_text(sample.prompt), list(sample.prompt_ids)
     first = lm.encoder.decode(ids[:1])
     for spelling in (text, text.rstrip(" "), first + text, first + text.rstrip(" ")):
         if lm.encoder.ids(spelling) == ids:
@@ -93,7 +93,7 @@ def _context(lm: LM, sample: Sample) -> str:
     return lm.encoder.decode(ids)
 
 
-def _file_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str, Any]:
+def _make_ftpo_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str, Any]:
     chosen, raw = list(reversed(fork.chosen)), lm.tokenizer.convert_ids_to_tokens
     # Readers of older files take the single alternative, so it must not be one that was rejected
     # later.
@@ -102,7 +102,7 @@ def _file_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str
     return {
         "prompt_raw": sample.prompt,
         "generation_raw": generation,
-        "context_with_chat_template": _context(lm, sample) + generation,
+        "context_with_chat_template": _spell_prompt(lm, sample) + generation,
         "rejected_decoded": reader.text([fork.rejected]),
         "rejected_raw": raw(fork.rejected),
         "chosen_decoded": reader.text([single]),
@@ -113,11 +113,11 @@ def _file_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str
     }
 
 
-def _extended(
+def _mine_more(
     mined: Mined, lm: LM, samples: list[Sample], bans: Bans, settings: SamplingSettings
 ) -> Mined:
-    """`mined`, and what these samples add to it."""
-    free = finish(lm, samples, settings, "Sampling")
+    """A new result that holds `mined` and what these samples add to it."""
+    free = finish_samples(lm, samples, settings, "Sampling")
     reader = TokenText(lm.tokenizer)
     special = {token for token, added in lm.tokenizer.added_tokens_decoder.items() if added.special}
     special.update(lm.tokenizer.all_special_ids, lm.encoder.stop_ids)
@@ -126,12 +126,12 @@ def _extended(
     for tracker in trackers:
         tracker.sample.revise = tracker.revise
         tracker.revise()
-    constrained = finish(lm, samples, settings, "Backtracking")
+    constrained = finish_samples(lm, samples, settings, "Backtracking")
 
     rows, pairs, summary = list(mined.ftpo), list(mined.pairs), dict(mined.summary)
     for tracker, chosen, rejected in zip(trackers, constrained, free, strict=True):
         sample = tracker.sample
-        rows += [_file_row(lm, reader, sample, fork) for fork in tracker.forks()]
+        rows += [_make_ftpo_row(lm, reader, sample, fork) for fork in tracker.forks()]
         if bans.count([chosen]).total() < bans.count([rejected]).total():
             pairs.append({"prompt": sample.prompt, "chosen": chosen, "rejected": rejected})
     summary["free_hits"] += bans.count(free).total()
@@ -184,13 +184,13 @@ def mine(
     """
     bans = Bans(banned)
     settings = SamplingSettings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
-    samples = begin(lm, prompts, settings)
+    samples = start_samples(lm, prompts, settings)
     summary = {"model": lm.name, "free_hits": 0, "constrained_hits": 0, "banned": bans.rules}
     mined = Mined([], [], [], [], summary | asdict(settings))
     size = _BATCHES_AT_A_TIME * batch_size
     try:
         for start in bar(range(0, len(samples), size), "Mining"):
-            mined = _extended(mined, lm, samples[start : start + size], bans, settings)
+            mined = _mine_more(mined, lm, samples[start : start + size], bans, settings)
     except KeyboardInterrupt:
         message = f"{len(mined.free)} of the {len(samples)} prompts are mined."
         raise Interrupted(message, None, mined) from None

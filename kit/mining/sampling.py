@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 import torch
 
 from kit.data.preference.token_text import TokenText
-from kit.mining.bans import strings
+from kit.mining.bans import as_string_list
+from kit.model.decoding import Continuation, decode, has_plain_cache
 from kit.model.lm import LM, check_lm
 from kit.model.parameters import base_model
-from kit.model.scoring.decoder import Decoder, has_plain_cache, survivors
 from kit.utils.errors import InputError, check_count, check_positive, check_share
 from kit.utils.interrupts import interruptible
-from kit.utils.progress import bar
 
 Candidates = dict[int, float]  # token to probability, the likeliest first
 
@@ -35,41 +34,32 @@ class SamplingSettings:
         check_positive("temperature", self.temperature)
 
 
-@dataclass
-class Sample:
+@dataclass(eq=False, kw_only=True)
+class Sample(Continuation):
     """One prompt's text so far. It has its own random numbers, so batching does not change it."""
 
     prompt: str
-    prompt_ids: list[int]
-    limit: int
     rng: random.Random
-    tokens: list[int] = field(default_factory=list)
-    candidates: list[Candidates] = field(default_factory=list)
-    stopped: bool = False
-    revise: Callable[[], None] = lambda: None  # after each token, it may step back
-
-    @property
-    def left(self) -> int:
-        """How many more tokens it may get."""
-        return 0 if self.stopped else self.limit - len(self.tokens)
+    candidates: list[Candidates] = field(default_factory=list)  # for each token
+    revise: Callable[[], None] = lambda: None  # called after each token, and may step back
 
     def draw(self, candidates: Candidates) -> int:
         return self.rng.choices(list(candidates), list(candidates.values()))[0]
 
 
-def likely(candidates: Candidates, min_p: float) -> Candidates:
+def apply_min_p(candidates: Candidates, min_p: float) -> Candidates:
     """The candidates with at least `min_p` of the best one's probability."""
     floor = min_p * max(candidates.values(), default=0.0)
     return {token: p for token, p in candidates.items() if p >= floor and p > 0}
 
 
-def begin(lm: LM, prompts: Iterable[str], settings: SamplingSettings) -> list[Sample]:
+def start_samples(lm: LM, prompts: Iterable[str], settings: SamplingSettings) -> list[Sample]:
     check_lm(lm, "The model")
     if not has_plain_cache(lm.model):
         name = type(base_model(lm.model)).__name__
         raise InputError(f"{name} has no plain key-value cache, so the sampler cannot step back.")
     samples = []
-    for index, prompt in enumerate(strings(prompts, "prompts")):
+    for index, prompt in enumerate(as_string_list(prompts, "prompts")):
         ids = lm.encoder.prompt_ids(prompt)
         limit = min(settings.max_new_tokens, lm.max_length - len(ids))
         if not prompt.strip():
@@ -78,13 +68,14 @@ def begin(lm: LM, prompts: Iterable[str], settings: SamplingSettings) -> list[Sa
             raise InputError(
                 f"`prompts`, row {index}: its {len(ids)} tokens fill the model's {lm.max_length}."
             )
-        samples.append(Sample(prompt, ids, limit, random.Random(f"{settings.seed}:{index}")))
+        rng = random.Random(f"{settings.seed}:{index}")
+        samples.append(Sample(ids, limit, prompt=prompt, rng=rng))
     if not samples:
         raise InputError("`prompts` is empty.")
     return samples
 
 
-def _candidates(logits: torch.Tensor, settings: SamplingSettings) -> list[Candidates]:
+def _top_candidates(logits: torch.Tensor, settings: SamplingSettings) -> list[Candidates]:
     top = logits.topk(min(settings.top_k, logits.shape[-1]))
     probabilities = (top.values.cpu().double() / settings.temperature).softmax(-1)
     if not probabilities.isfinite().all():
@@ -97,34 +88,29 @@ def _candidates(logits: torch.Tensor, settings: SamplingSettings) -> list[Candid
 
 
 @torch.no_grad()
-def finish(lm: LM, samples: Sequence[Sample], settings: SamplingSettings, label: str) -> list[str]:
+def finish_samples(
+    lm: LM, samples: Sequence[Sample], settings: SamplingSettings, label: str
+) -> list[str]:
     """Write each sample to its end, and return the texts."""
     vocabulary = len(lm.tokenizer)  # some heads are padded with rows that are no token
+
+    def pick(groups: list[list[Sample]], logits: torch.Tensor) -> None:
+        found = _top_candidates(logits[:, :vocabulary], settings)
+        for group, candidates in zip(groups, found, strict=True):
+            for each in group:
+                token = each.draw(apply_min_p(candidates, settings.min_p))
+                each.stopped = token in lm.encoder.stop_ids
+                if not each.stopped:
+                    each.tokens.append(token)
+                    each.candidates.append(candidates)
+                each.revise()
+
     size = settings.batch_size if lm.capabilities.pads_left else 1
     waiting = [each for each in samples if each.left]
     waiting.sort(key=lambda each: (len(each.tokens), len(each.prompt_ids)))
-    total = sum(each.left for each in waiting)
-    with bar(None, label, total=total, unit="token") as progress, lm.computing():
-        for first in range(0, len(waiting), size):
-            batch, decoder = waiting[first : first + size], Decoder(lm.model)
-            logits = decoder.start([each.prompt_ids + each.tokens for each in batch])
-            while batch:
-                found = _candidates(logits[:, :vocabulary], settings)
-                for each, candidates in zip(batch, found, strict=True):
-                    left = each.left
-                    token = each.draw(likely(candidates, settings.min_p))
-                    each.stopped = token in lm.encoder.stop_ids
-                    if not each.stopped:
-                        each.tokens.append(token)
-                        each.candidates.append(candidates)
-                    each.revise()
-                    progress.update(left - each.left)
-                kept = survivors([each.left > 0 for each in batch])
-                batch = [batch[index] for index in kept]
-                if batch:
-                    logits = decoder.advance(
-                        [each.prompt_ids + each.tokens for each in batch], kept
-                    )
+    batches = [waiting[start : start + size] for start in range(0, len(waiting), size)]
+    with lm.computing():
+        decode(lm.model, batches, pick, label)
     reader = TokenText(lm.tokenizer)
     return [reader.text(each.tokens).strip() for each in samples]
 
@@ -158,4 +144,4 @@ def sample(
     2
     """
     settings = SamplingSettings(max_new_tokens, temperature, top_k, min_p, batch_size, seed)
-    return finish(lm, begin(lm, prompts, settings), settings, "Sampling")
+    return finish_samples(lm, start_samples(lm, prompts, settings), settings, "Sampling")

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,9 +12,7 @@ from kit.core.encoding import Encoder, Prompt, is_conversation
 from kit.core.rows import Row
 from kit.core.template import Template
 from kit.model.base import PUBLIC_MEMBERS, Model, checked_max_length
-from kit.model.generation import greedy, greedy_in_rounds, sampled
 from kit.model.parameters import base_model
-from kit.model.sampling import draws
 from kit.model.scoring.capabilities import ModelCapabilities, examine
 from kit.model.scoring.scorer import Scorer
 from kit.utils.errors import InputError, check_count, check_positive
@@ -75,39 +74,46 @@ class LM(Model):
 
     def scorer(self, dtype: torch.dtype | None = None) -> Scorer:
         capabilities = self.capabilities
-        ends = (self.model, base_model(self.model), self.model.get_output_embeddings())
+        modules = (self.model, base_model(self.model), self.model.get_output_embeddings())
         if any(
-            end._forward_hooks or end._forward_pre_hooks or "forward" in vars(end)
-            for end in filter(None, ends)
+            each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each)
+            for each in filter(None, modules)
         ):
             # The fast path reads the head's weight and ends the forward pass early, so it would
             # skip a hook or a patch.
             capabilities = dataclasses.replace(capabilities, head=None, linear_head=False)
         return Scorer(self.model.eval(), capabilities, dtype or self.products)
 
-    def _within_context(
-        self, prompts: Sequence[Sequence[int]], budgets: Sequence[int]
-    ) -> list[int]:
-        pairs = zip(prompts, budgets, strict=True)
-        return [min(budget, self.max_length - len(ids)) for ids, budget in pairs]
+    def _start_rows(self, prompts: Iterable[Sequence[int]], budgets: Iterable[int]) -> list[Any]:
+        """An empty `Continuation` of each prompt, which ends at its budget or at `max_length`."""
+        from kit.model.decoding import Continuation
+
+        stop_ids = self.encoder.stop_ids
+        return [
+            Continuation(ids, max(0, min(budget, self.max_length - len(ids))), stop_ids)
+            for ids, budget in zip(prompts, budgets, strict=True)
+        ]
+
+    @cached_property
+    def _can_decode(self) -> bool:
+        """Whether the kit's own loop runs this model. If not, transformers' `generate` does."""
+        from kit.model.decoding import can_decode
+
+        return self.capabilities.pads_left and can_decode(self.model)
 
     def continue_ids(
         self, prompts: Sequence[Sequence[int]], budgets: Sequence[int]
     ) -> list[list[int]]:
         """Each prompt's greedy continuation, up to an EOS, its budget or `max_length`."""
-        budgets = self._within_context(prompts, budgets)
-        model, stop_ids = self.model.eval(), self.encoder.stop_ids
-        left_pad = self.capabilities.pads_left
+        from kit.model import generation
+
+        rows, scorer = self._start_rows(prompts, budgets), self.scorer()
         with torch.no_grad(), self.computing():
-            if self._decodes:
-                return greedy(self.scorer(), prompts, budgets, stop_ids)
-            return greedy_in_rounds(model, prompts, budgets, stop_ids, left_pad=left_pad)
-
-    @cached_property
-    def _decodes(self) -> bool:
-        from kit.model.scoring.decoder import can_decode
-
-        return self.capabilities.pads_left and can_decode(self.model)
+            if self._can_decode:
+                generation.decode_greedily(scorer, rows)
+            else:
+                generation.generate_greedily(self.model, rows, self.capabilities.pads_left)
+        return [row.tokens[:-1] if row.stopped else row.tokens for row in rows]
 
     def sample_ids(
         self,
@@ -118,12 +124,16 @@ class LM(Model):
         temperature: float = 1.0,
         seed: int = 0,
     ) -> list[list[int]]:
-        """`count` random continuations of up to `length` ids, each among the 200 likeliest."""
-        length = min(length, self.max_length - len(prompt))
+        """`count` random continuations of up to `length` ids, each among the 200 likeliest.
+
+        `kit.teach` replays these ids, so changing how they are drawn changes every taught model.
+        """
+        from kit.model import generation
+
+        rows = self._start_rows([prompt] * count, [length] * count)
         with torch.no_grad(), self.computing():
-            return sampled(
-                self.model.eval(), prompt, count, length, self.encoder.stop_ids, temperature, seed
-            )
+            generation.generate_randomly(self.model.eval(), rows, temperature, seed)
+        return [row.tokens for row in rows]
 
     def draw_ids(
         self,
@@ -133,20 +143,24 @@ class LM(Model):
         temperature: float,
         seed: int,
     ) -> list[list[list[int]]]:
-        """`n` continuations of each prompt, drawn from the model's whole distribution."""
+        """`n` continuations of each prompt from the whole distribution, with any EOS."""
+        from kit.model import generation
+
         check_count("n", n)
         check_positive("temperature", temperature)
         check_count("seed", seed, least=0)
-        budgets = self._within_context(prompts, budgets)
-        model, stop_ids = self.model.eval(), self.encoder.stop_ids
+        draws = [
+            self._start_rows([ids] * n, [budget] * n)
+            for ids, budget in zip(prompts, budgets, strict=True)
+        ]
+        model = self.model.eval()
         with torch.no_grad(), self.computing():
-            if self._decodes:
-                return draws(model, prompts, budgets, n, stop_ids, temperature, seed)
-            found = []
-            for number, ids in enumerate(bar(prompts, "sampling")):
-                settings = budgets[number], stop_ids, temperature, seed * len(prompts) + number
-                found.append(sampled(model, ids, n, *settings, top_k=0))
-            return found
+            if self._can_decode:
+                generation.decode_randomly(model, list(chain(*draws)), temperature, seed)
+            else:
+                for own_seed, rows in enumerate(bar(draws, "sampling"), seed * len(draws)):
+                    generation.generate_randomly(model, rows, temperature, own_seed, top_k=0)
+        return [[row.tokens for row in rows] for rows in draws]
 
     def generate(self, prompts: Iterable[Prompt], max_new_tokens: int = 200) -> list[str]:
         """The greedy answer to each prompt, under the template.
@@ -163,7 +177,7 @@ class LM(Model):
         >>> (answer,) = lm.generate(["Who wrote The Salt Orchard?"], max_new_tokens=8)
         """
         check_count("max_new_tokens", max_new_tokens, least=0)
-        ids = self._prompt_ids(prompts)
+        ids = self._encode_prompts(prompts)
         answers = self.continue_ids(ids, [max_new_tokens] * len(ids))
         return list(map(self.encoder.answer_text, answers))
 
@@ -192,12 +206,12 @@ class LM(Model):
         3
         """
         check_count("max_new_tokens", max_new_tokens)
-        ids = self._prompt_ids(prompts)
+        ids = self._encode_prompts(prompts)
         found = self.draw_ids(ids, [max_new_tokens] * len(ids), n, temperature, seed)
         return [list(map(self.encoder.answer_text, answers)) for answers in found]
 
-    def _prompt_ids(self, prompts: Iterable[Prompt]) -> list[list[int]]:
-        # These would give their column names.
+    def _encode_prompts(self, prompts: Iterable[Prompt]) -> list[list[int]]:
+        # Iterating over a mapping or a table would give its column names.
         if isinstance(prompts, Mapping) or hasattr(prompts, "columns"):
             raise InputError(
                 "prompts must be a list of texts, as in [row['question']] or rows['question']."

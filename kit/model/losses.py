@@ -1,4 +1,10 @@
-"""Joins an objective to a model: scores its rows, and divides by the whole step's counts."""
+"""Joins an objective to a model.
+
+A `Loss` knows which fields its objective reads. For each step it makes a `Batch`, which counts the
+step's rows and tokens. The step is cut into `micro_batches`, `shared_outputs` scores each one, and
+`Batch.shares` divides its summed loss by the whole step's counts. So the shares add up to the mean,
+however the step is cut.
+"""
 
 import functools
 import inspect
@@ -15,13 +21,15 @@ from kit.core.encoding import Encoder
 from kit.core.rows import Example, Row, Span
 from kit.core.tokens import Outputs, OutputsBySide, Shape, Tokens
 from kit.core.trace import Objective, RowIndexing, Trace, probe_batch, trace_objective, unwrapped
-from kit.model.answers import Answers
 from kit.model.base import Model
 from kit.model.lm import check_lm, check_reference
 from kit.model.reference import Reference
+from kit.model.scoring.packing import split_by_size
 from kit.model.scoring.scorer import Request, Scorer
 from kit.utils.seeding import seeded
 
+# `prepare(rows, score)` sees all rows of a step, and returns keyword arguments for the objective.
+# They are called constants here, since they have no gradient.
 Prepare = Callable[[Sequence[Row], Callable[[Sequence[Row]], Tokens]], Mapping[str, Any]]
 
 
@@ -38,7 +46,7 @@ class TermModels:
     def of(
         cls, lm: Model, reference: Model | None = None, teachers: Mapping[str, Model] | None = None
     ) -> "TermModels":
-        """For looking at `lm` as it is."""
+        """For inspecting `lm` outside of training. By default it is its own reference."""
         check_lm(lm, "The model")
         check_frozen(lm, reference, teachers or {})
         caches = {name: Reference(each.scorer) for name, each in (teachers or {}).items()}
@@ -46,17 +54,19 @@ class TermModels:
 
     @cached_property
     def frozen(self) -> dict[str | None, Reference]:
+        """The teachers by name, and the reference under None."""
         return {None: self.reference} | dict(self.teachers)
 
     @cached_property
     def shape(self) -> Shape:
         teachers = {name: each.shape for name, each in self.teachers.items()}
-        answers = Answers(self.encoder) if isinstance(self.encoder, Encoder) else None
-        return self.scorer.shape._replace(teachers=teachers, answers=answers)  # type: ignore[arg-type]
+        encoder = self.encoder if isinstance(self.encoder, Encoder) else None
+        return self.scorer.shape._replace(teachers=teachers, encoder=encoder)  # type: ignore[arg-type]
 
     def requests(self, examples: Sequence[Example], reads: Mapping[str, Any]) -> list[Request]:
+        """One request for each side of the rows. `reads` holds the fields wanted of each side."""
         return [
-            Request([e.spans[side] for e in examples], reads.get(side, ()))
+            Request([each.spans[side] for each in examples], reads.get(side, ()))
             for side in examples[0].spans
         ]
 
@@ -68,7 +78,7 @@ class TermModels:
         teacher: str | None,
         prompt: str | None,
     ) -> Outputs:
-        """What `t.under` gives, with all the fields that the objective reads from one pass."""
+        """The outputs behind `t.under(teacher, prompt)`, with all traced fields from one pass."""
         spans = [each.spans[side] for each in examples]
         if prompt is not None:
             spans = [self.encoder.reprompted(each, side, prompt) for each in examples]
@@ -79,6 +89,7 @@ class TermModels:
         return shared_outputs([(self, examples, trace)])[0]
 
     def score(self, rows: Sequence[Row]) -> Tokens:
+        """The `score` that `prepare` gets."""
         examples = prepared_examples(self.encoder, rows)
         return Tokens(examples, self.outputs(examples, None), self.shape)
 
@@ -93,32 +104,34 @@ def check_frozen(lm: Model, reference: Model | None, teachers: Mapping[str, Mode
 def shared_outputs(
     work: Sequence[tuple[TermModels, Sequence[Example], Trace | None]],
 ) -> list[OutputsBySide]:
-    """What each traced objective reads of its examples, from forward passes that all share."""
-    wanted: list[Request] = []
-    by_reference: dict[Reference, list[Request]] = defaultdict(list)
+    """Score one micro-batch of several terms, in forward passes that they share.
+
+    work: each term's models, examples and trace. The trace says which fields to compute now.
+    """
+    requests: list[Request] = []
+    ref_requests: dict[Reference, list[Request]] = defaultdict(list)
     for models, examples, trace in work:
-        wanted += models.requests(examples, trace.reads if trace else {})
-        by_reference[models.reference] += models.requests(
+        requests += models.requests(examples, trace.reads if trace else {})
+        ref_requests[models.reference] += models.requests(
             examples, trace.ref_reads if trace else {}
         )
     # The references go first, so that they do not add to the activations that the model keeps.
-    references = {cache: iter(cache.outputs(each)) for cache, each in by_reference.items()}
-    own = iter(work[0][0].scorer.run(wanted))
+    ref_outputs = {cache: iter(cache.outputs(each)) for cache, each in ref_requests.items()}
+    outputs = iter(work[0][0].scorer.run(requests))  # all terms have the same scorer
+
     found: list[OutputsBySide] = []
     for models, examples, trace in work:
-        found.append(
-            {s: (next(own), next(references[models.reference])) for s in examples[0].spans}
-        )
-        for side, (_, reference) in found[-1].items():
+        sides = {}
+        for side in examples[0].spans:
+            reference = next(ref_outputs[models.reference])
             reference.under = functools.cache(partial(models.under, examples, trace, side))
+            sides[side] = next(outputs), reference
+        found.append(sides)
     return found
 
 
 def prepared_examples(encoder: Encoder, rows: Sequence[Row]) -> list[Example]:
-    """Encode rows that a `prepare` step made up.
-
-    One that is too long loses the start of its prompt.
-    """
+    """Encode rows that a `prepare` step made up, and keep the end of any that is too long."""
     most = encoder.max_length
     return [
         Example(
@@ -133,7 +146,12 @@ def prepared_examples(encoder: Encoder, rows: Sequence[Row]) -> list[Example]:
 
 @dataclass
 class Batch:
-    """One term's examples for a whole step, and what must be known before any is scored."""
+    """One term's examples for a whole step.
+
+    constants: what `prepare` returned for them.
+    counts: for each part of the loss, the number of rows or tokens that its sum is divided by.
+    indexing: checks that the objective looks up per-row constants at the right rows.
+    """
 
     trace: Trace
     examples: Sequence[Example]
@@ -142,43 +160,48 @@ class Batch:
     indexing: RowIndexing
 
     def __post_init__(self) -> None:
-        # A step may hold a row twice, so each place gets an object of its own, by which any part of
-        # the step knows it.
+        # A micro-batch's examples are found by identity. A step may hold a row twice, so each
+        # gets a copy.
         self.examples = [example._replace() for example in self.examples]
         self._places = {id(example): place for place, example in enumerate(self.examples)}
         self._checked = False
 
-    def step_rows(self, some: Sequence[Example]) -> list[int]:
-        """The places in the step of some of `self.examples`."""
-        if len(some) < len(self.examples) and not self._checked:
+    def step_rows(self, micro_batch: Sequence[Example]) -> list[int]:
+        """The indices in `self.examples` of a micro-batch's examples."""
+        if len(micro_batch) < len(self.examples) and not self._checked:
             self._checked = True
             self.indexing.check(self.trace, self.examples, self.constants)
-        return [self._places[id(example)] for example in some]
+        return [self._places[id(example)] for example in micro_batch]
 
-    def tokens(self, some: Sequence[Example], sides: OutputsBySide) -> Tokens:
-        return Tokens(some, sides, self.trace.shape, step_rows=self.step_rows(some))
+    def tokens(self, micro_batch: Sequence[Example], sides: OutputsBySide) -> Tokens:
+        """The `t` of a micro-batch."""
+        return Tokens(micro_batch, sides, self.trace.shape, step_rows=self.step_rows(micro_batch))
 
     def shares(self, t: Tokens, examples: Sequence[Example]) -> dict[str, Tensor]:
-        """What some of the examples add to each part of the step's loss."""
+        """Call the objective, and return what a micro-batch adds to each part of the loss."""
         values = self.trace.values(t, examples, self.constants)
         return {part: value.float().sum() / self.counts[part] for part, value in values.items()}
 
 
 def prepare_of(objective: Objective, given: Prepare | None) -> Prepare | None:
-    """The `prepare` step. Further parameters that have no default get the objective's values."""
+    """The `prepare` step, with any extra required parameter bound to the objective's value."""
     prepare = given or getattr(unwrapped(objective), "prepare", None)
     if prepare is None:
         return None
-    further = list(inspect.signature(prepare).parameters.values())[2:]
-    if not further:
+    extra = list(inspect.signature(prepare).parameters.values())[2:]
+    if not extra:
         return prepare
     own = inspect.signature(objective).parameters
-    shared = [each.name for each in further if each.default is each.empty and each.name in own]
+    shared = [each.name for each in extra if each.default is each.empty and each.name in own]
     return partial(prepare, **{name: own[name].default for name in shared})
 
 
 class Loss:
-    """An objective that has been traced on a sample of its examples."""
+    """An objective with its models.
+
+    It is traced on creation: called once on blank values for two rows of `sample`, to learn which
+    fields it reads, and whether it gives a value per token or per row.
+    """
 
     def __init__(
         self,
@@ -189,9 +212,9 @@ class Loss:
     ) -> None:
         self.models, self._prepare = models, prepare_of(objective, prepare)
         rows = probe_batch(sample)
-        # An objective that draws numbers must not use up the caller's.
+        # An objective that draws random numbers must not advance the caller's generator.
         with seeded(models.scorer.shape.device, 0):
-            constants = self._constants(rows)
+            constants = self._run_prepare(rows)
             self.trace = trace_objective(objective, rows, models.shape, constants)
         self._indexing = RowIndexing(constants, len(rows))
         for side, _, prompt in self.trace.under_reads:  # so that a bad row shows before any work
@@ -200,24 +223,25 @@ class Loss:
                     models.encoder.reprompted(example, side, prompt)
 
     @torch.no_grad()
-    def _constants(self, examples: Sequence[Example]) -> Mapping[str, Any]:
+    def _run_prepare(self, examples: Sequence[Example]) -> Mapping[str, Any]:
         if self._prepare is None:
             return {}
         return self._prepare([example.fields for example in examples], self.models.score)
 
     def batch(self, examples: Sequence[Example]) -> Batch:
-        constants = self._constants(examples)
+        constants = self._run_prepare(examples)
         counts = self.trace.counts(examples, constants)
         return Batch(self.trace, examples, constants, counts, self._indexing)
 
     @property
     def reads_frozen(self) -> bool:
+        """Whether a step may need the reference or a teacher."""
         trace = self.trace
         return bool(self._prepare or trace.under_reads or any(trace.ref_reads.values()))
 
     def prefill(self, examples: Sequence[Example]) -> None:
         """Have the frozen models compute what a step on `examples` would ask of them."""
-        self._constants(examples)
+        self._run_prepare(examples)
         for chunk in chunks(examples, self.models):
             self.models.reference.outputs(self.models.requests(chunk, self.trace.ref_reads))
             for key in self.trace.under_reads:
@@ -236,20 +260,19 @@ def micro_batches(
                 if start < len(each)
             }
         return
-    group: dict[str, list[Example]] = {}
-    size = 0
-    for name, each in examples.items():
-        for example in each:
-            length = sum(len(span.inputs) for span in example.spans.values())
-            if size and size + length > tokens:
-                yield dict(group)
-                group, size = {}, 0
+    named = [(name, example) for name, each in examples.items() for example in each]
+    for part in split_by_size([_count_tokens(example) for _, example in named], tokens):
+        group: dict[str, Any] = {}
+        for name, example in named[part]:
             group.setdefault(name, []).append(example)
-            size += length
-    if group:
-        yield dict(group)
+        yield group
 
 
 def chunks(examples: Sequence[Example], models: TermModels) -> Iterator[Sequence[Example]]:
-    """Runs of `examples` that fit one pass."""
-    return (group[""] for group in micro_batches({"": examples}, None, models.scorer.pass_tokens))
+    """Cut one term's examples into runs that fit a forward pass."""
+    for part in split_by_size(list(map(_count_tokens, examples)), models.scorer.pass_tokens):
+        yield examples[part]
+
+
+def _count_tokens(example: Example) -> int:
+    return sum(len(span.inputs) for span in example.spans.values())

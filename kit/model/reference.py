@@ -1,12 +1,14 @@
-"""The reference model's values, computed on first use and kept by row."""
+"""A frozen model's outputs, computed on first use and cached by row."""
 
 import hashlib
 import math
+import os
+import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import IO, Any
 
 import torch
 from torch import Tensor
@@ -15,37 +17,32 @@ from kit.core.rows import Span
 from kit.core.tokens import Field, Outputs, Shape
 from kit.model.scoring.scorer import Request, Scorer
 from kit.utils.errors import InputError
+from kit.utils.grouping import distinct, grouped
 
 CACHE_BYTES = 2 << 30
 
 
-class _Spilled(NamedTuple):
-    offset: int
-    size: int
-    like: Tensor  # empty, with the value's dtype, device and trailing shape
-
-
-def _name(key: tuple[Span, Field]) -> str:
-    return hashlib.blake2b(repr(key).encode(), digest_size=12).hexdigest()
+@lru_cache(1 << 12)  # a step asks several times, and long rows are slow to hash
+def _make_key(span: Span, name: Field) -> str:
+    """A hash of the token ids and the field's name. Checkpoints store values under it."""
+    return hashlib.blake2b(repr((span, name)).encode(), digest_size=12).hexdigest()
 
 
 class Reference:
-    """A cache by token ids, so shuffling rows cannot confuse it and an edited row is scored afresh.
+    """Caches a frozen model's outputs by token ids, so an edited row is scored afresh.
 
-    Past `limit` bytes new values are not kept, which suits epochs better than evicting old ones.
-    With `spill` they go to a temporary file instead, for a model that is about to be trained in
-    place.
+    make_scorer: is called only once a value is needed, since it may have to copy the model.
+    spill: past `CACHE_BYTES` new values are not kept, which suits epochs better than evicting. With
+        `spill` they go to a temporary file. That is for a model that is about to be trained in
+        place, whose values are all computed first: see `seal`.
     """
 
-    def __init__(
-        self, make_scorer: Callable[[], Scorer], limit: int | None = None, spill: bool = False
-    ) -> None:
+    def __init__(self, make_scorer: Callable[[], Scorer], spill: bool = False) -> None:
         self._make_scorer, self.spill = make_scorer, spill
-        self._room = CACHE_BYTES if limit is None else limit
-        self._kept: dict[tuple[Span, Field], Tensor | _Spilled] = {}
-        # From a checkpoint, by name, until a row asks for them.
-        self._restored: dict[str, Tensor] = {}
-        self._sealed = False
+        self._free_bytes = CACHE_BYTES
+        self._values: dict[str, Tensor] = {}
+        self._file_offsets: dict[str, int] = {}
+        self._sealed = self._holds_final = False
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -61,102 +58,43 @@ class Reference:
     def shape(self) -> Shape:
         return self._scorer.shape
 
-    @property
-    def size(self) -> int:
-        """The bytes of the values in memory."""
-        return sum(value.nbytes for value in self._kept.values() if isinstance(value, Tensor))
-
-    def empty(self) -> "Reference":
-        """A cache of the same model that holds nothing yet."""
-        return Reference(self._make_scorer)
-
-    def adopt(self, other: "Reference") -> None:
-        """Share the values that `other` holds in memory."""
-        self._kept = {
-            key: value for key, value in other._kept.items() if isinstance(value, Tensor)
-        } | self._kept
-
-    def state(self) -> dict[str, Any] | None:
-        """What is kept, in one tensor a dtype.
-
-        A sealed cache gives nothing: it is filled the same way every time.
-        """
-        if self._sealed:
-            return None
-        named = {
-            _name(key): value for key, value in self._kept.items() if isinstance(value, Tensor)
-        }
-        groups: dict[torch.dtype, dict[str, Tensor]] = {}
-        for name, value in (self._restored | named).items():
-            groups.setdefault(value.dtype, {})[name] = value.cpu()
-        tables = [
-            (
-                [(name, *value.shape) for name, value in kept.items()],
-                torch.cat([x.flatten() for x in kept.values()]),
-            )
-            for kept in groups.values()
-        ]
-        return {"room": self._room, "tables": tables}
-
-    def restore(self, state: dict[str, Any] | None) -> None:
-        if state is not None:
-            self._room = state["room"]
-            for entries, flat in state["tables"]:
-                values = flat.split([math.prod(shape) for _, *shape in entries])
-                self._restored |= {
-                    name: x.view(shape) for (name, *shape), x in zip(entries, values, strict=True)
-                }
-
-    def _has(self, key: tuple[Span, Field]) -> bool:
-        if self._restored and key not in self._kept:
-            value = self._restored.pop(_name(key), None)
-            if value is not None:
-                self._kept[key] = value.to(self._scorer.shape.device, copy=True)
-        return key in self._kept
-
-    def seal(self) -> None:
-        """The model is about to change: from now on, answer only from what is kept."""
-        self._sealed = True
-        if any(name == "final" for _, name in self._kept):
-            self._scorer.keep_head()
-
     def outputs(self, requests: Sequence[Request]) -> list[Outputs]:
-        """The fields asked for, with all that is missing computed together.
+        """The requested fields, with all that is missing computed together.
 
-        Others are computed when read.
+        Any other field is computed when it is read.
         """
-        fresh = self._compute(requests)
-        return [
-            Outputs(
-                lambda name, spans=spans: self.outputs([Request(spans, [name])])[0][name],  # type: ignore[misc]
-                lambda final: self._project(final),
-                {
-                    name: torch.cat([self._get((span, name), fresh) for span in spans])
-                    for name in fields
-                },
-                lambda final: self._scorer.linear(final),
-            )
-            for spans, fields in requests
-        ]
+        fresh = self._compute_missing(requests)
+        found = []
+        for spans, fields in requests:
+            self._holds_final |= "final" in fields
+            values = {
+                name: torch.cat([self._load(_make_key(span, name), fresh) for span in spans])
+                for name in fields
+            }
+            found.append(Outputs(partial(self._fetch, spans), self._project, values, self._linear))
+        return found
+
+    def _fetch(self, spans: Sequence[Span], name: Field) -> Tensor:
+        return self.outputs([Request(spans, [name])])[0][name]
 
     @torch.no_grad()
     def _project(self, final: Tensor) -> Tensor:
         return self._scorer.project(final)
 
-    def _missing(self, spans: Sequence[Span], fields: Collection[Field]) -> list[Span]:
-        return [
-            span
-            for span in dict.fromkeys(spans)
-            if not all(self._has((span, name)) for name in fields)
-        ]
+    def _linear(self, final: Tensor) -> Any:
+        return self._scorer.linear(final)
+
+    def _has(self, key: str) -> bool:
+        return key in self._values or key in self._file_offsets
 
     @torch.no_grad()
-    def _compute(self, requests: Sequence[Request]) -> dict[tuple[Span, Field], Tensor]:
-        needed = [
-            Request(missing, fields)
-            for spans, fields in requests
-            if (missing := self._missing(spans, fields))
-        ]
+    def _compute_missing(self, requests: Sequence[Request]) -> dict[str, Tensor]:
+        """Score the spans that lack a field. Returns their values, since not all may be kept."""
+        needed = []
+        for spans, fields in requests:
+            missing = [s for s in spans if not all(self._has(_make_key(s, n)) for n in fields)]
+            if missing:
+                needed.append(Request(distinct(missing), fields))
         if not needed:
             return {}
         if self._sealed:
@@ -168,29 +106,73 @@ class Reference:
         fresh = {}
         for (spans, fields), outputs in zip(needed, self._scorer.run(needed), strict=True):
             for name in fields:
-                for span, value in zip(
-                    spans, outputs[name].split([len(s.targets) for s in spans]), strict=True
-                ):
-                    fresh[span, name] = value
-                    self._keep((span, name), value)
+                values = outputs[name].split([len(span.targets) for span in spans])
+                for span, value in zip(spans, values, strict=True):
+                    key = _make_key(span, name)
+                    fresh[key] = value
+                    # A small value is mostly overhead, which is charged by the row's length.
+                    self._keep(key, value, cost=value.nbytes + 8 * len(span.inputs))
         return fresh
 
-    def _keep(self, key: tuple[Span, Field], value: Tensor) -> None:
-        # The key holds a pointer a token, which outweighs a log-probability.
-        cost = value.nbytes + 8 * len(key[0].inputs)
+    def _keep(self, key: str, value: Tensor, cost: int) -> None:
         if self._has(key):
             return
-        if cost <= self._room:
-            self._kept[key] = value.clone()
-            self._room -= cost
+        if cost <= self._free_bytes:
+            self._values[key] = value.clone()
+            self._free_bytes -= cost
         elif self.spill:
-            self._kept[key] = _Spilled(self._file.seek(0, 2), value.nbytes, value[:0].clone())
-            self._file.write(value.cpu().contiguous().view(torch.uint8).numpy().tobytes())
+            self._file_offsets[key] = self._file.seek(0, os.SEEK_END)
+            pickle.dump(value.clone(), self._file)
 
-    def _get(self, key: tuple[Span, Field], fresh: dict[tuple[Span, Field], Tensor]) -> Tensor:
-        value = fresh[key] if key in fresh else self._kept[key]
-        if isinstance(value, Tensor):
-            return value
-        self._file.seek(value.offset)
-        flat = torch.frombuffer(bytearray(self._file.read(value.size)), dtype=value.like.dtype)
-        return flat.view(-1, *value.like.shape[1:]).to(value.like.device)
+    def _load(self, key: str, fresh: dict[str, Tensor]) -> Tensor:
+        if key in fresh:
+            return fresh[key]
+        if key in self._values:
+            return self._values[key]
+        self._file.seek(self._file_offsets[key])
+        return pickle.load(self._file)  # from our own file, which has no name
+
+    def seal(self) -> None:
+        """The model is about to change: from now on, answer only from the cache."""
+        self._sealed = True
+        if self._holds_final:  # logits are made from these, through the head as it is now
+            self._scorer.keep_head()
+
+    # For sharing values among the runs of a sweep.
+
+    @property
+    def size(self) -> int:
+        """The bytes of the values in memory."""
+        return sum(value.nbytes for value in self._values.values())
+
+    def empty(self) -> "Reference":
+        """A cache of the same model that holds nothing yet."""
+        return Reference(self._make_scorer)
+
+    def adopt(self, other: "Reference") -> None:
+        """Share the values that `other` holds in memory."""
+        self._values = other._values | self._values
+
+    # For checkpoints.
+
+    def state(self) -> dict[str, Any] | None:
+        """The values in memory: for each dtype, their keys and shapes, and one flat tensor.
+
+        A sealed cache gives nothing, since it is filled the same way every time.
+        """
+        if self._sealed:
+            return None
+        tables = []
+        for items in grouped(self._values.items(), lambda item: item[1].dtype).values():
+            flat = torch.cat([value.cpu().flatten() for _, value in items])
+            tables.append(([(key, *value.shape) for key, value in items], flat))
+        return {"room": self._free_bytes, "tables": tables}
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        if state is None:
+            return
+        self._free_bytes = state["room"]
+        for entries, flat in state["tables"]:
+            values = flat.split([math.prod(shape) for _, *shape in entries])
+            for (key, *shape), value in zip(entries, values, strict=True):
+                self._values[key] = value.view(shape).to(self.shape.device, copy=True)

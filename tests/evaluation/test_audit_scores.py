@@ -14,7 +14,7 @@ import transformers
 import kit
 from kit.evaluation.membership.neighbours import Rewriter
 from kit.evaluation.membership.texts import AuditText
-from kit.model.scoring import moments
+from kit.model.scoring import head, moments
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
 TEXTS = [f"{row['question']} {row['answer']}" for row in ROWS]
@@ -102,14 +102,14 @@ def test_an_eos_that_the_tokenizer_adds_is_not_scored():
 
 @pytest.mark.parametrize("scale", [0.0, 1.0, 12.0])
 def test_standard_scores_over_tiles_and_at_probabilities_near_1(monkeypatch, scale):
-    monkeypatch.setitem(moments._TILE_LOGITS, "cpu", 1)
+    monkeypatch.setitem(head._TILE_LOGITS, "cpu", 1)
     lm = tiny_lm()
-    lm.model.resize_token_embeddings(513, mean_resizing=False)  # the third tile holds one token
+    lm.model.resize_token_embeddings(2049, mean_resizing=False)  # the third tile holds one token
     weight = lm.model.lm_head.weight.data
     weight.copy_(torch.randn(weight.shape, generator=torch.Generator().manual_seed(0)))
     final = scale * torch.randn(40, 16, generator=torch.Generator().manual_seed(1))
     logps = (final.double() @ weight.double().T).log_softmax(1)
-    ids = torch.cat([logps[:36].argmax(1), torch.tensor([0, 255, 256, 512])])
+    ids = torch.cat([logps[:36].argmax(1), torch.tensor([0, 1023, 1024, 2048])])
     logp, z = moments.standardised(lm.scorer(), final, ids)
     np.testing.assert_allclose(logp, logps[range(40), ids], rtol=1e-3, atol=1e-12)
     np.testing.assert_allclose(z, standard(logps, ids) if scale else 0, rtol=1e-3, atol=1e-7)

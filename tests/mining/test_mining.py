@@ -8,7 +8,7 @@ import torch
 import kit
 from kit import mining
 from kit.mining.bans import Bans
-from kit.model.scoring.decoder import Decoder, survivors
+from kit.model import decoding
 from tests import pair_models
 from tests.paths import FIXTURES
 
@@ -144,24 +144,28 @@ def test_the_miner_equals_a_plain_uncached_sampler(banned):
     ],
 )
 @torch.no_grad()
-def test_the_cache_gives_uncached_logits_as_rows_step_back_and_end(
+def test_the_cache_gives_uncached_logits_as_rows_branch_step_back_and_end(
     architecture, options, monkeypatch
 ):
-    monkeypatch.setattr("kit.model.scoring.decoder._SPARE", 3)
+    monkeypatch.setattr("kit.model.decoding._SPARE", 3)
     words, rng = pair_models.tokenizer("words"), random.Random(0)
     lm = kit.LM(pair_models.model(words, architecture, **options), words)
-    rows = [rng.choices(range(50), k=size) for size in (9, 1, 5, 7)]
-    decoder = Decoder(lm.model)
-    logits = decoder.start(rows)
-    for step in range(16):
-        expected = [lm.model(torch.tensor([row]), use_cache=False).logits[0, -1] for row in rows]
-        torch.testing.assert_close(logits, torch.stack(expected), atol=1e-4, rtol=0)
-        kept = survivors([(step, index) not in ((5, 0), (11, 1)) for index in range(len(rows))])
-        rows = [
-            [*rows[i][: max(1, len(rows[i]) - rng.choice([0, 0, 0, 3]))], rng.randrange(50)]
-            for i in kept
-        ]
-        logits = decoder.advance(rows, kept)
+    prompts = [rng.choices(range(50), k=size) for size in (9, 1, 5, 7)]
+    rows = [decoding.Continuation(prompt, rng.randint(3, 9)) for prompt in prompts * 3]
+    sizes = []
+
+    def pick(groups, logits):
+        sizes.append(len(groups))
+        for group, found in zip(groups, logits, strict=True):
+            for row in group:
+                expected = lm.model(torch.tensor([row.ids]), use_cache=False).logits[0, -1]
+                torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+                if rng.random() < 0.2:
+                    del row.tokens[-3:]
+                row.extend([rng.choice([7, 7, 7, 20])])
+
+    decoding.decode(lm.model, [rows], pick, "decoding")
+    assert sizes[0] == 4 < max(sizes) and not any(row.left for row in rows)
 
 
 def test_a_model_with_no_cache_to_rewind_is_refused():

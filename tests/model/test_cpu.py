@@ -26,7 +26,7 @@ def test_tiles_in_threads_give_the_gradient_of_one_thread(monkeypatch):
 
 def test_each_worker_has_one_core_and_other_threads_keep_theirs():
     torch.set_num_threads(2)
-    found = list(cpu.in_threads(lambda _: torch.get_num_threads(), range(8), torch.device("cpu")))
+    found = list(cpu.thread_map(lambda _: torch.get_num_threads(), range(8), torch.device("cpu")))
     later = threading.Thread(target=lambda: found.append(torch.get_num_threads()))
     later.start()
     later.join()
@@ -46,7 +46,7 @@ def test_each_worker_has_one_core_and_other_threads_keep_theirs():
 def test_onednn_gives_the_plain_gradient(model, options, monkeypatch):
     lm, other = tiny_lm(**model), tiny_lm(seed=1, **model)
     _, expected = one_step(lm, TERMS, reference=other, **options)
-    for name, value in {"_has_onednn": lambda: True, "_LEAST_WORK": 0, "_LEAST_WEIGHTS": 0}.items():
+    for name, value in {"_has_onednn": lambda: True, "_MIN_WORK": 0, "_MIN_WEIGHTS": 0}.items():
         monkeypatch.setattr(cpu, name, value)
     with torch.profiler.profile() as profile:
         _, found = one_step(lm, TERMS, reference=other, **options)
@@ -56,15 +56,15 @@ def test_onednn_gives_the_plain_gradient(model, options, monkeypatch):
     assert not any("forward" in vars(module) for module in lm.model.modules())
 
 
-def test_a_second_derivative_goes_through_a_quick_layer(monkeypatch):
-    monkeypatch.setattr(cpu, "_LEAST_WORK", 0)
-    monkeypatch.setattr(cpu, "_LEAST_WEIGHTS", 0)
+def test_a_second_derivative_goes_through_a_onednn_layer(monkeypatch):
+    monkeypatch.setattr(cpu, "_MIN_WORK", 0)
+    monkeypatch.setattr(cpu, "_MIN_WEIGHTS", 0)
     layer, x = torch.nn.Linear(4, 3), torch.ones(2, 4, requires_grad=True)
 
     def curvature():
         (slope,) = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), layer.weight)
 
-    with cpu.quick_layers(layer, x.device):
+    with cpu.onednn_layers(layer, x.device):
         found = curvature()
     torch.testing.assert_close(found, curvature())

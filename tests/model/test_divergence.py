@@ -5,7 +5,6 @@ import torch
 
 import kit
 from kit.model.scoring import head
-from kit.model.scoring.divergence import Projection
 from tests.plain import assert_near
 from tests.spying import Operations, one_step
 from tests.tiny import ROWS, tiny_lm
@@ -17,7 +16,7 @@ def projection(seed, width=8, scale=1.0, offset=None):
         torch.randn(*shape, generator=draw) for shape in [(6, width), (2049, width), (2049,)]
     )
     bias = None if offset is None else (bias + offset).requires_grad_()
-    return Projection((scale * hidden).requires_grad_(), weight.requires_grad_(), bias)
+    return head.LinearLogits((scale * hidden).requires_grad_(), weight.requires_grad_(), bias)
 
 
 def log_probabilities(of):

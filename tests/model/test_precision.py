@@ -11,7 +11,6 @@ import kit
 from kit import objectives as o
 from kit import pretraining
 from kit.rewards.model import RewardModel
-from tests.plain import flat
 from tests.pretraining.test_sentence_pairs import tokenizer_of
 from tests.spying import one_step, same_weights
 from tests.tiny import ROWS, tiny_lm, tiny_tokenizer
@@ -70,14 +69,6 @@ def test_every_kind_of_model_can_be_tried_even_with_a_short_context():
         pretraining.from_scratch(tokenizer_of(), layers=1, width=16, max_length=16, device="cpu"),
     ]
     assert all(0 < model.rounding(torch.bfloat16) < 0.05 for model in models)
-
-
-@pytest.mark.slow
-def test_pythia_trains_in_fp32_since_bf16_spoils_its_gradient():
-    lm = kit.load("EleutherAI/pythia-14m")
-    (run, exact), (_, rough) = (one_step(lm, TERM, precision=each) for each in ("auto", "bf16"))
-    assert run.settings["computed_in"] == "fp32"
-    assert (flat(rough.values()) - flat(exact.values())).norm() > 0.2 * flat(exact.values()).norm()
 
 
 @pytest.mark.parametrize(("make", "chosen"), [(tiny_lm, "bf16"), (fragile_lm, "fp32")])

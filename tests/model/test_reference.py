@@ -81,11 +81,12 @@ def test_an_edited_row_is_noticed():
         assert not found["logp"].requires_grad
 
 
-def test_the_cache_keeps_hidden_states_for_kl_and_stops_at_its_limit():
+def test_the_cache_keeps_hidden_states_for_kl_and_stops_at_its_limit(monkeypatch):
     lm = tiny_lm()
     spans = [Span.after([5], [token] * 10) for token in range(10, 20)]
     # Four rows of hidden states fit. One row of logits, at 16,000 bytes, would not.
-    cache, shapes = Reference(lm.scorer, limit=3000), passes(lm)
+    monkeypatch.setattr(caching, "CACHE_BYTES", 3000)
+    cache, shapes = Reference(lm.scorer), passes(lm)
     first, second = (cache.outputs([Request(spans, ["final"])])[0]["final"] for _ in range(2))
     assert shapes == [(1, 1 + 10 * 9), (1, 1 + 6 * 9)]
     assert_near(second, first)

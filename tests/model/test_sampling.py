@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kit
-from kit.model import sampling
+from kit.model import generation
 from tests.tiny import ARCHITECTURES, CHAT, ROWS, tiny_lm, tiny_tokenizer
 
 QUESTIONS = [row["question"] for row in ROWS[:3]]
@@ -40,7 +40,7 @@ def test_draws_end_at_their_own_eos_under_lora_and_a_chat_template_in_any_batch(
     lm.encoder.stop_ids |= set(range(300, 380))
     expected = plain_draws(lm, QUESTIONS, 5, 6, 1.0, 0)
     assert lm.sample(QUESTIONS, 5, max_new_tokens=6) == expected
-    monkeypatch.setattr(sampling, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(generation, "_BATCH_ROWS", 3)
     assert lm.sample(QUESTIONS, 5, max_new_tokens=6) == expected
     assert lm.sample(QUESTIONS, 5, max_new_tokens=6, seed=1) != expected
 

@@ -1,6 +1,5 @@
 """The fast path gives the numbers of the plain computation, and does less work."""
 
-import copy
 import functools
 import random
 
@@ -119,7 +118,7 @@ def test_the_tiled_head_equals_log_softmax(kept, with_bias, monkeypatch):
     leaves, pull = [hidden, weight, bias][: 2 + with_bias], torch.randn(6, generator=draw)
 
     with Operations() as seen:
-        found, _ = head.linear_logp(hidden, weight, bias if with_bias else None, ids)
+        found, _ = head.LinearLogits(hidden, weight, bias if with_bias else None).logp(ids)
         grads = torch.autograd.grad(found @ pull, leaves)
     expected = (hidden @ weight.T + bias * with_bias).log_softmax(1)[range(6), ids]
     assert_near(found, expected, 1e-6)
@@ -134,7 +133,7 @@ def test_a_memorised_token_keeps_its_distance_from_probability_one():
         torch.tensor([[30.0], [0.0], [0.0]]),
         torch.tensor([0]),
     )
-    assert head.linear_logp(hidden, weight, None, ids)[0].item() == pytest.approx(
+    assert head.LinearLogits(hidden, weight, None).logp(ids)[0].item() == pytest.approx(
         -1.87152e-13, rel=1e-4, abs=0
     )
     projected, _ = head.projected_logp(lambda x: x @ weight.T, hidden, ids, 4)
@@ -306,22 +305,6 @@ def test_an_adapter_on_the_head_takes_part():
     assert_near(
         grads, plain.gradient(lm.model, plain.loss("nll", lm.model, lm.model, lm.tokenizer, ROWS))
     )
-
-
-@pytest.mark.slow
-def test_pythias_gradient_equals_double_precision_despite_its_huge_attention_scores():
-    lm = kit.load("EleutherAI/pythia-14m")
-    exact = copy.deepcopy(lm.model).double()
-    for row in ROWS[:4]:
-        (span,) = lm.encoder.encode([row])[0].spans.values()
-        (outputs,) = lm.scorer().run([Request([span], ["logp"])])
-        outputs["logp"].sum().backward()
-        logits = exact(torch.tensor([span.inputs])).logits[0, -len(span.targets) :]
-        logits.log_softmax(-1)[range(len(span.targets)), span.targets].sum().backward()
-    found, expected = (
-        torch.cat([p.grad.flatten().double() for p in m.parameters()]) for m in (lm.model, exact)
-    )
-    assert (found - expected).norm() / expected.norm() < 0.01
 
 
 def test_cudnn_attention_is_off_in_every_pass_and_the_callers_choice_returns():

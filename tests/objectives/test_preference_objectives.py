@@ -176,12 +176,12 @@ def test_kto_in_place_equals_kto_on_a_copy():
 @pytest.mark.parametrize(("case", "models"), [("ftpo", 2), ("final dpo", 2), ("final orpo", 1)])
 def test_final_token_methods_run_the_head_once_a_row(monkeypatch, architecture, case, models):
     lm, positions = tiny_lm(architecture), []
-    project, linear = scorer.Scorer.project, scorer.linear_logp
+    project, linear = scorer.Scorer.project, scorer.LinearLogits.logp
     monkeypatch.setattr(
         scorer.Scorer, "project", lambda self, x: positions.append(len(x)) or project(self, x)
     )
     monkeypatch.setattr(
-        scorer, "linear_logp", lambda x, *rest: positions.append(len(x)) or linear(x, *rest)
+        scorer.LinearLogits, "logp", lambda x, ids: positions.append(len(ids)) or linear(x, ids)
     )
     step(lm, *CASES[case])
     assert sum(positions) == models * len(FTPO)

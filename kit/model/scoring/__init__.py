@@ -1,1 +1,1 @@
-"""Runs a model on spans: the numbers of a padded forward pass with full logits, for less work."""
+"""Runs a model on spans. The results equal those of a plain padded forward pass, for less work."""

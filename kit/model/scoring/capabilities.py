@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from kit.core.rows import Span
 from kit.model.parameters import base_model
 from kit.model.scoring.hooks import full_forward, module_inputs, postprocessed
-from kit.model.scoring.packing import packed, packed_attention
+from kit.model.scoring.packing import pack_spans, packed_attention
 
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
-_ROW = Span((3, 4, 9, 5, 7, 6), (0,) * 6)
+_TRIAL_ROW = Span((3, 4, 9, 5, 7, 6), (0,) * 6)
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ModelCapabilities:
     depth: int
     width: int
     vocabulary: int
-    blocks: str | None  # the list of blocks
+    blocks: str | None  # the module name of the list of blocks
     hooks_blocks: bool  # whether the input of block k is hidden_states[k]
     head: str | None  # None if the logits do not come from calling one module
     linear_head: bool  # whether the logits are that module's output, and it is a plain nn.Linear
@@ -31,7 +31,7 @@ class ModelCapabilities:
     pads_left: bool  # whether masked padding before a row leaves its results alone
 
 
-def _close(a: Tensor, b: Tensor, tolerance: float) -> bool:
+def _is_close(a: Tensor, b: Tensor, tolerance: float) -> bool:
     return a.shape == b.shape and bool(
         (a.float() - b.float()).abs().max() <= tolerance * b.float().abs().max()
     )
@@ -39,8 +39,9 @@ def _close(a: Tensor, b: Tensor, tolerance: float) -> bool:
 
 @torch.no_grad()
 def examine(model: Any) -> ModelCapabilities:
+    """Find the blocks and the head, and compare each shortcut with a plain forward pass."""
     device, config = model.device, model.config.get_text_config()
-    ids = torch.tensor([_ROW.inputs], device=device)
+    ids = torch.tensor([_TRIAL_ROW.inputs], device=device)
     plain = model(input_ids=ids, use_cache=False, output_hidden_states=True)
     names = {module: name for name, module in model.named_modules()}
     depth = getattr(config, "num_hidden_layers", None) or len(plain.hidden_states) - 1
@@ -54,23 +55,25 @@ def examine(model: Any) -> ModelCapabilities:
     inputs = module_inputs(model, {"input_ids": ids}, modules)
     final = inputs.pop("final", None)
     hooks_blocks = len(inputs) == depth and all(
-        _close(inputs[k], plain.hidden_states[k], 1e-6) for k in range(depth)
+        _is_close(inputs[k], plain.hidden_states[k], 1e-6) for k in range(depth)
     )
 
     def logits_from(raw: Tensor) -> Tensor:
         return postprocessed(model, head, raw, ids[:, :1])
 
-    if final is None or not _close(logits_from(head(final[0])), plain.logits[0], 1e-2):
+    if final is None or not _is_close(logits_from(head(final[0])), plain.logits[0], 1e-2):
         head, final = None, plain.logits
     elif type(head) is nn.Linear:
         # Large logits, since a cap leaves small ones almost as they are.
         large = torch.linspace(-100, 100, head.out_features, device=device).to(final.dtype)[None]
-        linear = _close(logits_from(large.clone()), large, 0)
+        linear = _is_close(logits_from(large.clone()), large, 0)
 
     sizes = [getattr(config, name, None) for name in _WINDOWS]
     windows = [size for size in sizes if isinstance(size, int) and size > 0]
     # Llama 4 scales its queries by their index in the pack, which a trial is too short to show.
-    packs = not getattr(config, "attn_temperature_tuning", False) and _packs(model, head, final[0])
+    packs = not getattr(config, "attn_temperature_tuning", False) and _can_pack(
+        model, head, final[0]
+    )
     return ModelCapabilities(
         depth=depth,
         width=plain.hidden_states[0].shape[-1],
@@ -80,16 +83,16 @@ def examine(model: Any) -> ModelCapabilities:
         head=names.get(head),
         linear_head=linear,
         longest_packed=min(windows, default=float("inf")) if packs else 0,
-        pads_left=_pads_left(model, ids, plain.logits),
+        pads_left=_can_pad_left(model, ids, plain.logits),
     )
 
 
 def agree(found: Tensor, expected: Tensor) -> bool:
     """Whether they are as close as two correct computations in the dtype of `expected`."""
-    return _close(found, expected, 1e-4 if expected.element_size() > 2 else 5e-2)
+    return _is_close(found, expected, 1e-4 if expected.element_size() > 2 else 5e-2)
 
 
-def _pads_left(model: Any, ids: Tensor, logits: Tensor) -> bool:
+def _can_pad_left(model: Any, ids: Tensor, logits: Tensor) -> bool:
     mask = torch.cat([torch.zeros_like(ids), torch.ones_like(ids)], 1)
     inputs = {"input_ids": ids.repeat(1, 2), "attention_mask": mask}
     if "position_ids" in inspect.signature(base_model(model).forward).parameters:
@@ -97,11 +100,11 @@ def _pads_left(model: Any, ids: Tensor, logits: Tensor) -> bool:
     return agree(model(**inputs, use_cache=False).logits[:, ids.shape[1] :], logits)
 
 
-def _packs(model: Any, head: nn.Module | None, alone: Tensor) -> bool:
-    """Whether a row gives what it gives `alone` when it is packed behind one with its prefix."""
+def _can_pack(model: Any, head: nn.Module | None, alone: Tensor) -> bool:
+    """Whether a row's outputs in a pack, beside one with the same prefix, equal those `alone`."""
 
     def in_pack(neighbour: tuple[int, ...]) -> Tensor:
-        (batch,) = packed([_ROW, Span(neighbour, (0,))], 64, model.device)
+        (batch,) = pack_spans([_TRIAL_ROW, Span(neighbour, (0,))], 64, model.device)
         with packed_attention(model):
             final = full_forward(model, batch.inputs, ["final"], head)["final"]
         return final[0, list(batch.places[0])]
@@ -113,4 +116,4 @@ def _packs(model: Any, head: nn.Module | None, alone: Tensor) -> bool:
         return False
     # 16-bit rounding could hide a small leak in the first comparison. The second has equal shapes,
     # so it cannot.
-    return agree(first, alone) and _close(first, second, 1e-4)
+    return agree(first, alone) and _is_close(first, second, 1e-4)

@@ -13,7 +13,7 @@ from kit.utils.process_settings import patched_attribute
 
 
 @functools.cache
-def _wrapper() -> Callable[..., Any]:
+def _compile_wrapper() -> Callable[..., Any]:
     def run(block: nn.Module, own: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         return own(*args, **options)
 
@@ -31,5 +31,5 @@ def compiled(blocks: Sequence[nn.Module]) -> Iterator[None]:
                 if getattr(hook, "__module__", "").startswith("transformers."):
                     del hooks[key]
             stack.enter_context(patched_attribute(layer, "_forward_hooks", hooks))
-        with wrapped_forwards(blocks, _wrapper()):
+        with wrapped_forwards(blocks, _compile_wrapper()):
             yield

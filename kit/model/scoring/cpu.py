@@ -1,4 +1,4 @@
-"""Two ways to get more from a CPU: a thread for each tile, and oneDNN's matrix products."""
+"""CPU speed-ups: a thread for each tile, and oneDNN's matrix products."""
 
 import functools
 import os
@@ -16,11 +16,11 @@ from kit.model.scoring.hooks import wrapped_forwards
 T = TypeVar("T")
 R = TypeVar("R")
 # Below these, oneDNN's set-up for each new shape is not repaid.
-_LEAST_WORK, _LEAST_WEIGHTS = 1 << 22, 1 << 16
+_MIN_WORK, _MIN_WEIGHTS = 1 << 22, 1 << 16
 
 
 @functools.cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+def _make_pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Threads that each compute on one core. A forked `process` needs its own."""
     started = threading.Barrier(threads)
 
@@ -36,7 +36,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return pool
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
+def thread_map(work: Callable[[T], R], items: Iterable[T], device: torch.device) -> Iterator[R]:
     """`map(work, items)`, for work that needs no gradient and fits one core's cache.
 
     torch would split each small operation among the cores instead, which is slower than using one.
@@ -44,7 +44,7 @@ def in_threads(work: Callable[[T], R], items: Iterable[T], device: torch.device)
     threads = torch.get_num_threads()
     if device.type != "cpu" or threads == 1:
         return map(work, items)
-    return _pool(threads, os.getpid()).map(work, items)
+    return _make_pool(threads, os.getpid()).map(work, items)
 
 
 @functools.cache
@@ -57,10 +57,10 @@ def _suits_onednn(a: Tensor, b: Tensor) -> bool:
     plain = (
         a.is_cpu and a.dtype == b.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     )
-    return plain and a.numel() * b.shape[1] >= _LEAST_WORK and _has_onednn()
+    return plain and a.numel() * b.shape[1] >= _MIN_WORK and _has_onednn()
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. On an AMD CPU with AVX-512, oneDNN is a quarter faster than MKL, which torch calls."""
     if not torch.is_grad_enabled() and _suits_onednn(a, b):
         return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
@@ -71,24 +71,24 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x if weight.requires_grad else None, weight)
-        return product(x, weight.T)
+        return matmul(x, weight.T)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         (x, weight), (grad,) = ctx.saved_tensors, grads
-        d_x = product(grad, weight) if ctx.needs_input_grad[0] else None
+        d_x = matmul(grad, weight) if ctx.needs_input_grad[0] else None
         return d_x, None if x is None else grad.flatten(0, -2).T @ x.flatten(0, -2)
 
 
-def _linear(layer: nn.Linear, own: Callable[..., Tensor], /, input: Tensor) -> Tensor:
+def _linear_forward(layer: nn.Linear, own: Callable[..., Tensor], /, input: Tensor) -> Tensor:
     if not _suits_onednn(input, layer.weight.T):
         return own(input)
     out = _Linear.apply(input, layer.weight)
     return out if layer.bias is None else out + layer.bias
 
 
-def quick_layers(model: nn.Module, device: torch.device) -> AbstractContextManager[None]:
-    """Inside this, the model's plain linear layers compute through `product`."""
+def onednn_layers(model: nn.Module, device: torch.device) -> AbstractContextManager[None]:
+    """Inside this, the model's plain linear layers compute through `matmul`."""
     modules = model.modules() if device.type == "cpu" and _has_onednn() else ()
     plain = [each for each in modules if type(each) is nn.Linear and "forward" not in vars(each)]
-    return wrapped_forwards([x for x in plain if x.weight.numel() >= _LEAST_WEIGHTS], _linear)
+    return wrapped_forwards([x for x in plain if x.weight.numel() >= _MIN_WEIGHTS], _linear_forward)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kit.core.tokens import Field
 
 
-class _Done(Exception):
+class _StopForward(Exception):
     """Everything wanted has been seen, so the rest of the forward pass can be skipped."""
 
 
@@ -34,13 +34,13 @@ def module_inputs(
 ) -> dict[Field, Tensor]:
     """The input of each of `modules`. The forward pass stops at the last of them."""
     seen: dict[Field, Tensor] = {}
-    with ExitStack() as hooks, suppress(_Done):
+    with ExitStack() as hooks, suppress(_StopForward):
         for name, module in modules.items():
 
             def hook(module: nn.Module, args: Any, kwargs: Any, name: Field = name) -> None:
                 seen[name] = args[0] if args else kwargs["hidden_states"]
                 if len(seen) == len(modules):
-                    raise _Done
+                    raise _StopForward
 
             # First in line, so that a sharded block does not gather its weights for nothing.
             hooks.enter_context(
@@ -84,7 +84,7 @@ def full_forward(
 
 
 def postprocessed(model: nn.Module, head: nn.Module, raw: Tensor, one_token: Tensor) -> Tensor:
-    """What the model makes of its head's output `raw`, such as scaling or capping it.
+    """Apply the model's own scaling or capping of logits to `raw`, the output of its head.
 
     The model runs on one token while `raw` stands in for the head's output, so its own code does
     the work.

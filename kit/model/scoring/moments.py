@@ -10,28 +10,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from kit.model.scoring.head import FLOOR, leave_out, own_logits, tile_logits
+from kit.model.scoring.head import FLOOR, TensorPair, subtract_peak
 from kit.model.scoring.scorer import Scorer
 
-# Two tiles are alive at once, and on a CPU both should stay in its cache.
-_TILE_LOGITS = {"cpu": 1 << 19, "cuda": 1 << 26}
 
-
-def _summary(logits: Tensor, ids: Tensor) -> Tensor:
-    """[n, 4] The peak of the logits not at `ids`, and below it their log-sum-exp, mean, variance.
-
-    `logits` is overwritten. An id outside of it leaves out nothing.
-    """
-    leave_out(logits, ids)
-    peak = logits.amax(1, keepdim=True)
-    shares = logits.sub_(peak).clamp_(min=FLOOR).exp()
+def _summarize(shifted: Tensor, peak: Tensor) -> Tensor:
+    """[n, 4] A tile's peak, and the log-sum-exp, mean and variance of its shifted logits."""
+    shares = shifted.clamp_(min=FLOOR).exp()
     total = shares.sum(1)
-    mean = shares.mul_(logits).sum(1) / total
-    variance = shares.mul_(logits).sum(1) / total - mean.square()
+    mean = shares.mul_(shifted).sum(1) / total
+    variance = shares.mul_(shifted).sum(1) / total - mean.square()
     return torch.stack([peak[:, 0], total.log(), mean, variance.clamp(min=0)], 1)
 
 
-def _merged(summaries: list[Tensor], own: Tensor) -> tuple[Tensor, Tensor]:
+def _merge(summaries: list[Tensor], own: Tensor) -> TensorPair:
+    """The log-probability and standard score, from the token's `own` logit and all the others."""
     peaks, sizes, means, variances = torch.stack(summaries, 1).unbind(2)
     # A tile that holds only the token itself has no weight.
     peaks = (peaks - own[:, None]).clamp(min=-1e9)
@@ -45,21 +38,14 @@ def _merged(summaries: list[Tensor], own: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def standardised(scorer: Scorer, final: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+def standardised(scorer: Scorer, final: Tensor, ids: Tensor) -> TensorPair:
     """The log-probability and standard score of `ids`, from the head's input for each."""
-    linear = scorer.linear(final)
-    if linear is None:
-        parts, chunk = [], scorer.shape.chunk
-        for piece, wanted in zip(final.split(chunk), ids[:, None].split(chunk), strict=True):
-            logits = scorer.project(piece).clone()  # with no head it is `final` itself
-            own = logits.gather(1, wanted)[:, 0]
-            parts.append(_merged([_summary(logits, wanted)], own))
-        return torch.cat([logp for logp, _ in parts]), torch.cat([z for _, z in parts])
-
-    hidden, weight, _ = linear
-    width = max(256, _TILE_LOGITS.get(hidden.device.type, _TILE_LOGITS["cpu"]) // len(hidden))
-    starts = range(0, len(weight), width)
-    summaries = [
-        _summary(tile_logits(*linear, slice(at, at + width)), ids[:, None] - at) for at in starts
-    ]
-    return _merged(summaries, own_logits(*linear, ids))
+    if linear := scorer.linear(final):
+        tiles = linear.sweep(lambda tile: _summarize(*linear.shifted(tile, without=ids)))
+        return _merge(list(tiles), linear.at(ids))
+    summaries, own, chunk = [], [], scorer.shape.chunk
+    for piece, wanted in zip(final.split(chunk), ids.split(chunk), strict=True):
+        logits = scorer.project(piece).clone()  # with no head it is `final` itself
+        own.append(logits.gather(1, wanted[:, None])[:, 0])
+        summaries.append(_summarize(*subtract_peak(logits, wanted)))
+    return _merge([torch.cat(summaries)], torch.cat(own))

@@ -1,7 +1,14 @@
-"""Lays spans out for a forward pass: packed without padding where the model allows, else padded."""
+"""Lays spans out for a forward pass: packed where the model allows it, and else padded.
 
+A pack is one long sequence that holds the rows end to end, with a shared prefix only once. All
+layers but attention treat each token alone, so they run on the pack as it is. Attention is replaced
+by `_attend`, which spreads the pack into padded rows, attends within each, and packs the result.
+"""
+
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -12,15 +19,16 @@ from kit.core.rows import Span
 from kit.core.tokens import on_device
 from kit.utils.process_settings import patched_attribute
 
-_ATTENTION = "kit_rows"
+_ATTENTION = "kit_rows"  # the name of our attention, and of the argument that it reads
 # Attention sees the rows padded, which may take this many times a forward pass's tokens.
 _MOST_PADDING = 4
 
 
-class PackedBatch(NamedTuple):
-    """One forward pass.
+class ForwardBatch(NamedTuple):
+    """The inputs of one forward pass.
 
-    `places` says, for some spans by number, where in the flattened output they are predicted.
+    places: by a span's index, the positions in the flattened output that predict its targets.
+    size: the length of that output.
     """
 
     inputs: dict[str, Any]
@@ -29,11 +37,10 @@ class PackedBatch(NamedTuple):
 
 
 class PaddedRows(NamedTuple):
-    """How attention finds the rows in a pack."""
+    """Indices that lead from a pack to padded rows, and back."""
 
-    tokens: Tensor  # [rows, longest]: the place in the pack of each token of each row
-    # [pack]: the place in the flattened rows that gives each packed token its result.
-    owners: Tensor
+    tokens: Tensor  # [rows, longest]: each token's position in the pack
+    owners: Tensor  # [pack]: each packed token's position in the flattened rows
 
     def unpack(self, states: Tensor) -> Tensor:
         """From [1, heads, pack, size] to [rows, heads, longest, size]."""
@@ -42,40 +49,34 @@ class PaddedRows(NamedTuple):
         return picked.unflatten(0, self.tokens.shape).transpose(1, 2)
 
 
-def _common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    return next(
-        (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
-
-
-def packed(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Iterator[PackedBatch]:
-    """Rows end to end.
-
-    A prefix that several rows share, such as a question or a system prompt, is there once.
-    """
-    # A span's number, and how much it shares with the span before.
+def pack_spans(
+    spans: Sequence[Span], most_tokens: int, device: torch.device
+) -> Iterator[ForwardBatch]:
+    """Packs of up to `most_tokens`. The spans are sorted, to make equal prefixes neighbours."""
+    # Each span's index, and the length of the prefix that it shares with the span before.
     group: list[tuple[int, int]] = []
     size = longest = 0
     for number in sorted(range(len(spans)), key=lambda number: spans[number].inputs):
         inputs = spans[number].inputs
-        shared = _common_length(spans[group[-1][0]].inputs, inputs) if group else 0
+        previous = spans[group[-1][0]].inputs if group else ()
+        shared = sum(takewhile(bool, map(operator.eq, previous, inputs)))
         padded_size = (len(group) + 1) * max(longest, len(inputs))
         too_big = size + len(inputs) - shared > most_tokens
         if group and (too_big or padded_size > _MOST_PADDING * most_tokens):
-            yield _pack(spans, group, longest, device)
+            yield _build_pack(spans, group, longest, device)
             group, size, longest, shared = [], 0, 0, 0
         group.append((number, shared))
         size, longest = size + len(inputs) - shared, max(longest, len(inputs))
-    yield _pack(spans, group, longest, device)
+    yield _build_pack(spans, group, longest, device)
 
 
-def _pack(
+def _build_pack(
     spans: Sequence[Span], group: Sequence[tuple[int, int]], longest: int, device: torch.device
-) -> PackedBatch:
+) -> ForwardBatch:
     ids: list[int] = []
     positions: list[int] = []
     owners: list[int] = []
-    path: list[int] = []
+    path: list[int] = []  # the positions in the pack of the current row's tokens
     paths, places = [], {}
     for row, (number, shared) in enumerate(group):
         inputs, targets = spans[number]
@@ -91,11 +92,11 @@ def _pack(
         "position_ids": on_device([positions], device),
         _ATTENTION: rows,
     }
-    return PackedBatch(pack, places, len(ids))
+    return ForwardBatch(pack, places, len(ids))
 
 
 def by_length(rows: Sequence[Sequence[int]], most_tokens: int) -> Iterator[list[int]]:
-    """The rows' numbers, longest first, in groups that fit `most_tokens` when padded."""
+    """The rows' indices, longest first, in groups that fit `most_tokens` when padded."""
     waiting = sorted(range(len(rows)), key=lambda number: -len(rows[number]))
     while waiting:
         count = max(1, most_tokens // len(rows[waiting[0]]))
@@ -103,9 +104,20 @@ def by_length(rows: Sequence[Sequence[int]], most_tokens: int) -> Iterator[list[
         waiting = waiting[count:]
 
 
-def left_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> Tensor:
-    width = max(map(len, rows))
-    return torch.tensor([[*[pad] * (width - len(row)), *row] for row in rows], device=device)
+def split_by_size(sizes: Sequence[int], limit: int) -> Iterator[slice]:
+    """Consecutive runs whose sizes add up to at most `limit`. A larger item stands alone.
+
+    >>> [(run.start, run.stop) for run in split_by_size([2, 2, 9, 1], 5)]
+    [(0, 2), (2, 3), (3, 4)]
+    """
+    start = total = 0
+    for number, size in enumerate(sizes):
+        if total and total + size > limit:
+            yield slice(start, number)
+            start, total = number, 0
+        total += size
+    if sizes:
+        yield slice(start, len(sizes))
 
 
 def right_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> Tensor:
@@ -122,14 +134,16 @@ def padded_inputs(
     }
 
 
-def padded(spans: Sequence[Span], most_tokens: int, device: torch.device) -> Iterator[PackedBatch]:
-    """Rows of like length, padded on the right, where a causal model's tokens cannot see it."""
+def pad_spans(
+    spans: Sequence[Span], most_tokens: int, device: torch.device
+) -> Iterator[ForwardBatch]:
+    """Batches of rows of similar length, padded on the right, which a causal model ignores."""
     for group in by_length([span.inputs for span in spans], most_tokens):
         rows, places = [spans[number].inputs for number in group], {}
         for row, number in enumerate(group):
             end = row * len(rows[0]) + len(rows[row])
             places[number] = range(end - len(spans[number].targets), end)
-        yield PackedBatch(padded_inputs(rows, 0, device), places, len(rows) * len(rows[0]))
+        yield ForwardBatch(padded_inputs(rows, 0, device), places, len(rows) * len(rows[0]))
 
 
 def _attend(
@@ -156,7 +170,7 @@ def _attend(
 
 
 def packed_attention(model: Any) -> AbstractContextManager[None]:
-    """Let `model` read packs. transformers builds no mask for an attention of a foreign name."""
+    """Let `model` read packs. transformers builds no mask for a custom attention."""
     from transformers import AttentionInterface
 
     AttentionInterface.register(_ATTENTION, _attend)

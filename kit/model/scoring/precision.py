@@ -1,4 +1,4 @@
-"""Which number format a model computes in, and its weights in the form that a pass needs."""
+"""Choose the dtype of a forward pass, and gather or cast the weights for it."""
 
 import functools
 from collections.abc import Callable, Iterator
