@@ -3,13 +3,13 @@
 import hashlib
 import math
 import os
-import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import IO, Any
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -41,7 +41,7 @@ class Reference:
         self._make_scorer, self.spill = make_scorer, spill
         self._free_bytes = CACHE_BYTES
         self._values: dict[str, Tensor] = {}
-        self._file_offsets: dict[str, int] = {}
+        self._in_file: dict[str, tuple[int, int]] = {}  # each value's offset and size
         self._sealed = self._holds_final = False
 
     @cached_property
@@ -85,7 +85,7 @@ class Reference:
         return self._scorer.linear(final)
 
     def _has(self, key: str) -> bool:
-        return key in self._values or key in self._file_offsets
+        return key in self._values or key in self._in_file
 
     @torch.no_grad()
     def _compute_missing(self, requests: Sequence[Request]) -> dict[str, Tensor]:
@@ -121,16 +121,17 @@ class Reference:
             self._values[key] = value.clone()
             self._free_bytes -= cost
         elif self.spill:
-            self._file_offsets[key] = self._file.seek(0, os.SEEK_END)
-            pickle.dump(value.clone(), self._file)
+            data = safetensors.torch.save({key: value.cpu().clone().contiguous()})
+            self._in_file[key] = self._file.seek(0, os.SEEK_END), self._file.write(data)
 
     def _load(self, key: str, fresh: dict[str, Tensor]) -> Tensor:
         if key in fresh:
             return fresh[key]
         if key in self._values:
             return self._values[key]
-        self._file.seek(self._file_offsets[key])
-        return pickle.load(self._file)  # from our own file, which has no name
+        offset, size = self._in_file[key]
+        self._file.seek(offset)
+        return safetensors.torch.load(self._file.read(size))[key].to(self.shape.device)
 
     def seal(self) -> None:
         """The model is about to change: from now on, answer only from the cache."""
