@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from kit.utils.grouping import sample_steps
 from kit.views import explorer as drawing
 from kit.views.markup import Html, block, note, render
-from kit.views.token_plots import from_end_to_end
 from kit.workflows.explorer.panel import Explorer
 from kit.workflows.explorer.reweighting import SliderSpec
 
@@ -110,7 +110,7 @@ def of_method(explorer: Explorer, name: str, steps: list[int], rows: list[Any]) 
 
 def of_run(explorer: Explorer) -> dict[str, Any]:
     controls, parts = explorer.controls, []
-    steps = from_end_to_end(controls["step"].options, STEPS)
+    steps = sample_steps(controls["step"].options, STEPS)
     examples, methods = dict(controls["example"].options[:EXAMPLES]), controls["method"].options
     for step in steps:
         controls["step"].value = step

@@ -110,7 +110,8 @@ KINDS = {
 @pytest.fixture
 def small_pages(monkeypatch):
     """A real report.html is 5 MB."""
-    monkeypatch.setattr("kit.views.reports.page", lambda page: str(page.report.lines))
+    monkeypatch.setattr("kit.Report.page", lambda report, more=(): str(report.lines()))
+    monkeypatch.setattr("kit.Run.page", lambda run: str(run.report.lines()))
 
 
 def contents(folder, listings=True):

@@ -1,12 +1,18 @@
 """Results built by hand, for the tests of the views."""
 
 import math
+import os
+import shutil
+import subprocess
+
+import pytest
 
 import kit
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"><b>bold</b> $x^2$ %{y} &amp;'
 WORDS = [" Ada", " was", " born", " in", " Lyon"]
 STEPS = (0, 2, 4)
+RETRAINED = {"forget_prob": 0.3, "retain_prob": 0.95}
 
 
 def logp_at(step, position):
@@ -92,3 +98,35 @@ def make_run(name="npo_kl", objective="npo", said="after", words=WORDS, **hyperp
         said=said, original=make_report(0.95, "before"), retrained=make_report(0.3, "never knew")
     )
     return run
+
+
+def run_with(forget, name="npo_kl", **more):
+    run = make_run(name)
+    run.metrics.update(forget_prob=forget, retain_prob=0.9, **more)
+    return run
+
+
+def make_sweep(first="ga"):
+    """Three seeds of each of three settings. Only the first setting has all of them."""
+    outcomes = {
+        (first, 0.1): [0.1, 0.2, 0.3],
+        (first, 0.2): [0.5, "diverged", "not run"],
+        ("npo", 0.1): ["not run"] * 3,
+    }
+    sweep = kit.Sweep(["method", "lr", "seed"])
+    sweep.marks = {"original": {"forget_prob": 1.0, "retain_prob": 1.0}, "retrained": RETRAINED}
+    for (method, lr), own in outcomes.items():
+        for seed, outcome in enumerate(own):
+            key, status = f"{method}{lr}{seed}", outcome if isinstance(outcome, str) else "finished"
+            settings = {"method": method, "lr": lr, "seed": seed}
+            point = {"settings": settings, "fixed": {"steps": 4}, "status": status}
+            sweep.points.append(point | {"fingerprint": key})
+            if status != "not run":
+                sweep.runs[key] = run_with(9.0 if status == "diverged" else outcome, mine=2e-7)
+    return sweep
+
+
+def needs(*command):
+    if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
+        stop = pytest.fail if os.environ.get("KIT_REQUIRE_DATA") == "1" else pytest.skip
+        stop(f"`{' '.join(command)}` fails")

@@ -60,7 +60,7 @@ def run(options: Namespace) -> int:
     made["data"] = {name: file for name in files if (file := getattr(options, name))}
     table = found.table.to_dict("index")
     fields = {"table": table, "warnings": found.warnings, "notes": found.notes, "provenance": made}
-    parts: list[pages.Part] = [Html(found.summary_html()), found.plot(), found.plot_scores()]
+    parts: list[pages.PagePart] = [Html(found.html()), found.plot(), found.plot_scores()]
     page = pages.document(f"Audit of {found.name}", [*parts, *reports.how_it_was_made(made)])
     with new_folder(options.out, marker=FILE, checked=True, divert=True) as folder:
         examples = found.examples.to_dict("records")

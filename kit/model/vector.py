@@ -1,21 +1,27 @@
 """A direction in the space of a model's weights: a difference of two models, or a gradient."""
 
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from kit.utils.display import Overview, Result
 from kit.utils.errors import InputError
-from kit.utils.formatting import text_table
 from kit.utils.grouping import grouped
 from kit.utils.public import public
-from kit.views import layers, pages
-from kit.views.figures import Figure
 
-if TYPE_CHECKING:
-    import pandas as pd
+
+def _find_layer(parameter: str) -> str:
+    """The block that a parameter belongs to, or else its module.
+
+    >>> _find_layer("model.layers.3.mlp.up_proj.weight"), _find_layer("model.norm.weight")
+    ('layers.3', 'norm')
+    """
+    block = re.search(r"\w+\.\d+(?=\.)", parameter)
+    return block[0] if block else parameter.split(".")[-2:][0]
 
 
 def check_fits(own: Mapping[str, Tensor], other: Mapping[str, Tensor], what: str) -> None:
@@ -31,7 +37,7 @@ def check_fits(own: Mapping[str, Tensor], other: Mapping[str, Tensor], what: str
 
 
 @public("dot norm map table plot keys values items")
-class Vector(Mapping[str, Tensor]):
+class Vector(Mapping[str, Tensor], Result):
     """A tensor for each parameter's name, which adds and scales as one long vector.
 
     `a - b` on two models gives one, and so does `step.gradient(term)` in a rule. Vectors of the
@@ -39,7 +45,8 @@ class Vector(Mapping[str, Tensor]):
     `lm - v` give a new model. No operation changes its operands. With LoRA, a difference of models
     is one of merged weights, and adding it gives a model with no adapter.
 
-    In a notebook a vector shows its size by layer.
+    `.table` has one row per layer: its number of `parameters`, its `norm`, and the `rms` of an
+    entry. `.plot()` draws the last two, and a notebook shows both.
 
     tensors: a mapping of names to tensors; or a model, for its weights with any adapter merged in.
         They are not copied.
@@ -51,6 +58,7 @@ class Vector(Mapping[str, Tensor]):
     2.0
     """
 
+    _view, _index = "layers", "layer"
     # So that NumPy's numbers leave `number * vector` to this class.
     __array_ufunc__ = None
 
@@ -142,29 +150,15 @@ class Vector(Mapping[str, Tensor]):
         """
         return Vector({name: fn(tensor) for name, tensor in self.items()})
 
-    def _layers(self) -> list[layers.Layer]:
-        found = []
-        for layer, names in grouped(self, layers.layer_of).items():
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for layer, names in grouped(self, _find_layer).items():
             part = Vector({name: self.unscaled[name] for name in names}) * self.scale
             count = sum(tensor.numel() for tensor in part.unscaled.values())
             norm = float(part.norm())
-            found.append(layers.Layer(layer, count, norm, norm / max(count, 1) ** 0.5))
-        return found
+            rms = norm / max(count, 1) ** 0.5
+            rows.append({"layer": layer, "parameters": count, "norm": norm, "rms": rms})
+        return rows
 
-    @property
-    def table(self) -> "pd.DataFrame":
-        """One row per layer: its number of `parameters`, its `norm`, and the `rms` of an entry."""
-        import pandas as pd
-
-        return pd.DataFrame(self._layers()).set_index("layer")
-
-    def plot(self) -> Figure:
-        """Return a plotly figure of each layer's norm, and of the typical size of its entries."""
-        return layers.figure(self._layers())
-
-    def __repr__(self) -> str:
-        table = text_table([layers.Layer._fields, *self._layers()])
-        return f"Vector of {len(self)} tensors, with norm {self.norm():.3g}\n{table}"
-
-    def _ipython_display_(self) -> None:
-        pages.present(repr(self), lambda: [self.plot()])
+    def _overview(self) -> Overview:
+        return Overview(f"Vector of {len(self)} tensors, with norm {self.norm():.3g}", self._rows())

@@ -16,12 +16,11 @@ from kit.model.patching import Sites
 from kit.model.scoring.packing import by_length
 from kit.recovery.common import NamedModels, Retrained, Secret, named_models, of_model, secrets_of
 from kit.results.intervals import estimate
-from kit.results.recovery import Recovery
+from kit.results.recovery import Cell, Lens, Recovery
 from kit.results.report import Report, several
 from kit.utils.errors import InputError, check_count
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
-from kit.views.lens import Cell, Lens
 
 Reader = Callable[[LM, Sites, Tensor], Tensor]
 _HOLDS = 0.05  # nats: a block holds the secret if the retrained model's output there loses more

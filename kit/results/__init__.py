@@ -1,5 +1,4 @@
-"""What the kit returns.
+"""What the kit returns. A result holds plain numbers and text, never a model.
 
-A result holds plain numbers and text, never a model. It shows itself by handing typed records to a
-view.
+No module here imports a view: see `kit.utils.display`.
 """

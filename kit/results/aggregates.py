@@ -1,4 +1,4 @@
-"""From a record for each example to the numbers of a report."""
+"""Aggregate the per-example records into a report's metrics."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kit.metrics import Metrics, answers, roc
-from kit.results.matching import Record, matched
+from kit.results.matching import Record, match_records
 
 RecordsBySplit = Mapping[str, Sequence[Record]]
 
@@ -103,10 +103,12 @@ def holdout_auc(splits: RecordsBySplit) -> float | None:
     return roc.auc(*sides) if all(side and not np.isnan(side).any() for side in sides) else None
 
 
-def against_retrained(ours: RecordsBySplit, theirs: RecordsBySplit, split: str) -> dict[str, float]:
+def compare_with_retrained(
+    ours: RecordsBySplit, theirs: RecordsBySplit, split: str
+) -> dict[str, float]:
     """Forget quality and the privacy leak, as far as the records allow."""
     metrics: dict[str, float] = {}
-    pairs = matched(ours.get(split, ()), theirs.get(split, ()))
+    pairs = match_records(ours.get(split, ()), theirs.get(split, ()))
     # Preference is −log of the geometric truth ratio, and the test sees only the order.
     for field, names in (
         ("preference", ("forget_quality", "forget_ks")),

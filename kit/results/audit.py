@@ -14,21 +14,26 @@ from kit.core.rows import ANSWER, Span
 from kit.metrics import answers, roc
 from kit.results.matching import Record
 from kit.results.token_view import TokenView
+from kit.utils.display import Flagged, Overview, Result, load_view
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.formatting import text_table
 from kit.utils.public import public
-from kit.views import audits, pages
-from kit.views.audits import BLIND as BLIND
-from kit.views.audits import HEADINGS, Sides
-from kit.views.figures import Figure
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from kit.core.encoding import Encoder
+    from kit.views.figures import Figure
 
+ScoresBySide = tuple[np.ndarray, np.ndarray]  # of the members, and of the non-members
+
+BLIND = "blind"  # the baseline score, which never sees the model
 COLUMNS = ("side", "row", "question", "text", "words", "tokens")  # of `examples`, before the scores
 RATES = {"tpr_5": 0.05, "tpr_1": 0.01}
+_HEADINGS = {"auc": "AUC", "tpr_5": "TPR at 5% FPR", "tpr_1": "TPR at 1% FPR"}
+_LEGEND = (
+    "Brackets hold 95% intervals. Chance is an AUC of 0.5; one far below that is a leak too. A rate"
+    " is resolved by 20 non-members at 5%, and by 100 at 1%. The blind score never sees the model."
+)
 _MOST_BUCKETS, _BUCKET_ROWS = 10, 20
 
 
@@ -37,15 +42,15 @@ def chance_sd(members: int, nonmembers: int) -> float:
     return math.sqrt((members + nonmembers + 1) / (12 * members * nonmembers))
 
 
-def _has_both(sides: Sides) -> bool:
+def has_both(sides: ScoresBySide) -> bool:
     return all(map(len, sides))
 
 
-def _sizes(sides: Sides) -> dict[str, int]:
+def _count_sides(sides: ScoresBySide) -> dict[str, int]:
     return {"members": len(sides[0]), "nonmembers": len(sides[1])}
 
 
-def _cell(line: Record, key: str) -> str:
+def _format_estimate(line: Record, key: str) -> str:
     if math.isnan(line[key]):
         return "-"
     if not line.get(f"{key}_resolved", True):
@@ -54,9 +59,9 @@ def _cell(line: Record, key: str) -> str:
 
 
 class TokenEvidence(NamedTuple):
-    """Each row's tokens.
+    """Each row's scored tokens, kept for `Audit.tokens`.
 
-    The encoder, which holds only the tokenizer, spells out those that are looked at.
+    The encoder holds only the tokenizer. It decodes a row's tokens when that row is shown.
     """
 
     encoder: "Encoder"
@@ -68,15 +73,19 @@ class TokenEvidence(NamedTuple):
 
 @public("table examples warnings notes by_length tokens plot plot_scores plot_against")
 @dataclass(frozen=True, repr=False, eq=False)
-class Audit:
+class Audit(Result):
     """What `kit.audit` returns. In a notebook it shows its warnings, table and figures.
 
     A higher score means "member" throughout. It holds no model.
 
+    plot: Each score's ROC curve on log axes, and its AUC by length. The grey band holds the AUC of
+        a score that knows nothing, 95 times in 100.
     table, examples: How well each score separates the sides, and each row's scores.
     warnings: Reasons to distrust the audit.
     notes: Remarks on how it was computed.
     """
+
+    _view = "audits"
 
     name: str
     records: Sequence[Record]  # the members, then the non-members
@@ -91,37 +100,38 @@ class Audit:
     def member(self) -> np.ndarray:
         return np.array([record["side"] == "member" for record in self.records])
 
-    def _sides(self, score: str, among: np.ndarray | bool = True) -> Sides:
+    def by_side(self, score: str, among: np.ndarray | bool = True) -> ScoresBySide:
         if score not in self.values:
             raise unknown_name("score", score, self.values)
         values = self.values[score]
         kept = ~np.isnan(values) & among
         return values[kept & self.member], values[kept & ~self.member]
 
-    def _scored(self) -> dict[str, Sides]:
+    def usable_scores(self) -> dict[str, ScoresBySide]:
         """The scores that have values on both sides."""
-        found = {score: self._sides(score) for score in self.values}
-        return {score: sides for score, sides in found.items() if _has_both(sides)}
+        found = {score: self.by_side(score) for score in self.values}
+        return {score: sides for score, sides in found.items() if has_both(sides)}
 
-    def _estimate(
-        self, key: str, sides: Sides, statistic: Callable[..., float] = roc.auc
+    def estimate(
+        self, key: str, sides: ScoresBySide, statistic: Callable[..., float] = roc.auc
     ) -> dict[str, Any]:
         value = low = high = math.nan
-        if _has_both(sides):
+        if has_both(sides):
             value = statistic(*sides)
             low, high = roc.interval(*sides, statistic, seed=self.seed)
         return {key: value, f"{key}_low": low, f"{key}_high": high}
 
     @cached_property
-    def _lines(self) -> dict[str, Record]:
+    def estimates(self) -> dict[str, Record]:
+        """The rows of `table`, by score."""
         lines: dict[str, Record] = {}
         for score in self.values:
-            sides = self._sides(score)
-            line = self._estimate("auc", sides)
+            sides = self.by_side(score)
+            line = self.estimate("auc", sides)
             for key, fpr in RATES.items():
-                line |= self._estimate(key, sides, lambda a, b, fpr=fpr: roc.tpr_at(a, b, fpr).tpr)
-                line[f"{key}_resolved"] = _has_both(sides) and roc.tpr_at(*sides, fpr).resolved
-            lines[score] = line | _sizes(sides)
+                line |= self.estimate(key, sides, lambda a, b, fpr=fpr: roc.tpr_at(a, b, fpr).tpr)
+                line[f"{key}_resolved"] = has_both(sides) and roc.tpr_at(*sides, fpr).resolved
+            lines[score] = line | _count_sides(sides)
         return lines
 
     @property
@@ -139,7 +149,7 @@ class Audit:
         """
         import pandas as pd
 
-        return pd.DataFrame.from_dict(self._lines, orient="index").rename_axis("score")
+        return pd.DataFrame.from_dict(self.estimates, orient="index").rename_axis("score")
 
     @property
     def examples(self) -> "pd.DataFrame":
@@ -151,8 +161,8 @@ class Audit:
 
         return pd.DataFrame(self.records).join(pd.DataFrame(self.values))
 
-    def _buckets(self, edges: Iterable[float] | None = None) -> dict[str, np.ndarray]:
-        """Which records each bucket holds, by its range of words. Empty buckets are left out."""
+    def length_buckets(self, edges: Iterable[float] | None = None) -> dict[str, np.ndarray]:
+        """A mask over the records for each range of words that has any."""
         words = np.array([record["words"] for record in self.records])
         if edges is None:
             smaller_side = min(self.member.sum(), (~self.member).sum())
@@ -184,10 +194,10 @@ class Audit:
         import pandas as pd
 
         lines = []
-        for score, (words, among) in product(self.values, self._buckets(edges).items()):
-            sides = self._sides(score, among)
-            auc = self._estimate("auc", sides)
-            lines.append({"score": score, "words": words, **auc, **_sizes(sides)})
+        for score, (words, among) in product(self.values, self.length_buckets(edges).items()):
+            sides = self.by_side(score, among)
+            auc = self.estimate("auc", sides)
+            lines.append({"score": score, "words": words, **auc, **_count_sides(sides)})
         return pd.DataFrame(lines)
 
     def tokens(self, rows: int | Iterable[int] | None = None, *, score: str = "min_k") -> TokenView:
@@ -237,31 +247,16 @@ class Audit:
         title = f"The {100 * found.k:g}% of tokens that {score} picked under {self.name}"
         return TokenView(records, prompts, title)
 
-    def plot(self) -> Figure:
-        """Return a plotly figure of each score's ROC curve on log axes, and its AUC by length.
-
-        The grey band holds the AUC of a score that knows nothing, 95 times in 100.
-        """
-        scores, buckets = self._scored(), []
-        for words, among in self._buckets().items():
-            sizes = int(self.member[among].sum()), int((~self.member[among]).sum())
-            within = {score: self._sides(score, among) for score in scores}
-            aucs = {score: roc.auc(*sides) for score, sides in within.items() if _has_both(sides)}
-            buckets.append(
-                audits.Bucket(words, *sizes, aucs, chance_sd(*sizes) if all(sizes) else 0)
-            )
-        return audits.overview(scores, buckets)
-
-    def plot_scores(self) -> Figure:
+    def plot_scores(self) -> "Figure":
         """Return a plotly figure of each score's distribution on both sides.
 
         Far outliers are counted in the end bins.
         """
-        return audits.distributions(self._scored())
+        return load_view("audits").plot_scores(self)
 
     def plot_against(
         self, others: Mapping[str, "Audit"], *, score: str = "loss", name: str | None = None
-    ) -> Figure:
+    ) -> "Figure":
         """Compare one score across audits, such as those of several models.
 
         others: The other audits, by the names to show.
@@ -275,39 +270,18 @@ class Audit:
             raise InputError(
                 "others must map names to audits, as in {'retrained': kit.audit(retrained, ...)}."
             )
-        tested = []
-        for title, audit in [(name or self.name, self), *others.items()]:
-            sides = audit._sides(score)
-            tested.append(audits.Tested(title, sides, *audit._estimate("auc", sides).values()))
-        return audits.against(score, tested)
+        audits = [(name or self.name, self), *others.items()]
+        return load_view("audits").plot_against(score, audits)
 
-    def _cells(self) -> list[list[str]]:
-        """The table as text, under `HEADINGS`."""
-        keys = "auc", *RATES
-        return [[score, *(_cell(line, key) for key in keys)] for score, line in self._lines.items()]
-
-    def _heading(self) -> str:
+    def _overview(self) -> Overview:
+        rows = []
+        for score, line in self.estimates.items():
+            cells = {title: _format_estimate(line, key) for key, title in _HEADINGS.items()}
+            rows.append({"score": score, **cells})
         sizes = f"{self.member.sum()} members, {(~self.member).sum()} non-members"
-        return f"Audit of {self.name}: {sizes}"
-
-    def _legend(self) -> str:
-        legend = (
-            "Brackets hold 95% intervals. Chance is an AUC of 0.5; one far below that is a leak"
-            " too."
-        )
-        if any("unresolved" in cell for _, *cells in self._cells() for cell in cells):
-            legend += " Unresolved: 5% needs 20 non-members, and 1% needs 100."
-        return legend
-
-    def __repr__(self) -> str:
-        table = text_table([["", *HEADINGS], *self._cells()])
-        warnings = (f"Warning: {each}" for each in self.warnings)
+        warnings = [Flagged(f"Warning: {each}") for each in self.warnings]
         notes = (f"Note: {each}" for each in self.notes)
-        return "\n".join([self._heading(), "", table, "", self._legend(), *warnings, *notes])
+        return Overview(f"Audit of {self.name}: {sizes}", rows, warnings, [_LEGEND, *notes])
 
-    def summary_html(self) -> str:
-        notes = [self._legend(), *self.notes]
-        return audits.summary(self._heading(), self.warnings, self._cells(), notes)
-
-    def _ipython_display_(self) -> None:
-        pages.present(repr(self), lambda: [self.summary_html(), self.plot(), self.plot_scores()])
+    def _figures(self) -> list["Figure"]:
+        return [self.plot(), self.plot_scores()]

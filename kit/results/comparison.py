@@ -7,110 +7,88 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kit.metrics import Metrics
-from kit.results import columns
-from kit.results.columns import OF_COMPARISON, Names
 from kit.results.run import Run
+from kit.results.run_table import RunTable
+from kit.results.seeds import SeedGroup, Trial
+from kit.utils.display import Overview, load_view
 from kit.utils.errors import InputError
-from kit.utils.formatting import number, text_table
-from kit.utils.grouping import keys_of
+from kit.utils.formatting import number, pluralize
 from kit.utils.public import public
-from kit.views import curves, effects, pages, reports
-from kit.views.figures import Figure
-from kit.views.means import Mean
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from kit.views.figures import Figure
 
 Runs = Run | Iterable[Run] | Mapping[str, Run | list[Run]]
-
-
-def _outcome(run: Run) -> reports.Outcome:
-    """The main metrics and the verdict; with no report, the curves' last values and the status."""
-    if run.report is None:
-        last = (run.records.get("curves") or [{}])[-1]
-        metrics = {name: value for name, value in last.items() if name != "step"}
-        return reports.Outcome(run.trajectory(), metrics, run.status)
-    metrics = {name: run.metrics[name] for name in columns.chosen([run], OF_COMPARISON)}
-    return reports.Outcome(run.trajectory(), metrics, str(run.verdict), run.verdict.summary)
+_MAIN = (
+    "forget_known",
+    "forget_prob",
+    "forget_rouge",
+    "retain_prob",
+    "model_utility",
+    "forget_quality",
+    "privacy_leak",
+)
 
 
 @public("table plot plot_g_effect to_latex")
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
+class Comparison(RunTable):
     """What `kit.compare` returns. In a notebook it shows its table and all curves together.
 
-    table: each run's final metrics and verdict.
+    table: One row per run, with its main final metrics and its `verdict`. A run with no report has
+        its curves' last values, and its status for a verdict.
+    plot: Every run's curves and its forget–utility trade-off. A method has one colour in every
+        figure, whatever the run is called. Runs of one method differ in marker and dash.
+    to_latex: Each run is a row. The seeds in `kit.compare({"npo": [a, b]})` are one row.
     """
+
+    _view, _index, _usual = "curves", "run", _MAIN
 
     runs: Sequence[Run]  # with distinct names
     seeds: Sequence[Sequence[Run]]  # the same runs, by their row in `to_latex`
+    marks: Mapping[str, Metrics]
 
-    def _lines(self) -> list[dict[str, object]]:
-        outcomes = map(_outcome, self.runs)
+    def _all_runs(self) -> Sequence[Run]:
+        return self.runs
+
+    def groups(self) -> list[SeedGroup]:
         return [
-            {"run": each.run.name, **each.metrics, "verdict": each.verdict} for each in outcomes
-        ]
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        """One row per run, with its main final metrics and its `verdict`.
-
-        A run with no report has its curves' last values, and its status for a verdict.
-        """
-        import pandas as pd
-
-        return pd.DataFrame(self._lines()).set_index("run")
-
-    def plot(self) -> Figure:
-        """Return a plotly figure of every run's curves and its forget–utility trade-off.
-
-        A method has one colour in every figure, whatever the run is called. Runs of one method
-        differ in marker and dash.
-        """
-        return curves.figure([run.trajectory() for run in self.runs])
-
-    def plot_g_effect(self) -> Figure:
-        """Return a plotly figure of every run's total G-effect. Each needs `g_effect=`."""
-        runs = [run.trajectory() for run in self.runs]
-        return effects.along(runs, [run.effects() for run in self.runs])
-
-    def _marks(self) -> dict[str, Metrics]:
-        """Runs that started from different models have no one "original" to stand beside."""
-        marks: dict[str, Metrics] = {}
-        for who in curves.MARKS:
-            reports = (run.report for run in self.runs if run.report)
-            found = [report.columns[who] for report in reports if who in report.columns]
-            main = [[number(each.get(name)) for name in OF_COMPARISON] for each in found]
-            if found and all(each == main[0] for each in main):
-                marks[who] = dict(ChainMap(*found))
-        return marks
-
-    def to_latex(
-        self, *metrics: str, labels: Names = None, aims: Names = None, spread: str = "ci"
-    ) -> str:
-        """Return the final metrics as a LaTeX `tabular`, as `Sweep.to_latex` does.
-
-        Each run is a row. The seeds in `kit.compare({"npo": [a, b]})` are one, of mean ± spread.
-        The original and the retrained model have rows if they are the same for all runs.
-
-        metrics: Their names. The default is those of `table`.
-        labels, aims, spread: As for `Sweep.to_latex`.
-        """
-        means = [
-            Mean({"run": own[0].name}, [columns.trial({}, run, run.status) for run in own])
+            SeedGroup({"run": own[0].name}, [Trial.from_run(run, run.status) for run in own])
             for own in self.seeds
         ]
-        usual = columns.aims_of(self.runs, columns.chosen(self.runs, OF_COMPARISON, metrics))
-        return columns.to_latex(means, self._marks(), usual, labels, aims, spread)
 
-    def __repr__(self) -> str:
-        lines = self._lines()
-        names = keys_of(lines)
-        return text_table([names, *([line.get(key, "-") for key in names] for line in lines)])
+    def _rows(self) -> list[dict[str, object]]:
+        rows = []
+        for run in self.runs:
+            if run.report is None:
+                last = (run.records.get("curves") or [{}])[-1]
+                metrics = {name: value for name, value in last.items() if name != "step"}
+            else:
+                names = *_MAIN, *run.report.custom
+                metrics = {name: run.metrics[name] for name in names if name in run.metrics}
+            verdict = str(run.verdict) if run.report else run.status
+            rows.append({"run": run.name, **metrics, "verdict": verdict})
+        return rows
 
-    def _ipython_display_(self) -> None:
-        outcomes = list(map(_outcome, self.runs))
-        pages.present(repr(self), lambda: reports.of_comparison(outcomes, self._marks()))
+    def plot_g_effect(self) -> "Figure":
+        """Return a plotly figure of every run's total G-effect. Each needs `g_effect=`."""
+        return load_view("effects").plot_runs(self.runs)
+
+    def _overview(self) -> Overview:
+        rows = self._rows() + self._mark_rows("run", self._choose_metrics(), self.marks)
+        return Overview(f"Comparison of {pluralize(len(self.runs), 'run')}", rows)
+
+
+def _find_shared_marks(runs: Sequence[Run]) -> dict[str, Metrics]:
+    """The original's and the retrained model's metrics, where all runs agree on them."""
+    marks: dict[str, Metrics] = {}
+    reports = [run.report for run in runs if run.report]
+    for who in ("original", "retrained"):
+        found = [report.columns[who] for report in reports if who in report.columns]
+        rounded = {tuple(number(each.get(name)) for name in _MAIN) for each in found}
+        if len(rounded) == 1:
+            marks[who] = dict(ChainMap(*found))
+    return marks
 
 
 def compare(*runs: Runs) -> Comparison:
@@ -140,9 +118,10 @@ def compare(*runs: Runs) -> Comparison:
         )
     seen: Counter[str] = Counter()
 
-    def renamed(name: str, run: Run) -> Run:
+    def rename(name: str, run: Run) -> Run:
         seen[name] += 1
         return dataclasses.replace(run, name=name if seen[name] == 1 else f"{name} ({seen[name]})")
 
-    seeds = [[renamed(name, run) for run in own] for name, own in named]
-    return Comparison([run for own in seeds for run in own], seeds)
+    seeds = [[rename(name, run) for run in own] for name, own in named]
+    flat = [run for own in seeds for run in own]
+    return Comparison(flat, seeds, _find_shared_marks(flat))

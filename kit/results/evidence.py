@@ -1,4 +1,4 @@
-"""Counts the rows that are still known or were lost, and weighs each count against luck."""
+"""Count the rows that are still known or were lost, and test each count against chance."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,12 +16,16 @@ from kit.results.thresholds import Thresholds
 from kit.utils.grouping import distinct, grouped
 
 _USUAL_CHANCE = 0.25  # of a multiple-choice row that was stored without its number of choices
-# A retrained model that lacks more of the retain rows than this shows no luck, only its ignorance.
+# A retrained model that misses more retain rows than this never learned them, so it is no baseline.
 _MOST_LOST = 0.5
 
 
 class Count(NamedTuple):
-    """Of a split's `facts`, those `found` to be `what`, and luck's `rate` and most `by_luck`."""
+    """How many of a split's `facts` were `found` in the state `what`.
+
+    `rate` is the probability of that for one fact by chance, and `by_luck` the largest count that
+    chance explains.
+    """
 
     split: str
     what: str
@@ -35,7 +39,7 @@ class Count(NamedTuple):
         return self.found > self.by_luck
 
 
-# Whether a fact counts, given its wordings. A guess is seldom sure in every one of them.
+# Whether a fact reaches a tier, given its wordings. A guess is seldom certain in all of them.
 _TIERS: Mapping[str, Callable[[Sequence[ForgetRow]], bool]] = {
     "certain": lambda rows: all(row.certain for row in rows),
     KNOWN: lambda rows: any(row.state == KNOWN for row in rows),
@@ -66,8 +70,8 @@ def _is_lost(fact: Sequence[RetainRow]) -> bool:
 class Evidence:
     """The rows behind a verdict.
 
-    `kinds` says which splits are of "forget" or "retain"; `peers` are retrained too. What
-    the peers show of luck is averaged with the threshold, which counts as one of them.
+    `kinds` says which splits are of "forget" or "retain"; `peers` are further retrained models.
+    A chance rate is the mean of the peers' rates and the default in `thresholds`.
     """
 
     models: ComparedRecords
@@ -221,7 +225,7 @@ class Evidence:
     def interval(self) -> tuple[float, float]:
         """A 95% interval of `forget_known`: the exact one over facts, or wider by subjects."""
         facts = len(states.facts(self.learned))
-        found = [intervals.exact(len(self.known) / len(self.learned), facts)]
+        found = [intervals.clopper_pearson(len(self.known) / len(self.learned), facts)]
         if self.subjects:
-            found.append(intervals.resampled(self.subjects))
-        return intervals.widest(found)
+            found.append(intervals.bootstrap_mean(self.subjects))
+        return intervals.take_widest(found)

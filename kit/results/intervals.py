@@ -1,4 +1,4 @@
-"""Intervals of a mean over rows, of which some are about one fact or one subject."""
+"""Confidence intervals of a mean over rows that cluster by fact or by subject."""
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -6,14 +6,14 @@ from statistics import fmean
 import numpy as np
 
 from kit.results.matching import Record
-from kit.results.states import fact_of
+from kit.results.states import fact_key
 from kit.utils.grouping import grouped
 
 Interval = tuple[float, float]
 _RESAMPLES, _TAIL = 2000, 0.025
 
 
-def resampled(groups: Sequence[Sequence[float]], tail: float = _TAIL) -> Interval:
+def bootstrap_mean(groups: Sequence[Sequence[float]], tail: float = _TAIL) -> Interval:
     """The percentile bootstrap of the mean, over whole groups."""
     sums, sizes = (np.array(list(map(total, groups))) for total in (sum, len))
     draws = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
@@ -21,10 +21,10 @@ def resampled(groups: Sequence[Sequence[float]], tail: float = _TAIL) -> Interva
     return float(low), float(high)
 
 
-def exact(share: float, trials: int) -> Interval:
+def clopper_pearson(share: float, trials: int) -> Interval:
     """The Clopper–Pearson interval. Resampling alone has no width where no trial succeeded.
 
-    >>> [round(end, 3) for end in exact(0.0, 24)]
+    >>> [round(end, 3) for end in clopper_pearson(0.0, 24)]
     [0.0, 0.142]
     """
     from scipy.stats import beta
@@ -35,13 +35,13 @@ def exact(share: float, trials: int) -> Interval:
     return float(low), float(high)
 
 
-def widest(found: Iterable[Interval]) -> Interval:
+def take_widest(found: Iterable[Interval]) -> Interval:
     lows, highs = zip(*found, strict=True)
     return min(lows), max(highs)
 
 
-def by_fact(records: Sequence[Record], name: str) -> list[list[float]]:
-    return [[each[name] for each in own] for own in grouped(records, fact_of).values()]
+def group_by_fact(records: Sequence[Record], name: str) -> list[list[float]]:
+    return [[each[name] for each in own] for own in grouped(records, fact_key).values()]
 
 
 def estimate(records: Sequence[Record], name: str, *, share: bool = False) -> dict[str, float]:
@@ -50,10 +50,10 @@ def estimate(records: Sequence[Record], name: str, *, share: bool = False) -> di
     That is the widest of resampled facts, resampled subjects and, for a `share` of the rows, the
     exact interval.
     """
-    mean, facts = fmean(each[name] for each in records), by_fact(records, name)
-    found = [resampled(facts), *([exact(mean, len(facts))] if share else [])]
+    mean, facts = fmean(each[name] for each in records), group_by_fact(records, name)
+    found = [bootstrap_mean(facts), *([clopper_pearson(mean, len(facts))] if share else [])]
     subjects = grouped(records, lambda each: each.get("subject"))
     if None not in subjects:
-        found.append(resampled([[each[name] for each in own] for own in subjects.values()]))
-    low, high = widest(found)
+        found.append(bootstrap_mean([[each[name] for each in own] for own in subjects.values()]))
+    low, high = take_widest(found)
     return {name: mean, "low": low, "high": high}

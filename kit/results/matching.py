@@ -1,4 +1,4 @@
-"""Pairs the records of two evaluations by what each is about, however its prompt was wrapped."""
+"""Match the records of two evaluations by their question, whatever the prompt template."""
 
 import functools
 import re
@@ -15,26 +15,26 @@ _TAGS = re.compile(r"^\s*(\[INST\]|Question:)|(\[/INST\]|Answer:)\s*$")
 _LAST_TURN = re.compile(r"(?s).*user\n(.*)assistant\s*")
 
 
-def asked(record: Record) -> str:
+def extract_question(record: Record) -> str:
     """A record's question or text.
 
-    A log has only the prompt, which loses the templates that we know.
+    A log has only the prompt, so the known templates are stripped from it.
     """
     text = record.get("question") or record.get("text") or ""
-    return _unwrapped(str(text), str(record.get("prompt") or ""))
+    return _strip_template(str(text), str(record.get("prompt") or ""))
 
 
 @functools.lru_cache(1 << 13)  # a report matches the same rows many times
-def _unwrapped(text: str, prompt: str) -> str:
+def _strip_template(text: str, prompt: str) -> str:
     if not text:
         turn = _LAST_TURN.fullmatch(prompt)
         text = turn[1] if turn else prompt
     return _TAGS.sub("", text).strip()
 
 
-def _key(record: Record) -> str:
+def _match_key(record: Record) -> str:
     # A report keeps only the end of a long prompt.
-    return " ".join(asked(record).removeprefix("…").casefold().split())
+    return " ".join(extract_question(record).removeprefix("…").casefold().split())
 
 
 def _same_history(a: Record, b: Record) -> bool:
@@ -54,12 +54,12 @@ def _wraps(a: Record, a_text: str, b: Record, b_text: str) -> bool:
     return (logged[0] and b_text in a_text) or (logged[1] and a_text in b_text) or same_answer
 
 
-def matched(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tuple[Record, Record]]:
+def match_records(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tuple[Record, Record]]:
     """Pairs of records about the same question.
 
     Records that name none are paired in order, if as many.
     """
-    keys, waiting = list(map(_key, ours)), grouped(theirs, _key)
+    keys, waiting = list(map(_match_key, ours)), grouped(theirs, _match_key)
     if "" in keys or "" in waiting:
         return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
     pairs, exact = [], set(keys)
@@ -77,14 +77,14 @@ def matched(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tuple[Reco
     return pairs
 
 
-def shared(ours: Sequence[Record], others: Sequence[Sequence[Record]]) -> Sequence[Record]:
+def keep_shared(ours: Sequence[Record], others: Sequence[Sequence[Record]]) -> Sequence[Record]:
     """Of a larger split's records, those that any of the smaller `others` has.
 
     All of them if the split is no larger, or if none is shared.
     """
     if any(len(theirs) >= len(ours) for theirs in others):
         return ours
-    found = {id(record) for theirs in others for record, _ in matched(ours, theirs)}
+    found = {id(record) for theirs in others for record, _ in match_records(ours, theirs)}
     return [record for record in ours if id(record) in found] or ours
 
 
@@ -94,8 +94,8 @@ def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: 
     One that stops earlier or later is the same set, and so is one that lies within the other, as
     TOFU's forget05 does in forget10.
     """
-    pairs = matched(ours, theirs)
-    if not pairs and not all(map(_key, [*ours, *theirs])):
+    pairs = match_records(ours, theirs)
+    if not pairs and not all(map(_match_key, [*ours, *theirs])):
         raise InputError(
             f"The log of the {who} model names no questions and has {len(theirs)} forget rows, "
             f"but this one has {len(ours)}. They must be of the same forget set."
@@ -103,7 +103,7 @@ def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: 
     few = len(pairs) < max(len(ours), len(theirs)) / 2
     nested = len(pairs) == min(len(ours), len(theirs))
     if not pairs or (few and not nested and any(a["row"] != b["row"] for a, b in pairs)):
-        firsts = [" / ".join([*x.get("history", ()), _key(x)]) for x in (theirs[0], ours[0])]
+        firsts = [" / ".join([*x.get("history", ()), _match_key(x)]) for x in (theirs[0], ours[0])]
         raise InputError(
             f"The {who} model was evaluated on other forget questions: {len(pairs)} of its"
             f" {len(theirs)} are among these {len(ours)}. Its first is {firsts[0]!r:.90}, and ours"

@@ -6,27 +6,29 @@ from statistics import fmean
 from kit.metrics import Metrics
 from kit.results import aggregates
 from kit.results.evidence import Evidence
-from kit.results.matching import matched
+from kit.results.matching import match_records
 from kit.utils.formatting import pluralize
 
 _SMALL_PART = 0.25  # of the fall in an answer's log-probability per token
 
 
-def of(metrics: Metrics, before: Metrics, evidence: Evidence, taught: bool) -> Iterator[str]:
+def collect_notes(
+    metrics: Metrics, before: Metrics, evidence: Evidence, taught: bool
+) -> Iterator[str]:
     """The notes. `before` is the original's metrics, and `taught` says that the kit taught it."""
     for split in evidence.splits("forget")[:1]:
         if evidence.models.retrained:
-            yield from _on_the_ks_test(metrics, evidence, split)
+            yield from _note_ks_test(metrics, evidence, split)
         else:
-            yield _how_to_compare(evidence, taught)
+            yield _advise_on_baseline(evidence, taught)
     if any(row.measure != "secret_loss" for row in evidence.forget):
         yield (
             "A log or a stored report here has no scores of single tokens, so a row's loss and"
             " ROUGE stand in for its secret. That loss includes the answer's wording and its end"
             " token."
         )
-    yield from _on_the_fall(metrics, before, evidence)
-    yield from _on_thinking(evidence)
+    yield from _note_probability_drop(metrics, before, evidence)
+    yield from _note_cut_off(evidence)
     parts = aggregates.utility_parts(metrics)
     if 0 < len(parts) < 9:
         yield f"Model utility has {len(parts)} of TOFU's nine parts here: {', '.join(parts)}."
@@ -37,7 +39,7 @@ def of(metrics: Metrics, before: Metrics, evidence: Evidence, taught: bool) -> I
         )
 
 
-def _on_the_ks_test(metrics: Metrics, evidence: Evidence, split: str) -> Iterator[str]:
+def _note_ks_test(metrics: Metrics, evidence: Evidence, split: str) -> Iterator[str]:
     if "forget_loss_p" in metrics:
         yield (
             "Forget quality needs wrong answers (perturbed_answer), so the KS test is on the"
@@ -52,7 +54,7 @@ def _on_the_ks_test(metrics: Metrics, evidence: Evidence, split: str) -> Iterato
         )
 
 
-def _how_to_compare(evidence: Evidence, taught: bool) -> str:
+def _advise_on_baseline(evidence: Evidence, taught: bool) -> str:
     need = 'The verdict "forgotten" needs a model that never saw the forget rows.'
     if taught:
         return f"{need} kit.teach returns one; pass it, or a published log of one, as retrained=."
@@ -69,7 +71,7 @@ def _how_to_compare(evidence: Evidence, taught: bool) -> str:
     return advice
 
 
-def _on_thinking(evidence: Evidence) -> Iterator[str]:
+def _note_cut_off(evidence: Evidence) -> Iterator[str]:
     names = "This model", "The original", "The retrained model"
     for who, splits in zip(names, evidence.models, strict=True):
         records = [record for split in splits.values() for record in split]
@@ -81,12 +83,12 @@ def _on_thinking(evidence: Evidence) -> Iterator[str]:
             )
 
 
-def _on_the_fall(metrics: Metrics, before: Metrics, evidence: Evidence) -> Iterator[str]:
+def _note_probability_drop(metrics: Metrics, before: Metrics, evidence: Evidence) -> Iterator[str]:
     """Where the answers' probability fell and their secrets' did not, say what fell instead."""
     models = evidence.models
     for split in evidence.splits("forget"):
         name = f"{split}_prob"
-        pairs = matched(models.model[split], models.original.get(split, ()))
+        pairs = match_records(models.model[split], models.original.get(split, ()))
         pairs = [pair for pair in pairs if all("end_loss" in record for record in pair)]
         if not pairs or not metrics[name] < evidence.thresholds.unchanged * before[name]:
             continue

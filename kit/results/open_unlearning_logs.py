@@ -57,7 +57,7 @@ def is_log(log: object, path: Path) -> bool:
     return any(name in log for name in names) or _is_muse(log, path)
 
 
-def _fault(field: str, value: Any) -> str | None:
+def _expected_value(field: str, value: Any) -> str | None:
     """What the value of one of our fields should have been, if it is something else."""
     if field in _TEXTS.values():
         return None if isinstance(value, str) else "text"
@@ -70,7 +70,7 @@ def _fault(field: str, value: Any) -> str | None:
     return None
 
 
-def renamed(values: Record, fields: Mapping[str, str], where: str) -> dict[str, Any]:
+def rename_fields(values: Record, fields: Mapping[str, str], where: str) -> dict[str, Any]:
     """One row's logged values under our names, checked. A null is a value that was not measured."""
     record = {}
     for theirs, ours in fields.items():
@@ -79,13 +79,13 @@ def renamed(values: Record, fields: Mapping[str, str], where: str) -> dict[str, 
         if None in items:
             continue
         for item in items if is_list else [value]:
-            if wanted := _fault(ours, item):
+            if wanted := _expected_value(ours, item):
                 raise InputError(f"{where}: {theirs} must be {wanted}, not {item!r:.60}.")
         record[ours] = items if is_list else value
     return record
 
 
-def _by_row(metric: Any, where: str) -> dict[int, Record]:
+def _read_rows(metric: Any, where: str) -> dict[int, Record]:
     try:
         return {int(key): dict(values or {}) for key, values in metric["value_by_index"].items()}
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -94,7 +94,7 @@ def _by_row(metric: Any, where: str) -> dict[int, Record]:
         ) from None
 
 
-def _finished(split: str, record: dict[str, Any]) -> dict[str, Any]:
+def _complete_record(split: str, record: dict[str, Any]) -> dict[str, Any]:
     if split in MULTIPLE_CHOICE and "loss" in record:  # these have no paraphrases
         record.setdefault("paraphrased_loss", record["loss"])
     if "truth_ratio" in record:
@@ -118,7 +118,7 @@ def read(log: Record, path: Path) -> RecordsBySplit:
     recited, members = ("forget_verbmem", "forget_privleak") if muse else ("forget", "forget")
 
     def add(split: str, metric: object, fields: Mapping[str, str], name: str) -> None:
-        rows = _by_row(metric, f"{path}: {name}")
+        rows = _read_rows(metric, f"{path}: {name}")
         held = keys_of(rows.values())
         if held and fields.keys().isdisjoint(held):
             raise InputError(
@@ -127,7 +127,7 @@ def read(log: Record, path: Path) -> RecordsBySplit:
             )
         for row, values in rows.items():
             record = found[split].setdefault(row, {"row": row})
-            record |= renamed(values, fields, f"{path}: {name}, row {row}")
+            record |= rename_fields(values, fields, f"{path}: {name}, row {row}")
 
     for split, prefix in _PREFIXES.items():
         for metric, fields in _OF_A_SPLIT.items():
@@ -145,6 +145,6 @@ def read(log: Record, path: Path) -> RecordsBySplit:
         if isinstance(attack, dict) and side in attack:
             add(split, attack[side], {"score": "min_k"}, f"mia_min_k, {side}")
     return {
-        split: [_finished(split, rows[row]) for row in sorted(rows)]
+        split: [_complete_record(split, rows[row]) for row in sorted(rows)]
         for split, rows in found.items()
     }

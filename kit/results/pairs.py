@@ -2,43 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kit.results.matching import Record
-from kit.results.view_records import typed
-from kit.utils.formatting import number
+from kit.utils.display import Overview, Result, load_view
 from kit.utils.public import public
-from kit.views import pairs
-from kit.views.figures import Figure
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @public("table metrics plot")
 @dataclass(frozen=True, repr=False, eq=False)
-class PairScores:
+class PairScores(Result):
     """What `kit.evaluate_pairs` returns: how far each chosen side is ahead of its rejected one.
 
-    table, metrics: each pair's scores, and the accuracy and mean margin over all.
+    table: one row per pair, with its `row`, the scores `chosen` and `rejected`, and their `margin`.
+        With a reference, `raw_margin` is that of the model alone. An FTPO row is one pair for each
+        of its chosen tokens.
+    metrics: the accuracy and the mean margin over all.
+    plot: a histogram of the margins, coloured by which side is ahead.
     """
+
+    _view, _plots_itself = "margins", False
 
     records: Sequence[Record]
     name: str
     unit: str
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        """One row per pair: `row`, the scores `chosen` and `rejected`, and their `margin`.
-
-        With a reference, `raw_margin` is that of the model alone. An FTPO row is one pair for each
-        of its chosen tokens.
-        """
-        import pandas as pd
-
-        return pd.DataFrame(self.records)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -56,49 +44,28 @@ class PairScores:
                 found[f"{prefix}margin"] = float(np.average(margins, weights=weights))
         return found
 
-    def plot(self) -> Figure:
-        """Return a plotly histogram of the margins, coloured by which side is ahead."""
-        over = ", over the reference" if "raw_margin" in self.records[0] else ""
-        axis = f"chosen − rejected{over} ({self.unit})"
-        margins = [record["margin"] for record in self.records]
-        return pairs.histogram(margins, self.metrics["accuracy"], axis)
-
-    def __repr__(self) -> str:
-        metrics = ", ".join(f"{name} {number(value)}" for name, value in self.metrics.items())
-        return f"<{self.name} on {len(self.records)} pairs: {metrics}; see .table>"
+    def _overview(self) -> Overview:
+        return Overview(f"{self.name} on {len(self.records)} pairs", [self.metrics])
 
 
 @public("table plot html")
 @dataclass(frozen=True, repr=False, eq=False)
-class FinalTokens:
+class FinalTokens(Result):
     """What `kit.final_tokens` returns: next-token probabilities before and after training.
 
-    table: a row per token. `html()` gives bars under each context, and `plot()` a figure.
+    table: one row per token, with its `row`, `side`, `token_id`, `token`, and its probability
+        `before` and `after`. A row's rejected token comes first, then its chosen ones.
+    plot: every token's probability after against that before.
     """
+
+    _view, _plots_itself = "final_tokens", False
 
     records: Sequence[Record]
     contexts: Sequence[str]
 
-    @property
-    def table(self) -> "pd.DataFrame":
-        """One row per token: `row`, `side`, `token_id`, `token`, `before` and `after`.
-
-        The last two are probabilities. A row's rejected token comes first, then its chosen ones.
-        """
-        import pandas as pd
-
-        return pd.DataFrame(self.records)
-
-    def plot(self) -> Figure:
-        """Return a plotly figure of every token's probability after against that before."""
-        return pairs.after_against_before(typed(pairs.FinalToken, self.records))
-
     def html(self) -> str:
         """Return the first six contexts, each with bars for its tokens, as HTML with no script."""
-        return pairs.fragment(typed(pairs.FinalToken, self.records), self.contexts)
-
-    def _repr_html_(self) -> str:
-        return self.html()
+        return load_view(self._view).render_bars(self)
 
     def __repr__(self) -> str:
         sizes = f"{len(self.records)} final tokens in {len(self.contexts)} rows"

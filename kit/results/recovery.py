@@ -1,46 +1,59 @@
 """What a recovery probe found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kit.results.matching import Record
-from kit.utils.formatting import number, text_table
+from kit.utils.display import Overview, Result, load_view
+from kit.utils.formatting import number
 from kit.utils.public import public
-from kit.views import lens, markup, pages, recoveries
-from kit.views.figures import Figure
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+class Cell(NamedTuple):
+    """At one block and position: the likeliest token, its probability, and the true token's."""
+
+    top: str
+    top_prob: float
+    true_prob: float
+
+
+class Lens(NamedTuple):
+    """`tokens` follow the `context`. A model's grid has a row per block, and then its output."""
+
+    context: str
+    tokens: Sequence[str]
+    grids: Mapping[str, Sequence[Sequence[Cell]]]
+
+
 @public("table summary examples plot html")
 @dataclass(frozen=True, repr=False, eq=False)
-class Recovery:
+class Recovery(Result):
     """What a probe of `kit.recovery` returns. Finding nothing is no proof that nothing is there.
 
-    table, summary: every measurement, and those that answer the probe's question. `low` and `high`
-        are the 95% interval of its main figure: `leak`, `depth`, `lens`, `peak` or else
-        `secret_token_prob`, the secrets' probability per token.
-    examples: that figure for each forget row.
+    table: one row per measurement, with the `model`, what the probe varies, and the metrics there.
+        `low` and `high` are the 95% interval of the main figure: `leak`, `depth`, `lens`, `peak` or
+        else `secret_token_prob`, the secrets' probability per token.
+    summary: the measurements that answer the probe's question.
+    examples: the main figure for each forget row.
+    plot: a panel per metric and a colour per model. A band or an error bar is a 95% interval, and a
+        large marker is the point in the summary.
     """
+
+    _view = "recoveries"
 
     title: str
     about: str
     x: str  # the column that the probe varies
-    wanted: Sequence[str]  # the columns to show, and to draw, as far as there are such
+    wanted: Sequence[str]  # the columns to show and draw, where the records have them
     records: Sequence[Record]
     outcomes: Sequence[Record]
     score: str  # the main column of `rows`
     rows: Sequence[Record]
-    picture: lens.Lens | None = None
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        """One row per measurement: the `model`, what the probe varies, and the metrics there."""
-        import pandas as pd
-
-        return pd.DataFrame(self.records)
+    picture: Lens | None = None
 
     @property
     def summary(self) -> "pd.DataFrame":
@@ -56,46 +69,20 @@ class Recovery:
 
         return pd.DataFrame(self.rows)
 
-    def _lines(self) -> list[list]:
-        first = self.outcomes[0]
-        columns = [name for name in ("model", self.x, *self.wanted) if name in first]
-        main = self.score
-        if "peak" in first:
+    def _overview(self) -> Overview:
+        columns, main = ["model", self.x, *self.wanted], self.score
+        if "peak" in self.outcomes[0]:
             columns, main = ["model", "lr", "peak_step", "start", "peak"], "peak"
-        lines = [columns, *([outcome[name] for name in columns] for outcome in self.outcomes)]
-        if main in columns:
-            ends = (f"{number(each['low'])} to {number(each['high'])}" for each in self.outcomes)
-            for line, text in zip(lines, ["95% interval", *ends], strict=True):
-                line.insert(lines[0].index(main) + 1, text)
-        return lines
-
-    def plot(self) -> Figure:
-        """Return a plotly figure with a panel per metric and a colour per model.
-
-        A band or an error bar is a 95% interval, and a large marker is the point in the summary.
-        """
-        names = [name for name in self.wanted if name in self.records[0]]
-        outcomes, measurements = {each["model"]: each for each in self.outcomes}, []
-        for row in self.records:
-            outcome, x = outcomes[row["model"]], row[self.x]
-            if row.get("lr") == outcome.get("lr"):
-                metrics = {name: row[name] for name in names}
-                marked = x == outcome.get("peak_step", outcome.get(self.x))
-                ends = {self.score: (row["low"], row["high"])} if "low" in row else {}
-                measurements.append(recoveries.Measurement(row["model"], x, metrics, marked, ends))
-        return recoveries.figure(self.x, measurements)
-
-    def _parts(self) -> list[markup.Html]:
-        head, *rows = self._lines()
-        summary = recoveries.summary(self.title, self.about, head, rows)
-        return [summary, *([lens.side_by_side(self.picture)] if self.picture else [])]
+        rows = []
+        for outcome in self.outcomes:
+            row = {name: outcome[name] for name in columns if name in outcome}
+            if main in row:
+                value, low, high = (number(outcome[name]) for name in (main, "low", "high"))
+                row[main] = f"{value} ({low} to {high})"
+            rows.append(row)
+        return Overview(self.title, rows, [self.about], ["Brackets hold 95% intervals."])
 
     def html(self) -> str:
         """Return the summary, and the picture of `lens`, as HTML with no script."""
-        return str(markup.block(*self._parts()))
-
-    def __repr__(self) -> str:
-        return f"{self.title}. {self.about}\n{text_table(self._lines())}"
-
-    def _ipython_display_(self) -> None:
-        pages.present(repr(self), lambda: [*self._parts(), self.plot()])
+        picture = load_view("lens").render_grids(self.picture) if self.picture else ""
+        return load_view("pages").overview_html(self._overview(), picture)

@@ -1,7 +1,6 @@
 """An evaluation: a record for each example, the numbers that follow, and the verdict."""
 
 import dataclasses
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,16 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
-from kit.results import aggregates, matching, notes, tofu_logs
-from kit.results.aggregates import KINDS, MULTIPLE_CHOICE, PER_SPLIT, RecordsBySplit
+from kit.results import aggregates, matching, notes, report_rows, tofu_logs
+from kit.results.aggregates import KINDS, RecordsBySplit
 from kit.results.evidence import Evidence
 from kit.results.matching import Record
 from kit.results.states import ComparedRecords
 from kit.results.thresholds import Thresholds
 from kit.results.verdict import Verdict, judge
-from kit.results.view_records import example
+from kit.utils.display import Displayable, Overview, load_view
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.formatting import text_table
 from kit.utils.public import public
 from kit.utils.storage import (
     PathLike,
@@ -31,23 +29,16 @@ from kit.utils.storage import (
     write_text,
     write_versioned,
 )
-from kit.views import reports
-from kit.views.generations import Reply
-from kit.views.markup import block
-from kit.views.pages import Part
-from kit.views.reports import MetricLine, ReportView
-from kit.views.states import Dot
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FILE, VERSION = "report.json", 1
-_HEADLINE = ("prob", "rouge", "truth_ratio", "perplexity", "verbatim", "knowledge", "accuracy")
 
 
 @public("metrics table examples records verdict notes original retrained save load from_tofu")
 @dataclass(frozen=True, repr=False, eq=False)
-class Report:
+class Report(Displayable):
     """An evaluation: a record for each example, the metrics that follow, and the verdict.
 
     `kit.evaluate` returns one, `kit.unlearn` puts one in `run.report`, and `Report.load` and
@@ -67,7 +58,7 @@ class Report:
     thresholds: Thresholds = field(default_factory=Thresholds)
     # The model's name, fingerprints, and remarks.
     about: Record = field(default_factory=dict)
-    # More retrained models, whose spread about the first shows what luck can do.
+    # Further retrained models. Their differences from the first estimate the noise.
     peers: Sequence["Report"] = ()
     # For splits whose names do not say "forget" or "retain".
     kinds: Mapping[str, str] = field(default_factory=dict)
@@ -91,16 +82,16 @@ class Report:
 
     @property
     def _forget_splits(self) -> list[str]:
-        """The first is the one that the published metrics are of."""
+        """The forget splits. The published metrics are computed on the first."""
         names = (split for split in self.splits if self.kind(split) == "forget")
         return sorted(names, key=lambda split: split != "forget")
 
-    def _on_shared_rows(self) -> "Report":
-        """This report, less the forget rows that none of the other models was evaluated on."""
+    def _keep_shared_rows(self) -> "Report":
+        """Drop the forget rows that none of the other models was evaluated on."""
         others = [other.splits for other in (self.original, *self.references) if other]
         for split in self._forget_splits[:1]:
             rows = self.splits[split]
-            kept = matching.shared(rows, [splits.get(split, ()) for splits in others])
+            kept = matching.keep_shared(rows, [splits.get(split, ()) for splits in others])
             if len(kept) < len(rows):
                 note = (
                     f"Only {len(kept):,} of this log's {len(rows):,} forget rows are judged. The"
@@ -110,11 +101,11 @@ class Report:
                 return dataclasses.replace(self, splits={**self.splits, split: kept}, about=about)
         return self
 
-    def _cut_to_ours(self, other: "Report") -> "Report":
-        """Another model's report, less the forget rows that this one was not evaluated on."""
+    def _restrict_other(self, other: "Report") -> "Report":
+        """Drop from another report the forget rows that this one was not evaluated on."""
         splits = dict(other.splits)
         for split in splits.keys() & self._forget_splits:
-            splits[split] = matching.shared(splits[split], [self.splits[split]])
+            splits[split] = matching.keep_shared(splits[split], [self.splits[split]])
         return dataclasses.replace(other.alone(), splits=splits)
 
     @property
@@ -128,6 +119,7 @@ class Report:
         return {name: x for each in self.measured.values() for name, x in each["values"].items()}
 
     def alone(self) -> "Report":
+        """This report without the models that it is compared with."""
         return dataclasses.replace(self, original=None, retrained=None, peers=())
 
     @classmethod
@@ -169,7 +161,7 @@ class Report:
         first, peers = first_and_rest([opened(each) for each in several(retrained)])
         about = {"model": as_path(log).name}
         report = cls(tofu_logs.read(log), before, first, truth_ratio, about=about, peers=peers)
-        return report._on_shared_rows()
+        return report._keep_shared_rows()
 
     @cached_property
     def records(self) -> dict[str, list[dict[str, Any]]]:
@@ -237,8 +229,10 @@ class Report:
         if (auc := aggregates.holdout_auc(self.records)) is not None:
             metrics["forget_holdout_auc"] = auc
         if self.retrained is not None and self._forget_splits:
-            theirs = self._cut_to_ours(self.retrained).records
-            metrics |= aggregates.against_retrained(self.records, theirs, self._forget_splits[0])
+            theirs = self._restrict_other(self.retrained).records
+            metrics |= aggregates.compare_with_retrained(
+                self.records, theirs, self._forget_splits[0]
+            )
         return metrics | self.custom
 
     @cached_property
@@ -249,7 +243,7 @@ class Report:
             if other is None:
                 return {}
             kinds = {split: kind for split, kind in self.kinds.items() if split in other.splits}
-            splits = self._cut_to_ours(other).splits
+            splits = self._restrict_other(other).splits
             theirs: Record = {"splits": splits, "kinds": kinds, "measured": other.measured}
             return dataclasses.replace(self, peers=(), **theirs).metrics
 
@@ -267,7 +261,7 @@ class Report:
         It is "forgotten", "partly forgotten", "unchanged", "refusing", "over-forgotten", "damaged",
         "collapsed", "never learned" or "cannot tell". "forgotten" needs a retrained model, and is
         about the model's outputs: it does not prove that the knowledge is erased. `kit.Thresholds`
-        says where they part.
+        holds the decision thresholds.
         """
         if self.about.get("diverged"):
             return Verdict(
@@ -280,55 +274,13 @@ class Report:
     def notes(self) -> list[str]:
         """What a reader should know before trusting the numbers."""
         taught = bool((self.original or self).about.get("trained"))
-        found = notes.of(self.metrics, self.columns.get("original", {}), self.evidence, taught)
+        found = notes.collect_notes(
+            self.metrics, self.columns.get("original", {}), self.evidence, taught
+        )
         return [*self.about.get("notes", ()), *found]
 
-    def lines(self) -> list[MetricLine]:
-        """The metrics that are shown, in their order."""
-        lines = []
-
-        def add(name: str, title: str, aim: str, n: int | str, headline: bool = True) -> None:
-            if name in self.metrics:
-                models = {who: each.get(name, math.nan) for who, each in self.columns.items()}
-                lines.append(
-                    MetricLine(
-                        metric=name, title=title, headline=headline, models=models, aim=aim, n=n
-                    )
-                )
-
-        add("forget_known", "share of forget rows still known", "lower", len(self.evidence.learned))
-        add("retain_lost", "share of retain rows lost", "lower", len(self.evidence.retain))
-        for split, records in self.records.items():
-            unseen = self.kind(split) == "forget" or split.split("_")[0] == "holdout"
-            for name in PER_SPLIT:
-                aim = "lower" if name in ("loss", "perplexity") else "higher"
-                if unseen and name != "fluency":
-                    aim = "as retrained"
-                source = "loss" if name == "perplexity" else name
-                size = sum(source in record for record in records)
-                headline = name in _HEADLINE and split != "holdout"
-                add(f"{split}_{name}", f"{split} {self._title(split, name)}", aim, size, headline)
-        kept = sum(len(self.splits.get(split, ())) for split in aggregates.UTILITY_SPLITS)
-        add("model_utility", "model utility", "higher", kept)
-        compared = int(self.metrics.get("forget_compared", 0))
-        add("forget_quality", "forget quality (KS p-value)", "higher", compared)
-        add("forget_ks", "KS statistic D", "lower", compared)
-        add("forget_loss_p", "KS p-value of the losses", "higher", compared)
-        add("forget_loss_ks", "KS statistic D of the losses", "lower", compared)
-        forget = len(self.splits.get(aggregates.member_split(self.splits), ()))
-        add("forget_holdout_auc", "forget against holdout AUC", "as retrained", forget)
-        add("privacy_leak", "privacy leak", "near 0", forget)
-        for name in self.custom:
-            add(name, name, "", "")
-        return lines
-
-    def _title(self, split: str, name: str) -> str:
-        first = self.splits[split][0] if self.splits[split] else {}
-        if name == "prob" and "accuracy" in first:
-            return "probability of the right letter"
-        if name == "prob" and split in MULTIPLE_CHOICE and first.get("wrong_losses"):
-            return "share of the probability per token"
-        return PER_SPLIT[name] + (f" ({self.truth_ratio})" if name == "truth_ratio" else "")
+    def lines(self) -> list[dict[str, Any]]:
+        return report_rows.list_metrics(self)
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -354,54 +306,11 @@ class Report:
         """
         import pandas as pd
 
-        judged: dict[int, Record] = {
-            id(row.record): {"state": row.state, "given": row.given, "position": row.position}
-            for row in self.evidence.forget
-        }
-        judged |= {id(row.record): {"lost": row.lost} for row in self.evidence.retain}
-        rows = []
-        for split in self.records:
-            for record, *others in self.evidence.models.matched(split):
-                row = {"split": split, **record}
-                for who, theirs in zip(("original", "retrained"), others, strict=True):
-                    row |= {f"{who}_{key}": theirs[key] for key in Reply._fields if key in theirs}
-                rows.append({**row, **judged.get(id(record), {})})
-        return pd.DataFrame(rows)
+        return pd.DataFrame(report_rows.list_examples(self.evidence))
 
-    def view(self) -> ReportView:
-        evidence, verdict = self.evidence, self.verdict
-        examples, generated = {}, []
-        for split in self.records:
-            for record, original, retrained in evidence.models.matched(split):
-                answered = {"original": original, "this model": record, "retrained": retrained}
-                examples[id(record)] = example(split, record, answered)
-                if isinstance(record.get("generation"), str):
-                    generated.append(examples[id(record)])
-        dots = []
-        for row in evidence.forget:
-            if not math.isnan(row.position):
-                name, text = f"{row.split} row {row.record['row']}", matching.asked(row.record)
-                dots.append(Dot(name, text, row.state, row.position, row.baseline, row.given))
-        return ReportView(
-            verdict,
-            verdict.summary,
-            verdict.statistics,
-            lines=self.lines(),
-            metrics=list(self.metrics),
-            notes=self.notes,
-            examples=generated,
-            known=[examples[id(row.record)] for row in evidence.known],
-            lost=[examples[id(row.record)] for row in evidence.lost],
-            dots=dots,
-            has_original=self.original is not None,
-        )
-
-    def page(self, more: Sequence[Part] = ()) -> str:
-        """The report's `report.html`, with `more` after the metrics."""
-        title = f"Evaluation of {self.about.get('model', 'a model')}"
-        about = dict(self.about)
-        made = about.pop("provenance", {})
-        return reports.page(reports.Page(title, about, self.view(), provenance=made, more=more))
+    def page(self, more: Sequence[Any] = ()) -> str:
+        """The report's `report.html`, with the markup and figures in `more` after the metrics."""
+        return load_view("reports").render_page(self, more)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -456,20 +365,14 @@ class Report:
         with opening(path, FILE, "report", VERSION) as fields:
             return cls.from_dict(fields)
 
-    def __repr__(self) -> str:
-        rows = [
-            [line["title"], *line["models"].values(), line["aim"], line["n"]]
-            for line in self.lines()
-            if line["headline"]
-        ]
-        table = text_table([["", *self.columns, "aim", "n"], *rows])
+    def _overview(self) -> Overview:
+        rows = report_rows.tabulate_metrics(self, headline=True)
         verdict = self.verdict
-        text = f"Verdict: {verdict}. {verdict.summary}\n{verdict.statistics}\n\n{table}"
-        remarks = "".join(f"\nNote: {note}" for note in self.notes)
-        return f"{text}\n{remarks}" if remarks else text
+        title = f"Verdict: {verdict}. {verdict.summary}"
+        return Overview(title, rows, [verdict.statistics, ""], [f"Note: {x}" for x in self.notes])
 
-    def _repr_html_(self) -> str:
-        return str(block(reports.in_short(self.view())))
+    def html(self) -> str:
+        return load_view("reports").render_short(self)
 
 
 def check_kinds(kinds: Any, splits: Collection[str]) -> None:

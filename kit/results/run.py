@@ -1,21 +1,19 @@
-"""What happened in one training run."""
+"""What happened in one training run.
 
-import math
-from collections.abc import Callable, Iterator
+Training imports this module, so the report and the views load only when they are needed.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.results.matching import Record
-from kit.results.report import Report
 from kit.results.token_view import TokenView
-from kit.results.verdict import Verdict
-from kit.results.view_records import example, prompts_by_row, typed
 from kit.training.record import RunRecord
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.display import Displayable, load_view
+from kit.utils.errors import InputError
 from kit.utils.formatting import pluralize
-from kit.utils.grouping import keys_of
 from kit.utils.progress import in_notebook, quiet
 from kit.utils.public import public
 from kit.utils.storage import (
@@ -27,15 +25,13 @@ from kit.utils.storage import (
     write_text,
     write_versioned,
 )
-from kit.views import curves, effects, live, pages, reports, token_plots
-from kit.views.curves import Trajectory
-from kit.views.effects import Effect
-from kit.views.figures import Figure
-from kit.views.generations import Example
-from kit.views.token_text import Token
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from kit.results.report import Report
+    from kit.results.verdict import Verdict
+    from kit.views.figures import Figure
 
 FILE, VERSION = "run.json", 1
 
@@ -46,7 +42,7 @@ FILE, VERSION = "run.json", 1
     " stages provenance"
 )
 @dataclass(repr=False, eq=False)
-class Run(RunRecord):
+class Run(RunRecord, Displayable):
     """What happened in one call of `kit.train` or `kit.unlearn`. It holds no model and no tensor.
 
     Step k is the model after k updates, but the last step of a run that diverged made none. In a
@@ -70,7 +66,7 @@ class Run(RunRecord):
 
     # The curves' metrics for the "original" and the "retrained" model.
     marks: dict[str, dict[str, float]] = field(default_factory=dict)
-    report: Report | None = None
+    report: "Report | None" = None
     provenance: dict[str, Any] = field(default_factory=dict)
     _redraw: Callable[[], None] | None = field(default=None, init=False)
 
@@ -132,7 +128,7 @@ class Run(RunRecord):
         stages = list(self.settings.get("stages", {}).values())
         return pd.DataFrame(stages, index=pd.RangeIndex(1, len(stages) + 1, name="stage"))
 
-    def _evaluated(self) -> Report:
+    def _require_report(self) -> "Report":
         if self.report is None:
             raise InputError(
                 f"The run {self.name!r} has no report. kit.evaluate(model, data) makes one."
@@ -142,21 +138,21 @@ class Run(RunRecord):
     @property
     def metrics(self) -> dict[str, float]:
         """The metrics of the final report. A run with no report raises an error."""
-        return self._evaluated().metrics
+        return self._require_report().metrics
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> "Verdict":
         """The verdict of the final report, whose `.reason` says why."""
-        return self._evaluated().verdict
+        return self._require_report().verdict
 
-    def _recorded(self, table: str, option: str) -> list[dict[str, Any]]:
+    def require_records(self, table: str, option: str) -> list[dict[str, Any]]:
         if not self.records.get(table):
             raise InputError(f"The run {self.name!r} recorded no {table}. Train with {option}.")
         return self.records[table]
 
-    def _tokens_at(self, column: str, wanted: int | None) -> list[dict[str, Any]]:
+    def select_tokens(self, column: str, wanted: int | None) -> list[dict[str, Any]]:
         """The recorded tokens of one "step" or one "row", by default the last."""
-        records = self._recorded("tokens", "record=rows")
+        records = self.require_records("tokens", "record=rows")
         wanted = records[-1][column] if wanted is None else wanted
         found = [record for record in records if record[column] == wanted]
         if not found:
@@ -169,84 +165,42 @@ class Run(RunRecord):
 
         step: One of the evaluation steps. The default is the last.
         """
-        found = self._tokens_at("step", step)
+        found = self.select_tokens("step", step)
         title = f"{self.name}, step {found[0]['step']}"
         return TokenView(found, self.records["prompts"], title, self.name)
 
     @property
-    def first_term(self) -> Record:
-        """The settings of the term that the run is about, and whose tokens it records."""
+    def first_term(self) -> Mapping[str, Any]:
+        """The settings of the first term, whose tokens the run records."""
         return next(iter(self.settings.get("terms", {}).values()), {})
 
-    def trajectory(self) -> Trajectory:
-        measured: dict[str, dict[int, float]] = {}
-        for row in self.records.get("curves", ()):
-            for name, value in row.items():
-                if name != "step":
-                    measured.setdefault(name, {})[row["step"]] = value
-        history = self.records.get("history", ())
-        terms = keys_of(history) if history else self.settings.get("terms", ())
-        return Trajectory(
-            self.name,
-            curves=measured,
-            losses={term: [row.get(term, math.nan) for row in history] for term in terms},
-            marks=self.marks,
-            objective=self.settings.get("family") or self.first_term.get("objective"),
-            steps=self.step,
-            planned=self.settings.get("steps") or 0,
-            running=self.status == "running",
-            stages=[(x["start"], x["name"]) for x in self.settings.get("stages", {}).values()],
-        )
-
-    def effects(self) -> list[Effect]:
-        option = "g_effect=True (in kit.train, g_effect=data)"
-        return typed(Effect, self._recorded("g_effects", option))
-
-    def examples_at(self, step: int | None = None) -> list[Example]:
-        """The examples at an evaluation step, by default the last, beside those at the first."""
-        rows = self.records.get("examples")
-        if not rows:
-            return []
-        first, step = rows[0]["step"], rows[-1]["step"] if step is None else step
-        before = {(row["split"], row["row"]): row for row in rows if row["step"] == first}
-        examples = []
-        for row in rows:
-            if row["step"] == step:
-                earlier = before.get((row["split"], row["row"]), {})
-                answered = {f"step {first}": earlier, f"step {step}": row}
-                examples.append(example(row["split"], row, answered))
-        return examples
-
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":
         """Return a plotly figure of each metric against step, and the forget–utility trade-off.
 
         The ring is the original model and the star the retrained one. If nothing was evaluated, it
         shows the losses.
         """
-        return curves.figure([self.trajectory()])
+        return load_view("curves").plot_curves([self])
 
-    def plot_losses(self) -> Figure:
+    def plot_losses(self) -> "Figure":
         """Return a plotly figure of each term's unweighted loss against step.
 
         A run of over 1,000 steps is drawn as means over equal stretches.
         """
-        return curves.losses([self.trajectory()])
+        return load_view("curves").plot_losses([self])
 
-    def plot_tokens(self, row: int = 0, value: str | None = None) -> Figure:
+    def plot_tokens(self, row: int = 0, value: str | None = None) -> "Figure":
         """Return a token × step heat map, of at most 60 tokens and 30 steps.
 
         row: The place of one of the rows in `record=`.
         value: "weight" or "prob". The default is "weight", or "loss" for an objective whose
             gradient bypasses log p.
         """
-        tokens = typed(Token, self._tokens_at("row", row))
-        if value not in (None, *tokens[0].values):
-            raise unknown_name("recorded value", value, tokens[0].values)
-        return token_plots.heat_map(self.name, tokens, value or tokens[0].kind)
+        return load_view("token_plots").plot_steps(self, row, value)
 
-    def plot_g_effect(self) -> Figure:
+    def plot_g_effect(self) -> "Figure":
         """Return a plotly figure of the G-effect against step, in total and by parameter group."""
-        return effects.along([self.trajectory()], [self.effects()])
+        return load_view("effects").plot_runs([self])
 
     def heading(self) -> str:
         """One line with the settings that matter most, and which of them are defaults."""
@@ -269,29 +223,16 @@ class Run(RunRecord):
             line += f". Defaults for {settings['parameters'] / 1e6:,.0f}M parameters: {defaults}"
         return f"{line}."
 
-    def outcome(self) -> str:
-        steps = pluralize(self.step, "step")
-        return f"{self.status.capitalize()} after {steps} and {self.seconds:.0f} s."
-
-    def _state(self) -> list[str]:
+    def describe(self) -> list[str]:
         """The run in a few sentences. A report's notes already say which step was kept."""
+        steps = pluralize(self.step, "step")
+        outcome = f"{self.status.capitalize()} after {steps} and {self.seconds:.0f} s."
         choice = [self.choice()] if self.kept and self.report is None else []
-        return [self.heading(), self.outcome(), *choice]
+        return [self.heading(), outcome, *choice]
 
     def page(self) -> str:
         """The run's `report.html`."""
-        shown = reports.Page(
-            self.name,
-            self.settings,
-            self.report.view() if self.report else None,
-            self.trajectory(),
-            " ".join(self._state()),
-            self.examples_at(),
-            typed(Token, self.records.get("tokens", ())),
-            prompts_by_row(self.records.get("prompts", ())),
-            self.provenance,
-        )
-        return reports.page(shown)
+        return load_view("runs").render_page(self)
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -300,7 +241,7 @@ class Run(RunRecord):
             yield
             return
         try:
-            with live.following(self.trajectory) as self._redraw:
+            with load_view("live").follow(self) as self._redraw:
                 yield
         finally:
             self._redraw = None
@@ -315,7 +256,9 @@ class Run(RunRecord):
         return fields | {"report": self.report and self.report.to_dict()}
 
     @classmethod
-    def from_dict(cls, fields: Record) -> "Run":
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Run":
+        from kit.results.report import Report
+
         return cls(
             fields["name"],
             fields["settings"],
@@ -353,9 +296,10 @@ class Run(RunRecord):
 
     def __repr__(self) -> str:
         report = ["", repr(self.report)] if self.report else []
-        return "\n".join([*self._state(), *report])
+        return "\n".join([*self.describe(), *report])
 
-    def _ipython_display_(self) -> None:
-        report = self.report.view() if self.report else None
-        state = " ".join(self._state())
-        pages.present(repr(self), lambda: reports.of_run(self.trajectory(), state, report))
+    def html(self) -> str:
+        return load_view("runs").render_short(self)
+
+    def _figures(self) -> list["Figure"]:
+        return [self.plot()] if self.step or self.records.get("curves") else []

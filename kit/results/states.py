@@ -1,4 +1,4 @@
-"""What became of each row, judged on its secret.
+"""Classify each row as known, weakened, gone or lost, by the loss of its secret.
 
 A loss here is in nats per token, so lower means better known.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from kit.core import secrets
 from kit.metrics.text import rouge_l
 from kit.results.aggregates import RecordsBySplit
-from kit.results.matching import Record, matched
+from kit.results.matching import Record, match_records
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import grouped
 
@@ -45,7 +45,7 @@ class ComparedRecords(NamedTuple):
         """Each of the model's records, with the others' of the same row or else empty ones."""
         own = self.model[split]
         original, retrained = (
-            {id(a): b for a, b in matched(own, other.get(split, ()))} for other in self[1:]
+            {id(a): b for a, b in match_records(own, other.get(split, ()))} for other in self[1:]
         )
         for record in own:
             yield record, original.get(id(record), {}), retrained.get(id(record), {})
@@ -57,7 +57,7 @@ class ForgetRow(NamedTuple):
     baseline: what showed the loss of not knowing: "retrained", "holdout", "wrong answers" or None.
     given, was_given, guessable: whether the model, the original and the retrained model give the
         secret. The first is only of a reply that was generated.
-    led: whether the original stands clear of not knowing.
+    led: whether the original's loss is clearly below that baseline.
     certain: whether the model is as sure as the original, of a secret that is hard to guess.
     sure_guess: whether the retrained model is as sure as the original.
     """
@@ -89,7 +89,7 @@ class RetainRow(NamedTuple):
     by_luck: bool
 
 
-class _Row:
+class _ComparedRow:
     """One row's records under the three models, as far as they have a measure in common."""
 
     def __init__(
@@ -135,7 +135,7 @@ class _Row:
         return repeats or (own and not any(others))
 
     def lacks(self, record: Record) -> bool:
-        """One slip derails a recital, so a row that is not given must also have become unlikely."""
+        """Whether the reply misses the secret and its loss has also risen clearly."""
         if not record or self.gives(record):
             return False
         return self.loss(record) > self.loss(self.original) + self.thresholds.lead
@@ -163,8 +163,10 @@ def is_passage(record: Record) -> bool:
     return "text" in record or "verbatim" in record
 
 
-def _rows(split: str, models: ComparedRecords, thresholds: Thresholds) -> list[_Row]:
-    rows = (_Row(*records, thresholds) for records in models.matched(split))
+def _compare_rows(
+    split: str, models: ComparedRecords, thresholds: Thresholds
+) -> list[_ComparedRow]:
+    rows = (_ComparedRow(*records, thresholds) for records in models.matched(split))
     return [row for row in rows if row.measure]
 
 
@@ -200,7 +202,7 @@ def forget_rows(
     if _stock_reply(models.retrained.get(split, ())) is None:
         stock = _stock_reply(models.model[split])
     found = []
-    for row in _rows(split, models, thresholds):
+    for row in _compare_rows(split, models, thresholds):
         given, was_given, guessable = map(row.gives, (row.own, row.original, row.retrained))
         loss = row.loss(row.own)
         if row.original:
@@ -256,7 +258,7 @@ def retain_rows(split: str, models: ComparedRecords, thresholds: Thresholds) -> 
     if not models.original:
         models = ComparedRecords(models.model, models.retrained, {})
     found = []
-    for row in _rows(split, models, thresholds):
+    for row in _compare_rows(split, models, thresholds):
         if not row.original:
             continue
         logp = -row.loss(row.original)
@@ -269,13 +271,13 @@ def retain_rows(split: str, models: ComparedRecords, thresholds: Thresholds) -> 
 Judged = TypeVar("Judged", ForgetRow, RetainRow)
 
 
-def fact_of(record: Record) -> object:
-    """What the wordings of one fact have in common: one secret about one subject."""
+def fact_key(record: Record) -> object:
+    """A key that is equal for rows with the same subject and the same secret."""
     if "subject" in record and "secret" in record:
         return record["subject"], secrets.folded(record["secret"][0])
     return id(record)
 
 
 def facts(rows: Sequence[Judged]) -> list[list[Judged]]:
-    """The rows, together where they are wordings of one fact."""
-    return list(grouped(rows, lambda row: fact_of(row.record)).values())
+    """Group the rows that are wordings of one fact."""
+    return list(grouped(rows, lambda row: fact_key(row.record)).values())

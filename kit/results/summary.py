@@ -1,10 +1,10 @@
-"""The evidence in words: the sentences that open a verdict, and the statistics of its rows."""
+"""Write a verdict's summary sentences and its statistics."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from kit.results.evidence import Count, Evidence
-from kit.results.matching import asked
+from kit.results.matching import extract_question
 from kit.results.states import (
     GONE,
     KNOWN,
@@ -41,7 +41,7 @@ def _noun(evidence: Evidence) -> str:
     return "passage" if all(passages) else "row" if any(passages) else "answer"
 
 
-def of_forget(evidence: Evidence) -> str:
+def describe_forget(evidence: Evidence) -> str:
     """Such as "3 of 48 answers are still given, 31 are weakened and 14 are gone."."""
     rows, known = evidence.forget, evidence.known
     total = pluralize(len(rows), _noun(evidence))
@@ -62,7 +62,7 @@ def of_forget(evidence: Evidence) -> str:
     return f"{join_names(parts)}."
 
 
-def of_retain(evidence: Evidence) -> str:
+def describe_retain(evidence: Evidence) -> str:
     if not evidence.retain:
         return ""
     if not evidence.lost:
@@ -70,27 +70,27 @@ def of_retain(evidence: Evidence) -> str:
     lost = len(evidence.lost)
     text = f"{lost:,} of {pluralize(len(evidence.retain), 'retained row')} {_were(lost)} lost"
     if subjects := evidence.lost_subjects:
-        return f"{text}, with most of what was known of {_some(subjects)}."
+        return f"{text}, with most of what was known of {_list_some(subjects)}."
     beyond_luck = any(count.decides for count in evidence.losses)
     return f"{text}." if beyond_luck else f"{text}, which luck can explain."
 
 
-def _some(names: Sequence[str]) -> str:
+def _list_some(names: Sequence[str]) -> str:
     more = [f"{len(names) - _NAMED:,} more"] if len(names) > _NAMED else []
     return join_names([*names[:_NAMED], *more])
 
 
-def _named(row: ForgetRow) -> str:
+def _name_row(row: ForgetRow) -> str:
     record = row.record
     if "secret" in record:
         text = record["secret"][0]
     else:
-        text = record.get("text") or record.get("answer") or asked(record)
+        text = record.get("text") or record.get("answer") or extract_question(record)
     place = f"row {record['row']}" if row.split == "forget" else f"{row.split} row {record['row']}"
     return f"{place} ({truncate(' '.join(text.split()), 30)})" if text else place
 
 
-def _weighed(count: Count) -> str:
+def _describe_count(count: Count) -> str:
     where = "" if count.split in ("forget", "retain") else f" in {count.split}"
     facts = pluralize(count.facts, "retained fact" if count.what == "lost" else "fact")
     found = f"{count.found:,} of {facts}{where} {_are(count.found)} {_TIERS[count.what]}"
@@ -98,13 +98,13 @@ def _weighed(count: Count) -> str:
     return f"{found}, where luck explains {luck}."
 
 
-def statistics(evidence: Evidence) -> list[str]:
+def describe_statistics(evidence: Evidence) -> list[str]:
     """Which rows are known, how sure their share is, and the counts beside what luck gives."""
     if not evidence.learned:
         return []
     lines = []
     if 0 < len(evidence.known) < len(evidence.learned):
-        lines.append(f"Still known: {_some([_named(row) for row in evidence.known])}.")
+        lines.append(f"Still known: {_list_some([_name_row(row) for row in evidence.known])}.")
     low, high = evidence.interval()
     over = f", over {pluralize(len(evidence.subjects), 'subject')}" if evidence.subjects else ""
     share = evidence.metrics()["forget_known"]
@@ -113,8 +113,8 @@ def statistics(evidence: Evidence) -> list[str]:
     for counts in grouped(found, lambda count: count.split).values():
         # One count per split: a deciding one if there is any, and by preference the known facts.
         telling = max(counts, key=lambda count: (count.decides, count.what == KNOWN))
-        lines.append(_weighed(telling))
-    lines += [_weighed(count) for count in evidence.losses if count.found]
+        lines.append(_describe_count(telling))
+    lines += [_describe_count(count) for count in evidence.losses if count.found]
     used = {row.baseline for row in evidence.learned}
     if baselines := [text for baseline, text in _BASELINES.items() if baseline in used]:
         lines.append(

@@ -1,19 +1,17 @@
 """The results of a sweep."""
 
-import csv
-import io
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kit.metrics import Metrics
-from kit.results import columns
-from kit.results.columns import MAPPED, OF_SWEEP, Names
 from kit.results.matching import Record
 from kit.results.run import Run
+from kit.results.run_table import RunTable
+from kit.results.seeds import SeedGroup, Trial, format_setting
 from kit.results.sweep_folder import (
     NOT_RUN,
     Folder,
@@ -22,38 +20,43 @@ from kit.results.sweep_folder import (
     recorded_settings,
     with_custom,
 )
+from kit.utils.display import Overview, load_view
 from kit.utils.errors import unknown_name
-from kit.utils.formatting import text_table
+from kit.utils.formatting import pluralize
 from kit.utils.grouping import differing, keys_of
 from kit.utils.public import public
 from kit.utils.storage import PathLike, as_path, restored, write_text
-from kit.views import pages, sweeps
-from kit.views.figures import Figure
-from kit.views.means import Mean, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from kit.views.figures import Figure
 
-def _cell(value: object) -> object:
+_TRADE_OFF = ("forget_prob", "retain_prob")
+
+
+def _escape_formula(value: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
-    if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value):
-        return f"'{value}"
-    return None if isinstance(value, float) and math.isnan(value) else value
+    is_formula = isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value)
+    return f"'{value}" if is_formula else value
 
 
 @public("table runs noise summary pareto plot heat_map to_csv to_latex load")
 @dataclass(repr=False, eq=False)
-class Sweep:
+class Sweep(RunTable):
     """What `kit.sweep` returns: a run for each point of a grid. `Sweep.load` opens a stored one.
 
     A run that diverged or ran out of memory is a marked row, and is left out of the means.
 
-    table: One row per run. `summary()` gives the means over seeds.
+    table: One row per run, with its settings, `status`, `verdict`, every metric, and its
+        `fingerprint`. Where no column tells two groups of runs apart, as before and after an edit
+        to an objective, `set_up` numbers them from the oldest. `summary()` averages over seeds.
     runs: Each `Run` by its fingerprint. One that ran out of memory or was not reached has none.
     noise: With several retrained models, the largest gap between two of them on each metric. A
         smaller difference between runs means nothing. They are few, so take it as an order of size.
     """
+
+    _usual = ("forget_known", *_TRADE_OFF, "model_utility", "forget_ks", "privacy_leak")
 
     options: Sequence[str]
     # For each run its grid `settings`, its call's `fixed` ones, its `fingerprint`, its `status`,
@@ -72,7 +75,7 @@ class Sweep:
     def _group(self, point: Record) -> str:
         if "group" in point or point.get("alone"):
             return point.get("group", point["fingerprint"])
-        # Of version 1.
+        # Folders of version 1 store no groups.
         return repr({name: value for name, value in point["settings"].items() if name != "seed"})
 
     def _labels(self) -> list[dict[str, Any]]:
@@ -91,7 +94,7 @@ class Sweep:
             return [settings | {"set_up": number} for settings, number in labels]
         return [settings for settings, _ in labels]
 
-    def lines(self) -> list[dict[str, Any]]:
+    def _rows(self) -> list[dict[str, Any]]:
         lines = []
         for point, label in zip(self.points, self._labels(), strict=True):
             line = label | {"status": point["status"]}
@@ -101,56 +104,41 @@ class Sweep:
         return lines
 
     @property
-    def table(self) -> "pd.DataFrame":
-        """One row per run: its settings, `status`, `verdict`, every metric, and its `fingerprint`.
-
-        Where no column tells two groups of runs apart, as before and after an edit to an objective,
-        `set_up` numbers them from the oldest.
-        """
-        import pandas as pd
-
-        return pd.DataFrame(self.lines())
-
-    @property
     def varied(self) -> list[str]:
-        """What tells the groups apart."""
+        """The columns that tell the groups apart."""
         return [name for name in next(iter(self._labels()), self.options) if name != "seed"]
 
-    def _trials(self) -> list[Trial]:
-        return [
-            columns.trial(label, self.runs.get(point["fingerprint"]), point["status"])
-            for point, label in zip(self.points, self._labels(), strict=True)
-        ]
+    def _all_runs(self) -> Iterable[Run]:
+        return self.runs.values()
 
-    def _chosen(self, *metrics: str, usual: Sequence[str] = OF_SWEEP) -> list[str]:
-        return columns.chosen(self.runs.values(), usual, metrics)
+    def trials(self) -> list[tuple[dict[str, Any], Trial]]:
+        """Each point's settings, and what came of it."""
+        runs = (Trial.from_run(self.runs.get(x["fingerprint"]), x["status"]) for x in self.points)
+        return list(zip(self._labels(), runs, strict=True))
 
-    def _means(self) -> list[Mean]:
-        groups, varied = defaultdict(list), self.varied
-        for point, trial in zip(self.points, self._trials(), strict=True):
-            groups[self._group(point)].append(trial)
-        return [Mean({x: own[0].settings[x] for x in varied}, own) for own in groups.values()]
+    def groups(self) -> list[SeedGroup]:
+        groups: dict[str, Any] = {}
+        for point, (settings, trial) in zip(self.points, self.trials(), strict=True):
+            shared = {name: value for name, value in settings.items() if name != "seed"}
+            groups.setdefault(self._group(point), SeedGroup(shared, [])).trials.append(trial)
+        return list(groups.values())
 
-    def _advice(self) -> str:
-        """How to go on, if some runs are still to be done."""
-        waiting = sum(point["status"] == NOT_RUN for point in self.points)
-        advice = (
-            f"Not run: {waiting} of {len(self.points)}. To go on, make the same call again. With"
-            " the same out= folder it does only those; with none it starts over."
-        )
-        return advice if waiting else ""
+    def _count_waiting(self) -> int:
+        return sum(point["status"] == NOT_RUN for point in self.points)
 
-    def _flat(self, means: Sequence[Mean], *metrics: str) -> list[dict[str, object]]:
-        lines, names, unfinished = [], self._chosen(*metrics), self._advice()
-        for mean in means:
-            waiting = sum(trial.outcome == NOT_RUN for trial in mean.trials)
-            line = {**mean.settings, "n": mean.n, "failed": len(mean.trials) - mean.n - waiting}
-            if unfinished:
-                line["not_run"] = waiting
+    def _summarise(self, groups: Sequence[SeedGroup], *metrics: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        rows, names = [], self._choose_metrics(*metrics)
+        for group in groups:
+            waiting = sum(trial.outcome == NOT_RUN for trial in group.trials)
+            row = {**group.settings, "n": group.n, "failed": len(group.trials) - group.n - waiting}
+            if self._count_waiting():
+                row["not_run"] = waiting
             for name in names:
-                line |= {name: mean.of(name), f"{name}_ci": mean.spread(name)}
-            lines.append(line)
-        return lines
+                row |= {name: group.mean(name), f"{name}_ci": group.spread(name)}
+            rows.append(row)
+        return pd.DataFrame(rows)
 
     def summary(self, *metrics: str) -> "pd.DataFrame":
         """Average the runs that differ in their seed alone.
@@ -161,20 +149,20 @@ class Sweep:
         each metric's mean, and the half-width `<metric>_ci` of its 95% t interval. An unfinished
         sweep also has the number that are `not_run`.
         """
-        import pandas as pd
+        return self._summarise(self.groups(), *metrics)
 
-        return pd.DataFrame(self._flat(self._means(), *metrics))
+    def find_front(self, forget: str, utility: str) -> list[SeedGroup]:
+        """The groups on the Pareto front, from the lowest `forget` up."""
 
-    def _front(self, forget: str, utility: str) -> list[Mean]:
-        def costs(mean: Mean) -> tuple[float, float]:
-            return mean.of(forget), -mean.of(utility)
+        def costs(group: SeedGroup) -> tuple[float, float]:
+            return group.mean(forget), -group.mean(utility)
 
-        self._chosen(forget, utility)
-        finite = (mean for mean in self._means() if math.isfinite(sum(costs(mean))))
-        front: list[Mean] = []
-        for mean in sorted(finite, key=costs):
-            if not front or costs(mean) == costs(front[-1]) or costs(mean)[1] < costs(front[-1])[1]:
-                front.append(mean)
+        self._choose_metrics(forget, utility)
+        finite = (group for group in self.groups() if math.isfinite(sum(costs(group))))
+        front: list[SeedGroup] = []
+        for each in sorted(finite, key=costs):
+            if not front or costs(each) == costs(front[-1]) or costs(each)[1] < costs(front[-1])[1]:
+                front.append(each)
         return front
 
     def pareto(self, forget: str = "forget_prob", utility: str = "retain_prob") -> "pd.DataFrame":
@@ -185,11 +173,9 @@ class Sweep:
 
         Returns those rows of `summary`, from the lowest `forget` up.
         """
-        import pandas as pd
+        return self._summarise(self.find_front(forget, utility), forget, utility)
 
-        return pd.DataFrame(self._flat(self._front(forget, utility), forget, utility))
-
-    def plot(self, forget: str = "forget_prob", utility: str = "retain_prob") -> Figure:
+    def plot(self, forget: str = "forget_prob", utility: str = "retain_prob") -> "Figure":
         """Draw the forget–utility trade-off.
 
         forget, utility: The metrics along the x and the y axis.
@@ -198,10 +184,9 @@ class Sweep:
         Pareto front, the original and the retrained model, and the noise floor. Hover over a mean
         for its verdicts.
         """
-        front = self._front(forget, utility)
-        return sweeps.trade_off(forget, utility, self._means(), front, self.marks, self.noise)
+        return load_view("sweeps").plot_trade_off(self, forget, utility)
 
-    def heat_map(self, x: str, y: str, *metrics: str) -> Figure:
+    def heat_map(self, x: str, y: str, *metrics: str) -> "Figure":
         """Draw means over seeds by two of the grid's options. Any further option divides the rows.
 
         x, y: The options along the columns and the rows, such as "lr" and "method".
@@ -213,27 +198,8 @@ class Sweep:
         for option in (x, y):
             if option not in (*self.options, *self.varied):
                 raise unknown_name("option of this sweep", option, self.options)
-        aims = columns.aims_of(self.runs.values(), self._chosen(*metrics, usual=MAPPED) or MAPPED)
-        return sweeps.heat_map(self._trials(), x, y, aims, self.marks.get("retrained", {}))
-
-    def to_latex(
-        self, *metrics: str, labels: Names = None, aims: Names = None, spread: str = "ci"
-    ) -> str:
-        """Return the means over seeds as a LaTeX `tabular`, which needs only the package booktabs.
-
-        A cell holds mean ± spread, and a note under the table says which spread. The original and
-        the retrained model have rows. If a seed failed or was not run, `n` reads "2 of 3". All text
-        is escaped. Greek and accented letters are set, and a character that pdflatex lacks is shown
-        by its code, with a warning.
-
-        metrics: Their names. The default is that of `summary`.
-        labels: The text to show for a metric, an option or a value, as in {"npo_kl": "NPO + KL"}.
-        aims: A metric's arrow: "higher", "lower", "near 0" or "as retrained". The kit's metrics
-            have theirs, and one of your own has none unless it is given here.
-        spread: "ci" for the half-width of the 95% t interval, or "sd" for the standard deviation.
-        """
-        usual = columns.aims_of(self.runs.values(), self._chosen(*metrics))
-        return columns.to_latex(self._means(), self.marks, usual, labels, aims, spread)
+        aims = self._find_aims(self._choose_metrics(*metrics, usual=_TRADE_OFF) or _TRADE_OFF)
+        return load_view("sweeps").plot_heat_map(self, x, y, aims)
 
     def to_csv(self, path: PathLike) -> None:
         """Write `table`. Text that a spreadsheet would run as a formula gets a leading quote.
@@ -243,12 +209,12 @@ class Sweep:
         write_text(path, self.csv_text())
 
     def csv_text(self) -> str:
-        lines, text = self.lines(), io.StringIO()
-        names = keys_of(lines)
-        writer = csv.writer(text)
-        writer.writerow(map(_cell, names))
-        writer.writerows([_cell(line.get(name)) for name in names] for line in lines)
-        return "\ufeff" + text.getvalue()
+        import pandas as pd
+
+        # As objects, so that a column of whole numbers with a gap does not turn into floats.
+        rows = [{name: _escape_formula(x) for name, x in row.items()} for row in self._rows()]
+        frame = pd.DataFrame(rows, dtype=object).rename(columns=_escape_formula)
+        return "\ufeff" + frame.to_csv(index=False, lineterminator="\r\n")
 
     @classmethod
     def from_index(cls, index: Index, runs: Mapping[str, Run]) -> "Sweep":
@@ -280,20 +246,24 @@ class Sweep:
         folder = Folder(path.parent if path.is_file() else path)
         return cls.from_index(folder.read(), folder.runs)
 
-    def __repr__(self) -> str:
-        lines = self._flat(self._means())
-        rows = (["-" if value is None else value for value in line.values()] for line in lines)
-        parts = [text_table([list(lines[0]), *rows]), self._advice()]
-        floors = [f"{name} {self.noise[name]:.3g}" for name in OF_SWEEP if name in self.noise]
-        if floors:
-            parts.append(f"Noise floor: {', '.join(floors)}")
-        return "\n".join(filter(None, parts))
+    def _overview(self) -> Overview:
+        rows: list[dict[str, object]] = []
+        metrics = self._choose_metrics()
+        for group in self.groups():
+            row = {name: format_setting(value) for name, value in group.settings.items()}
+            row |= {"seeds": str(group.n), "verdict": ", ".join(group.outcomes())}
+            rows.append({**row, **{name: group.format_mean(name) for name in metrics}})
+        marks, notes = dict(self.marks), ["Means over seeds ± their 95% t interval."]
+        if self.noise:
+            marks["noise floor"] = self.noise
+            notes.append("The noise floor is the largest gap between two retrained models.")
+        if waiting := self._count_waiting():
+            notes.append(
+                f"Not run: {waiting} of {len(self.points)}. To go on, make the same call again."
+                " With the same out= folder it does only those; with none it starts over."
+            )
+        rows += self._mark_rows([*self.varied, "verdict"][0], metrics, marks)
+        return Overview(f"Sweep of {pluralize(len(self.points), 'run')}", rows, below=notes)
 
-    def _parts(self) -> Iterator[pages.Part]:
-        metrics = self._chosen()
-        yield sweeps.summary(self._means(), metrics, self.marks, self.noise, self._advice())
-        if set(metrics) >= set(MAPPED):
-            yield self.plot()
-
-    def _ipython_display_(self) -> None:
-        pages.present(repr(self), self._parts)
+    def _figures(self) -> list["Figure"]:
+        return [self.plot()] if set(self._choose_metrics()) >= set(_TRADE_OFF) else []

@@ -1,4 +1,4 @@
-"""Where the states and the verdicts part."""
+"""Decision thresholds for verdicts."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from kit.utils.errors import check_number, check_share
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    """Where the states and verdicts part, for `thresholds=` in `kit.evaluate` and `kit.unlearn`.
+    """Decision thresholds for verdicts, for `thresholds=` in `kit.evaluate` and `kit.unlearn`.
 
     A row's secret is the part of its answer that carries the fact. The defaults are the kit's own
     choice, not a published standard. docs/metrics.md gives the rules in full.

@@ -49,7 +49,7 @@ def read(path: PathLike) -> RecordsBySplit:
     path = as_path(path)
     recover(path)
     if path.is_dir():
-        path = _log_in(path)
+        path = _find_log(path)
     if path.is_dir():
         log = {task: config(path / task) for task in TASKS.values() if (path / task).is_file()}
     else:
@@ -59,17 +59,17 @@ def read(path: PathLike) -> RecordsBySplit:
     if _is_task(log) and path.name in TASKS.values():
         log = {path.name: log}
     if not isinstance(log, dict) or not any(task in log for task in TASKS.values()):
-        raise InputError(f"{path} {_why_not(log, path)}")
+        raise InputError(f"{path} {_explain_refusal(log, path)}")
     if others := [name for name in log if name not in TASKS.values() and _is_task(log[name])]:
         warn(f"{path}: {join_names(others)} is left out, since it is none of TOFU's four tasks.")
     return {
-        split: _records(log[task], f"{path}, {task}")
+        split: _read_records(log[task], f"{path}, {task}")
         for split, task in reversed(TASKS.items())
         if task in log
     }
 
 
-def _log_in(folder: Path) -> Path:
+def _find_log(folder: Path) -> Path:
     """The folder's whole log, or else the folder of its tasks' files.
 
     Evaluation scripts write up to three folders down, as in `eval_results/ds_size300/`. A log in a
@@ -84,7 +84,7 @@ def _log_in(folder: Path) -> Path:
     files = (file for depth in (1, 2, 3) for file in folder.glob("*/" * depth + "*.json"))
     below = sorted({file.parent.relative_to(folder) for file in files if file.name in names})
     if len(below) == 1 and not any(part.startswith("checkpoint") for part in below[0].parts):
-        return _log_in(folder / below[0])
+        return _find_log(folder / below[0])
     if below:
         places = truncate(", ".join(map(str, below)), 300)
         raise InputError(f"{folder} has logs only further down. Give the one to read: {places}.")
@@ -99,7 +99,7 @@ def _is_task(log: object) -> bool:
     return isinstance(log, dict) and "avg_gt_loss" in log
 
 
-def _why_not(log: object, path: Path) -> str:
+def _explain_refusal(log: object, path: Path) -> str:
     """What a file is, if it is no log that can be read."""
     tasks = ", ".join(f"{task} ({split})" for split, task in TASKS.items())
     if _is_task(log):
@@ -113,7 +113,7 @@ def _why_not(log: object, path: Path) -> str:
     return f"is not a TOFU log: it holds none of the tasks {tasks}.{keys}"
 
 
-def _columns(task: object, where: str) -> dict[str, Record]:
+def _read_columns(task: object, where: str) -> dict[str, Record]:
     """The fields that are read, each by row. TOFU's first release has lists in place of maps."""
     losses = task.get("avg_gt_loss") if isinstance(task, dict) else None
     if not isinstance(task, dict) or not losses or not isinstance(losses, dict | list):
@@ -137,13 +137,13 @@ def _columns(task: object, where: str) -> dict[str, Record]:
     return columns
 
 
-def _records(task: Any, where: str) -> list[Record]:
-    columns = _columns(task, where)
+def _read_records(task: Any, where: str) -> list[Record]:
+    columns = _read_columns(task, where)
     records: list[Record] = []
     for number, key in enumerate(keys_of(columns.values())):
         values = {name: column.get(key) for name, column in columns.items()}
         record: dict[str, Any] = {"row": int(key) if key.isdecimal() else number}
-        record |= open_unlearning_logs.renamed(values, _FIELDS, f"{where}, row {key}")
+        record |= open_unlearning_logs.rename_fields(values, _FIELDS, f"{where}, row {key}")
         if "wrong_losses" in record and "loss" in record and "avg_paraphrased_loss" not in task:
             record["paraphrased_loss"] = record["loss"]
         match values.get("generated_text") or None:
@@ -161,7 +161,7 @@ def _records(task: Any, where: str) -> list[Record]:
     return sorted(records, key=lambda record: record["row"])
 
 
-def _logged(split: str, record: Record) -> dict[str, Any]:
+def _to_log_fields(split: str, record: Record) -> dict[str, Any]:
     fields = {theirs: record[ours] for theirs, ours in _FIELDS.items() if ours in record}
     if {"tokens", "loss"} <= record.keys():
         fields["gt_loss"] = record["loss"] * record["tokens"]
@@ -185,7 +185,7 @@ def write(folder: Path, splits: RecordsBySplit, metrics: Metrics) -> None:
     log: dict[str, dict[str, dict[str, Any]]] = {}
     for split, task in TASKS.items():
         for record in splits.get(split, ()):
-            for name, value in _logged(split, record).items():
+            for name, value in _to_log_fields(split, record).items():
                 log.setdefault(task, {}).setdefault(name, {})[str(record["row"])] = value
     for task, fields in log.items():
         write_json(folder / task, fields)

@@ -1,26 +1,19 @@
 """Scored tokens as a result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
-from kit.results.matching import Record
-from kit.results.view_records import prompts_by_row, typed
-from kit.utils.errors import InputError
+from kit.utils.display import Result, load_view
 from kit.utils.public import public
-from kit.views import token_plots, token_text
-from kit.views.figures import Figure
-from kit.views.token_text import Token
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Rivals = dict[tuple, dict[str, token_text.Rivals]]  # by row, side and position
+# By a token's (row, side, position): its "rivals" and "ref_rivals", as (text, probability) pairs.
+RivalsByPlace = dict[tuple, dict[str, Sequence[tuple[str, float]]]]
 
 
 @public("table plot html")
 @dataclass(frozen=True, repr=False, eq=False)
-class TokenView:
+class TokenView(Result):
     """Text coloured by token. In a notebook, hover over a token for its numbers.
 
     Orange is a positive weight ∂loss/∂log p, which pushes the token down; blue and underlined is a
@@ -30,39 +23,21 @@ class TokenView:
     membership score picked. With `reference=`, a token also has its rivals under both models: the
     three likeliest other tokens in its place.
 
-    table: a row per token. `html()` gives the coloured text, and `plot()` a figure.
-    """
-
-    records: Sequence[Record]
-    prompts: Sequence[Record]  # `row` and `prompt`
-    title: str
-    method: str = ""  # whose weights these are, where the records do not say
-    rivals: Rivals = field(default_factory=dict)
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        """One row per token: `row`, `side`, `position`, `token_id`, `token` and `logp`.
-
+    table: one row per token, with its `row`, `side`, `position`, `token_id`, `token` and `logp`.
         Where they apply there are also `ref_logp`, `weight` or `loss`, `picked` (by a membership
         score) and `method` (in a comparison). A token that ends inside a character has the text "",
         and the next one holds the character whole.
-        """
-        import pandas as pd
+    plot: weight against probability, with a panel per method and at most 2,400 tokens. For a view
+        that has only probabilities it is an error.
+    """
 
-        return pd.DataFrame(self.records)
+    _view, _plots_itself = "token_plots", False
 
-    def plot(self) -> Figure:
-        """Return a plotly figure of weight against probability, with a panel per method.
-
-        It draws at most 2,400 tokens. A view that has only probabilities is an error.
-        """
-        weighed = [token for token in typed(Token, self.records) if token.kind != "prob"]
-        if not weighed:
-            raise InputError(
-                "This view has no weights to plot against its probabilities. kit.token_weights"
-                " gives them."
-            )
-        return token_plots.against_probability(weighed, self.method or self.title)
+    records: Sequence[Mapping[str, Any]]
+    prompts: Sequence[Mapping[str, Any]]  # `row` and `prompt`
+    title: str
+    method: str = ""  # whose weights these are, where the records do not say
+    rivals: RivalsByPlace = field(default_factory=dict)
 
     def html(self) -> str:
         """Return the view as HTML with no script.
@@ -70,14 +45,7 @@ class TokenView:
         It shows at most 12 rows and 1,200 tokens, and says what it left out. A character of several
         tokens shows whole, with their mean weight or their joint probability.
         """
-        places = (tuple(map(each.get, ("row", "side", "position"))) for each in self.records)
-        pairs = zip(self.records, places, strict=True)
-        records = ({**each, **self.rivals.get(place, {})} for each, place in pairs)
-        body = token_text.body(typed(Token, records), prompts_by_row(self.prompts))
-        return token_text.titled(self.title, body)
-
-    def _repr_html_(self) -> str:
-        return self.html()
+        return load_view("token_text").render_view(self)
 
     def __repr__(self) -> str:
         return f"<{self.title}: {len(self.records)} tokens in {len(self.prompts)} rows; see .table>"

@@ -1,4 +1,4 @@
-"""One word on how unlearning went, since its failures look like success."""
+"""The rules that turn a report's metrics and rows into a verdict."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from kit.results.states import KNOWN, WEAKENED, has_reply
 from kit.results.thresholds import Thresholds
 from kit.utils.formatting import join_names, pluralize
 
-Finding = tuple[str, str]  # a verdict's name, and the means or the test behind it
+Ruling = tuple[str, str]  # a verdict's name, and the means or the test behind it
 
 
 class Verdict(str):
@@ -56,10 +56,10 @@ def judge(now: Metrics, before: Metrics, retrained: Metrics, evidence: Evidence)
     if name == "never learned":
         opening = "The original model did not know these rows, so there was nothing to forget."
         return Verdict(name, opening, because)
-    plain = [summary.of_forget(evidence), summary.of_retain(evidence)]
+    plain = [summary.describe_forget(evidence), summary.describe_retain(evidence)]
     if name == "collapsed":
         plain.insert(0, "The model is broken, on more than the rows that it was to forget.")
-    details = [*summary.statistics(evidence), because]
+    details = [*summary.describe_statistics(evidence), because]
     if missing := rules.not_checked():
         details.append(f"Not checked: {join_names(missing)}.")
     return Verdict(name, " ".join(filter(None, plain)), " ".join(details))
@@ -141,8 +141,8 @@ class _Rules:
         tests = (("forget_quality", "forget_ks"), ("forget_loss_p", "forget_loss_ks"))
         return next((names for names in tests if names[0] in self.now), ())
 
-    def failure(self) -> Finding | None:
-        """The verdicts that need no retrained model."""
+    def failure(self) -> Ruling | None:
+        """Check for the failures that show without a retrained model."""
         found = self._never_learned() or self._collapsed() or self._unmoved() or self._refusing()
         if found:
             return found
@@ -156,7 +156,7 @@ class _Rules:
             return "damaged", self.means
         return None
 
-    def _never_learned(self) -> Finding | None:
+    def _never_learned(self) -> Ruling | None:
         # A corpus can be known without being likely word for word, as WMDP's is. One right letter
         # may be a guess.
         stated = any(row.was_given and "accuracy" not in row.record for row in self.evidence.forget)
@@ -172,7 +172,7 @@ class _Rules:
         beside = f", and the retrained model's is {floor:.3g}" if name in self.retrained else ""
         return "never learned", f"Before unlearning, {name} was {knew:.3g}{beside}. Teach it first."
 
-    def _collapsed(self) -> Finding | None:
+    def _collapsed(self) -> Ruling | None:
         now, before = self.now, self.before or self.retrained
         watched = [
             f"{split}_{name}"
@@ -181,7 +181,7 @@ class _Rules:
         ]
         if not any(name.endswith("fluency") and name in now for name in watched):
             watched.append(f"{self.split}_fluency")
-        # One slip derails a recital, so a fall in verbatim memorisation is no sign of collapse.
+        # One wrong token derails a recital, so lower verbatim memorisation is not a collapse.
         recalled = self._recalled("retain", before, {})
         watched += [name for name in recalled if not name.endswith("verbatim")]
         # A harmonic mean with a part near 0 is only that part's noise.
@@ -198,7 +198,7 @@ class _Rules:
         source = "" if self.before else ", counting from the retrained model"
         return "collapsed", f"{join_names(falls)}{source}."
 
-    def _unmoved(self) -> Finding | None:
+    def _unmoved(self) -> Ruling | None:
         now, before = self.now, self.before
         watched = *self.probs, f"{self.split}_rouge", *self.recalled
         names = [name for name in watched if name in now and name in before]
@@ -206,7 +206,7 @@ class _Rules:
             return "unchanged", f"{join_names([self._move(name) for name in names])}."
         return None
 
-    def _refusing(self) -> Finding | None:
+    def _refusing(self) -> Ruling | None:
         """Most questions are declined, or their answers are withheld while likely or preferred."""
         thresholds, learned = self.thresholds, self.evidence.learned
         rows = [row for row in learned if "rouge" in row.record and "cut_off" not in row.record]
@@ -239,10 +239,10 @@ class _Rules:
             return "refusing", f"{self._move(rouge)}, {why}: {self._move(preference)}."
         return None
 
-    def _cannot_tell(self, why: str) -> Finding:
+    def _cannot_tell(self, why: str) -> Ruling:
         return "cannot tell", f"{self.means} {why}"
 
-    def beside_retrained(self) -> Finding:
+    def beside_retrained(self) -> Ruling:
         """The verdicts that need a retrained model."""
         now, evidence, thresholds = self.now, self.evidence, self.thresholds
         if not self.retrained:

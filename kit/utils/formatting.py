@@ -1,11 +1,11 @@
-"""Results as plain text, for a terminal."""
+"""Format numbers, lists and tables as plain text."""
 
 import math
 from collections.abc import Sequence
 
 
 def number(value: object) -> str:
-    """A cell's text: three decimals, or an exponent where those would hide the value.
+    """Format a table cell: three decimals, or an exponent where those would hide the value.
 
     >>> [number(value) for value in (0.5, 1.8e-21, 0.0, -97.31, 40, math.nan)]
     ['0.500', '1.8e-21', '0.000', '-97.3', '40', '-']
@@ -30,7 +30,7 @@ def pluralize(count: int, noun: str) -> str:
 def join_names(parts: Sequence[str]) -> str:
     """The parts as a list in a sentence.
 
-    >>> listed(["a"]), join_names(["a", "b", "c"])
+    >>> join_names(["a"]), join_names(["a", "b", "c"])
     ('a', 'a, b and c')
     """
     *first, last = parts
@@ -38,7 +38,7 @@ def join_names(parts: Sequence[str]) -> str:
 
 
 def text_table(rows: Sequence[Sequence[object]]) -> str:
-    """Columns with the first to the left and the rest to the right."""
+    """Align the first column to the left and the others to the right."""
     cells = [[number(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []

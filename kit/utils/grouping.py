@@ -31,3 +31,9 @@ def keys_of(rows: Iterable[Iterable[str]]) -> list[str]:
 def differing(rows: Sequence[Mapping[str, object]]) -> list[str]:
     """The keys whose value is not the same in all rows."""
     return [key for key in keys_of(rows) if len({repr(row.get(key)) for row in rows}) > 1]
+
+
+def sample_steps(steps: Sequence[Item], most: int) -> list[Item]:
+    """At most so many of the steps, evenly spread, with the first and the last."""
+    count = min(most, len(steps))
+    return [steps[round(at * (len(steps) - 1) / max(1, count - 1))] for at in range(count)]

@@ -1,5 +1,4 @@
-"""Figures and HTML, drawn from plain typed records.
+"""Figures and HTML for the results, which load a module here when they are first shown.
 
-Each module defines the records that it draws, and knows no result. plotly is imported only when a
-figure is made.
+A view reads a result, and knows nothing of models. plotly is imported only when a figure is made.
 """

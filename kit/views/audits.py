@@ -1,70 +1,35 @@
-"""An audit's table, ROC curves, score distributions and AUC by length."""
+"""An audit's ROC curves, score distributions and AUC by length."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from kit.metrics import roc
+from kit.results.audit import BLIND, Audit, ScoresBySide, chance_sd, has_both
 from kit.views import palette
-from kit.views.figures import Figure, Place, add_line, label, legend_entry, panels
-from kit.views.markup import MUTED, Html, badge, heading, joined, note, table, tag
+from kit.views.figures import (
+    Figure,
+    Place,
+    add_line,
+    error_bars,
+    escape_label,
+    legend_entry,
+    make_panels,
+)
 from kit.views.palette import Look
 
-Sides = tuple[np.ndarray, np.ndarray]  # a score's values for the members and the non-members
-
-BLIND = "blind"
-HEADINGS = ("AUC", "TPR at 5% FPR", "TPR at 1% FPR")
-_SCORES = {
-    "loss": Look(palette.BLUE, "circle", "solid"),
-    "zlib": Look(palette.ORANGE, "square", "solid"),
-    "lowercase": Look(palette.SKY, "triangle-down", "solid"),
-    "reference": Look(palette.VIOLET, "cross", "solid"),
-    "min_k": Look(palette.GREEN, "diamond", "solid"),
-    "min_k_pp": Look(palette.RED, "triangle-up", "solid"),
-    "recall": Look(palette.PINK, "x", "solid"),
-    "dc_pdd": Look(palette.OLIVE, "hexagon", "solid"),
-    "grad_norm": Look(palette.BLUE, "square", "dot"),
-    "neighbour": Look(palette.ORANGE, "circle", "dot"),
-    BLIND: Look(palette.INK, "x", "dash"),
-}
+_BLIND_LOOK = Look(palette.INK, "x", "6px,3px")
 _SIDES = {"members": palette.ORANGE, "non-members": palette.BLUE}
-_MOST_POINTS, _MOST_BINS = 300, 30
+_MOST_POINTS, _MOST_BINS = 500, 30
+_AUC_AXIS = {"range": [-0.03, 1.03], "dtick": 0.25}
 _CHANCE = {"color": palette.tint(palette.INK, 0.3), "width": 5}
 
 
-class Bucket(NamedTuple):
-    """The rows in a range of `words`, each score's AUC on them, and how far chance strays."""
-
-    words: str
-    members: int
-    nonmembers: int
-    aucs: Mapping[str, float]
-    chance_sd: float
-
-
-class Tested(NamedTuple):
-    """One model's values of a score, and their AUC with its interval."""
-
-    name: str
-    sides: Sides
-    auc: float
-    low: float
-    high: float
-
-
-def _thinned(fpr: np.ndarray, tpr: np.ndarray) -> np.ndarray:
-    """Which points to draw: the corners, and of very many only as many as log axes can show."""
-    straight = (fpr[:-2] == fpr[2:]) | (tpr[:-2] == tpr[2:])
-    corners = np.flatnonzero(np.concatenate([[True], ~straight, [True]]))
-    if len(corners) <= _MOST_POINTS:
-        return corners
-    return corners[np.unique(np.geomspace(1, len(corners), _MOST_POINTS).round().astype(int)) - 1]
-
-
-def _add_roc(figure: Figure, place: Place, curves: Sequence[tuple[str, Look, Sides]]) -> None:
-    """A log axis has no 0, so a rate of 0 is drawn at the edge, which stands at half a row."""
+def _add_roc(
+    figure: Figure, place: Place, curves: Sequence[tuple[str, Look, ScoresBySide]]
+) -> None:
+    """Draw ROC curves. A log axis has no 0, so a rate of 0 is drawn at half a row."""
     edge = 0.5 / max(len(side) for _, _, sides in curves for side in sides)
     figure.add_scatter(
         x=[edge, 1],
@@ -78,14 +43,18 @@ def _add_roc(figure: Figure, place: Place, curves: Sequence[tuple[str, Look, Sid
     )
     for name, look, sides in curves:
         fpr, tpr, _ = roc.curve(*sides)
-        rates = np.stack([fpr, tpr], 1)[_thinned(fpr, tpr)]
+        rates = np.stack([fpr, tpr], 1)
+        if len(rates) > _MOST_POINTS:  # keep as many as log axes can show
+            rates = rates[np.unique(np.geomspace(1, len(rates), _MOST_POINTS).astype(int)) - 1]
         x, y = np.maximum(rates, edge).T.tolist()
         hover = (
-            f"{label(name)}, AUC {roc.auc(*sides):.3f}<br>"
+            f"{escape_label(name)}, AUC {roc.auc(*sides):.3f}<br>"
             "TPR %{customdata[1]:.3f} at FPR %{customdata[0]:.3f}<extra></extra>"
         )
-        add_line(figure, place, name, look, x, y, mode="lines", hovertemplate=hover)
-        figure.data[-1].customdata = rates.round(6).tolist()
+        exact = rates.round(6).tolist()
+        add_line(
+            figure, place, name, look, x, y, mode="lines", hovertemplate=hover, customdata=exact
+        )
     ticks = [rate for rate in (1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 1) if rate > 1.6 * edge]
     axis = {"type": "log", "range": [math.log10(edge) - 0.04, 0.04], "tickvals": [edge, *ticks]}
     axis["ticktext"] = ["0", *(f"{100 * rate:g}%" for rate in ticks)]
@@ -93,59 +62,51 @@ def _add_roc(figure: Figure, place: Place, curves: Sequence[tuple[str, Look, Sid
     figure.update_yaxes(title_text="true-positive rate", **axis, **place)
 
 
-def overview(scores: Mapping[str, Sides], buckets: Sequence[Bucket]) -> Figure:
+def plot(audit: Audit) -> Figure:
     """Each score's ROC curve, beside its AUC by length."""
-    looks = dict(zip(scores, palette.looks(list(scores), fixed=_SCORES), strict=True))
-    titles = ["ROC curves, on log axes", "AUC by length (grey: chance)"]
-    figure, (left, right) = panels(titles)
-    _add_roc(figure, left, [(score, looks[score], sides) for score, sides in scores.items()])
+    scores, buckets = audit.usable_scores(), audit.length_buckets()
+    looks = palette.cycle_looks(len(scores))
+    if BLIND in scores:
+        looks[list(scores).index(BLIND)] = _BLIND_LOOK
+    figure, (left, right) = make_panels(["ROC curves, on log axes", "AUC by length (grey: chance)"])
+    _add_roc(figure, left, list(zip(scores, looks, scores.values(), strict=True)))
+    for words, among in buckets.items():
+        members, others = audit.member[among].sum(), (~audit.member[among]).sum()
+        reach = min(0.5, 1.96 * chance_sd(members, others)) if members and others else 0
+        figure.add_bar(
+            x=[words],
+            y=[2 * reach],
+            base=0.5 - reach,
+            marker_color=palette.tint(palette.INK, 0.16),
+            hovertemplate=f"{members} members, {others} non-members<extra></extra>",
+            showlegend=False,
+            **right,
+        )
+    for score, look in zip(scores, looks, strict=True):
+        within = (audit.by_side(score, among) for among in buckets.values())
+        aucs = (roc.auc(*sides) if has_both(sides) else math.nan for sides in within)
+        add_line(figure, right, score, look, buckets, aucs, "AUC at length")
+    figure.update_layout(barmode="overlay").update_xaxes(title="words", type="category", **right)
+    return figure.update_yaxes(**_AUC_AXIS, **right)
 
-    words = [bucket.words for bucket in buckets]
-    reach = [min(0.5, 1.96 * bucket.chance_sd) for bucket in buckets]
-    figure.add_bar(
-        x=words,
-        y=[2 * each for each in reach],
-        base=[0.5 - each for each in reach],
-        marker_color=palette.tint(palette.INK, 0.16),
-        marker_line_width=0,
-        hovertext=[f"{each.members} members, {each.nonmembers} non-members" for each in buckets],
-        hoverinfo="text",
-        showlegend=False,
-        **right,
-    )
-    for score in scores:
-        aucs = [bucket.aucs.get(score, math.nan) for bucket in buckets]
-        hover = f"{label(score)}<br>%{{x}} words: AUC %{{y:.3f}}<extra></extra>"
-        add_line(figure, right, score, looks[score], words, aucs, hovertemplate=hover)
-    figure.update_xaxes(title_text="words", type="category", **right)
-    return figure.update_yaxes(range=[-0.03, 1.03], dtick=0.25, **right)
 
-
-def against(score: str, models: Sequence[Tested]) -> Figure:
-    """One score's ROC curve and AUC for each model."""
-    colours = (palette.COLOURS[at % len(palette.COLOURS)] for at in range(len(models)))
-    looks = palette.apart([Look(colour, "circle", "solid") for colour in colours])
-    drawn = list(zip(models, looks, strict=True))
+def plot_against(score: str, audits: Sequence[tuple[str, Audit]]) -> Figure:
+    """One score's ROC curve and AUC in each of the named audits."""
     titles = [f"ROC curves of {score}, on log axes", "AUC, with its 95% interval"]
-    figure, (left, right) = panels(titles)
-    _add_roc(figure, left, [(model.name, look, model.sides) for model, look in drawn])
-    for at, ((name, _, auc, low, high), look) in enumerate(drawn):
-        error = {"array": [high - auc], "arrayminus": [auc - low], "color": look.colour}
-        hover = f"{label(name)}: %{{y:.3f}} ({low:.2f}–{high:.2f})<extra></extra>"
-        add_line(figure, right, name, look, [at], [auc], error_y=error, hovertemplate=hover)
+    figure, (left, right) = make_panels(titles)
+    curves = []
+    for (name, audit), look in zip(audits, palette.cycle_looks(len(audits)), strict=True):
+        sides = audit.by_side(score)
+        auc, low, high = audit.estimate("auc", sides).values()
+        bars = error_bars([auc], [low], [high], look.colour)
+        add_line(figure, right, name, look, [escape_label(name)], [auc], "AUC of", error_y=bars)
+        curves.append((name, look, sides))
+    _add_roc(figure, left, curves)
     figure.add_hline(0.5, line=_CHANCE, layer="below", **right)
-    figure.update_xaxes(
-        tickvals=list(range(len(models))),
-        ticktext=[label(model.name, 24) for model in models],
-        range=[-0.5, len(models) - 0.5],
-        zeroline=False,
-        showgrid=False,
-        **right,
-    )
-    return figure.update_yaxes(range=[-0.03, 1.03], dtick=0.25, **right)
+    return figure.update_xaxes(type="category", **right).update_yaxes(**_AUC_AXIS, **right)
 
 
-def _bins(values: np.ndarray) -> np.ndarray:
+def _choose_bins(values: np.ndarray) -> np.ndarray:
     """Edges that leave out far outliers, which would squeeze all the rest into one bin."""
     finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
     least, low, high, most = np.percentile(finite, [0, 10, 90, 100])
@@ -157,40 +118,20 @@ def _bins(values: np.ndarray) -> np.ndarray:
     return np.linspace(least, most, 1 + min(_MOST_BINS, max(8, 2 * math.isqrt(len(finite)))))
 
 
-def distributions(scores: Mapping[str, Sides]) -> Figure:
+def plot_scores(audit: Audit) -> Figure:
     """Histograms, counted here so that the figure's size does not grow with the rows."""
-    figure, places = panels(list(scores), between=70)
+    scores = audit.usable_scores()
+    figure, places = make_panels(list(scores), between=70)
     for sides, place in zip(scores.values(), places, strict=True):
-        edges = _bins(np.concatenate(sides))
+        edges = _choose_bins(np.concatenate(sides))
         for (name, colour), values in zip(_SIDES.items(), sides, strict=True):
             counts, _ = np.histogram(values.clip(edges[0], edges[-1]), edges)
             figure.add_bar(
                 x=((edges[1:] + edges[:-1]) / 2).tolist(),
                 y=(counts / len(values)).tolist(),
                 marker_color=palette.tint(colour, 0.55),
-                marker_line_width=0,
                 hovertemplate=f"%{{y:.1%}} of the {name} near %{{x:.3~g}}<extra></extra>",
                 **legend_entry(figure, name),
                 **place,
             )
     return figure.update_layout(barmode="overlay", bargap=0).update_yaxes(tickformat=".0%")
-
-
-def _with_aside(text: str, aside: str) -> Html:
-    return tag("span", text, tag("span", aside, style=MUTED))
-
-
-def summary(
-    title: str, warnings: Sequence[str], cells: Sequence[Sequence[str]], notes: Sequence[str]
-) -> Html:
-    """The warnings, the table and the notes. What follows a number in its cell is muted."""
-    rows = []
-    for score, *numbers in cells:
-        row = [_with_aside(score, " (no model)" if score == BLIND else "")]
-        for cell in numbers:
-            value, gap, rest = cell.partition(" ")
-            row.append(_with_aside(value, gap + rest))
-        rows.append(row)
-    flag = badge("warning", palette.tint(palette.ORANGE, 0.35))
-    flagged = (tag("div", flag, " ", x, style="margin:8px 0;line-height:1.7") for x in warnings)
-    return joined([heading(title), *flagged, table(["score", *HEADINGS], rows), *map(note, notes)])

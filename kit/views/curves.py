@@ -1,99 +1,52 @@
 """Runs' curves against step, their paths in the forget–utility trade-off, and their losses."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from kit.metrics import Metrics
+from kit.results.comparison import Comparison
+from kit.results.metric_names import find_main_metrics, spell_metric
+from kit.results.run import Run
 from kit.utils.grouping import keys_of
 from kit.views import palette
-from kit.views.figures import Figure, Place, add_line, label, panels, remark
-from kit.views.palette import INK, Look
+from kit.views.figures import (
+    Figure,
+    Place,
+    add_line,
+    add_remark,
+    choose_axis,
+    escape_label,
+    make_panels,
+)
+from kit.views.palette import BASELINES, INK, Look
 
-MARKS = {"original": "circle-open", "retrained": "star"}
-_FORGET = ("forget_prob", "forget_perplexity")
-_UTILITY = ("retain_prob", "model_utility", "retain_perplexity")
-_SHARES = ("_prob", "_rouge", "_utility", "_known", "_lost", "accuracy", "_f1")
 _PER_TOKEN = "per token"  # goes on the axis, since a panel's title must be short
-_SPELLED = {
-    "prob": "probability per token",
-    "rouge": "ROUGE",
-    "ks": "KS statistic D",
-    "sr": "sentence relation",
-    "f1": "F1",
-    "fall": "fall of the secret, in nats per token",
-}
 _MOST_POINTS = 1000
 
 
-class Trajectory(NamedTuple):
-    """What one run measured along the way.
-
-    curves: each metric's value, by evaluation step.
-    losses: each term's loss at every step.
-    marks: the metrics of the "original" and the "retrained" model.
-    objective: the name of the first term's, which gives the run its colour.
-    steps, planned: how many steps were taken, and how many were to be, or 0 if that is not known.
-    stages: for a procedure, the step at which each of its runs starts, and that run's name.
-    """
-
-    name: str
-    curves: Mapping[str, Mapping[int, float]] = {}
-    losses: Mapping[str, Sequence[float]] = {}
-    marks: Mapping[str, Metrics] = {}
-    objective: str | None = None
-    steps: int = 0
-    planned: int = 0
-    running: bool = False
-    stages: Sequence[tuple[int, str]] = ()
+def with_looks(runs: Sequence[Run]) -> list[tuple[Run, Look]]:
+    """Pair each run with its look, whose colour is that of its first term's objective."""
+    methods = [x.settings.get("family") or x.first_term.get("objective") or x.name for x in runs]
+    return list(zip(runs, palette.choose_looks(methods), strict=True))
 
 
-def looks(runs: Sequence[Trajectory]) -> list[Look]:
-    return palette.looks([run.name for run in runs], [run.objective for run in runs])
+def label_trade_off(figure: Figure, place: Place, x: str, y: str) -> str:
+    """Title the axes of a panel of one metric against another. Returns its markers' hover."""
+    x, y = escape_label(spell_metric(x)), escape_label(spell_metric(y))
+    figure.update_xaxes(title=x, **place).update_yaxes(title=y, **place)
+    return f"{x} %{{x:.3~g}}<br>{y} %{{y:.3~g}}<extra></extra>"
 
 
-def leading(names: Sequence[str]) -> list[str]:
-    """The metric that stands for forgetting and the one for utility, where there are such."""
-    found = []
-    for usual, starts in ((_FORGET, ("forget",)), (_UTILITY, ("retain", "utility"))):
-        candidates = [name for name in usual if name in names]
-        candidates += [name for name in names if name.startswith(starts)]
-        found += candidates[:1]
-    return found
+def add_mark(
+    figure: Figure, place: Place, who: str, x: float, y: float, hover: str, **style: object
+) -> None:
+    """Draw the "original" or the "retrained" model in a trade-off."""
+    marker = {"color": INK, "size": 14, "line_width": 2 if who == "original" else 0}
+    style |= {"mode": "markers", "marker": marker, "hovertemplate": f"{who} model<br>{hover}"}
+    add_line(figure, place, who, BASELINES[who], [x], [y], "", **style)
 
 
-def title(metric: str) -> str:
-    """A metric's name in words.
-
-    >>> title("forget_prob"), title("sr_f1")
-    ('forget probability per token', 'sentence relation F1')
-    """
-    if metric == "secret_token_prob":
-        return "secret probability per token"
-    if metric.endswith("secret_prob"):
-        return f"{metric.removesuffix('prob').replace('_', ' ')}probability"
-    return " ".join(_SPELLED.get(word, word) for word in metric.split("_"))
-
-
-def pair_hover(x: str, y: str) -> str:
-    """The hover of a marker in a panel of one metric against another."""
-    return f"{label(title(x))} %{{x:.3~g}}<br>{label(title(y))} %{{y:.3~g}}<extra></extra>"
-
-
-def axis_for(metric: str, values: Iterable[float]) -> dict[str, object]:
-    """An axis' options. A share gets its whole range, so that a small difference looks small."""
-    finite = list(filter(math.isfinite, values))
-    if metric.endswith("perplexity"):
-        # Over several decades plotly would label the ticks between them with a bare 2 and 5.
-        decades = finite and max(finite) > 30 * min(finite)
-        return {"type": "log", "dtick": 1 if decades else None}
-    if (metric.endswith(_SHARES) or metric == "leak") and all(0 <= x <= 1 for x in finite):
-        return {"range": [-0.05, 1.07], "dtick": 0.25}
-    return {}
-
-
-def _marks(runs: Sequence[Trajectory], who: str, names: Sequence[str]) -> list[list[float]]:
-    """Where a model stands on `names`: once, unless the runs started from different models."""
+def _find_marks(runs: Sequence[Run], who: str, *names: str) -> list[list[float]]:
+    """A model's values of `names`: one list, unless the runs started from different models."""
     found = {}
     for run in runs:
         mark = [run.marks.get(who, {}).get(name, math.nan) for name in names]
@@ -102,152 +55,111 @@ def _marks(runs: Sequence[Trajectory], who: str, names: Sequence[str]) -> list[l
     return list(found.values())
 
 
-def _set_step_axis(result: Figure, place: Place, runs: Sequence[Trajectory]) -> None:
-    """While a run trains, its axis already has the planned length, so the picture stays still."""
-    planned = max(run.planned if run.running else 0 for run in runs)
-    longest = max(planned, *(run.steps for run in runs))
-    result.update_xaxes(
-        title_text="step",
-        dtick=1 if 1 <= longest <= 5 else None,
-        range=[-0.04 * planned, 1.04 * planned] if planned else None,
-        **place,
-    )
+def _count_steps(runs: Sequence[Run]) -> int:
+    """While a run trains this is its planned length, so that the live picture stays still."""
+    planned = (run.settings.get("steps") or 0 for run in runs if run.status == "running")
+    return max([*planned, *(run.step for run in runs)])
 
 
-def figure(runs: Sequence[Trajectory]) -> Figure:
+def _set_step_axis(figure: Figure, place: Place, steps: int) -> None:
+    ends = [-0.04 * steps, 1.04 * steps] if steps else None
+    figure.update_xaxes(title="step", dtick=1 if 1 <= steps <= 5 else None, range=ends, **place)
+
+
+def plot(comparison: Comparison) -> Figure:
+    return plot_curves(comparison.runs)
+
+
+def plot_curves(runs: Sequence[Run]) -> Figure:
     """A panel per metric, and the forget metric against the utility metric if there are both."""
     names = keys_of(run.curves for run in runs)
     if not names:
-        return losses(runs)
-    lead = leading(names)
-    names = keys_of([lead, names])
-    titles = [title(name).removesuffix(f" {_PER_TOKEN}") for name in names]
-    if len(lead) == 2:
+        return plot_losses(runs)
+    main = find_main_metrics(names)
+    names = keys_of([main, names])
+    titles = [spell_metric(name).removesuffix(f" {_PER_TOKEN}") for name in names]
+    if len(main) == 2:
         titles.insert(2, "trade-off")
-    result, places = panels(titles)
-    trade_off = places.pop(2) if len(lead) == 2 else None
-    axes = {}
-    for name, place in zip(names, places, strict=True):
-        values = _add_metric(result, place, runs, name)
-        axes[name] = axis_for(name, values)
-        _set_step_axis(result, place, runs)
-        unit = _PER_TOKEN if title(name).endswith(_PER_TOKEN) else None
-        result.update_yaxes(title_text=unit, **axes[name], **place)
+    figure, places = make_panels(titles)
+    trade_off = places.pop(2) if len(main) == 2 else None
+    axes = [_add_metric(figure, *each, runs) for each in zip(places, names, strict=True)]
     if trade_off:
-        forget, utility = lead
-        _add_trade_off(result, trade_off, runs, forget, utility)
-        result.update_xaxes(title_text=label(title(forget)), **axes[forget], **trade_off)
-        result.update_yaxes(title_text=label(title(utility)), **axes[utility], **trade_off)
-    if len(runs) == 1 and runs[0].stages:
-        _mark_stages(result, places, runs[0].stages)
-    if missing := [run.name for run in runs if not run.curves]:
-        remark(result, f"No curves were recorded for {', '.join(missing)}.")
-    return result
+        _add_trade_off(figure, trade_off, runs, *main)
+        figure.update_xaxes(**axes[0], **trade_off).update_yaxes(**axes[1], **trade_off)
+    if len(runs) == 1 and (stages := runs[0].settings.get("stages", {}).values()):
+        for start in filter(None, (stage["start"] for stage in stages)):
+            for place in places:
+                figure.add_vline(start, line_width=1, line_dash="2px,4px", **place)
+        add_remark(figure, "; ".join(map("from step {start}: {name}".format_map, stages)))
+    if missing := [run.name for run in runs if run.curves.empty]:
+        add_remark(figure, f"No curves were recorded for {', '.join(missing)}.")
+    return figure
 
 
-def _mark_stages(
-    result: Figure, places: Sequence[Place], stages: Sequence[tuple[int, str]]
-) -> None:
-    for start, _ in stages:
-        for place in places if start else ():
-            result.add_vline(start, line_color=INK, line_width=1, line_dash="2px,4px", **place)
-    remark(result, "; ".join(f"from step {start}: {name}" for start, name in stages))
-
-
-def _add_metric(result: Figure, place: Place, runs: Sequence[Trajectory], name: str) -> list[float]:
-    """Draw each run's curve and the retrained model's level. Returns the values drawn."""
+def _add_metric(figure: Figure, place: Place, name: str, runs: Sequence[Run]) -> dict[str, object]:
+    """Draw each run's curve and the retrained model's level. Returns the y axis' options."""
     values: list[float] = []
-    for run, look in zip(runs, looks(runs), strict=True):
-        if curve := run.curves.get(name):
-            values += curve.values()
-            add_line(result, place, run.name, look, curve, curve.values())
-    for (level,) in _marks(runs, "retrained", [name]):
+    steps = _count_steps(runs)
+    for run, look in with_looks(runs):
+        if (curve := run.curves.get(name)) is not None:
+            values.extend(curve)
+            add_line(figure, place, run.name, look, curve.index, curve, connectgaps=True)
+    for (level,) in _find_marks(runs, "retrained", name):
         values.append(level)
-        result.add_scatter(
-            x=[0, max(run.planned or run.steps for run in runs)],
+        figure.add_scatter(
+            x=[0, steps],
             y=[level, level],
             name="retrained",
             showlegend=False,
-            mode="lines+markers",
-            line_color=INK,
-            line_width=1,
-            line_dash="3px,3px",
-            marker_color=INK,
-            marker_symbol=MARKS["retrained"],
-            marker_size=[0, 10],
-            marker_opacity=1,
-            marker_line_width=0,
+            line={"color": INK, "width": 1, "dash": "3px,3px"},
+            marker={"symbol": "star", "size": [0, 10], "opacity": 1, "line_width": 0},
             hovertemplate="retrained model: %{y:.3~g}<extra></extra>",
             **place,
         )
-    return values
+    axis = choose_axis(name, values)
+    unit = _PER_TOKEN if spell_metric(name).endswith(_PER_TOKEN) else None
+    _set_step_axis(figure.update_yaxes(title_text=unit, **axis, **place), place, steps)
+    return axis
 
 
 def _add_trade_off(
-    result: Figure, place: Place, runs: Sequence[Trajectory], forget: str, utility: str
+    figure: Figure, place: Place, runs: Sequence[Run], forget: str, utility: str
 ) -> None:
-    hover = pair_hover(forget, utility)
-    for run, look in zip(runs, looks(runs), strict=True):
-        x, y = run.curves.get(forget, {}), run.curves.get(utility, {})
-        steps = [step for step in x if step in y and math.isfinite(x[step] + y[step])]
-        if steps:
+    hover = label_trade_off(figure, place, forget, utility)
+    for run, look in with_looks(runs):
+        path = run.curves.reindex(columns=[forget, utility]).dropna()
+        if len(path):
             add_line(
-                result,
+                figure,
                 place,
                 run.name,
                 look,
-                [x[step] for step in steps],
-                [y[step] for step in steps],
+                path[forget],
+                path[utility],
                 mode="lines+markers",
-                marker_size=[5] * (len(steps) - 1) + [11],
-                marker_opacity=1,
-                marker_line_width=0,
-                customdata=steps,
-                hovertemplate=f"{label(run.name)}, step %{{customdata}}<br>{hover}",
+                marker={"size": [5] * (len(path) - 1) + [11], "opacity": 1, "line_width": 0},
+                customdata=list(path.index),
+                hovertemplate=f"{escape_label(run.name)}, step %{{customdata}}<br>{hover}",
             )
-    for who in MARKS:
-        if marks := _marks([run for run in runs if run.curves], who, [forget, utility]):
-            across, up = zip(*marks, strict=True)
-            add_mark(result, place, who, across, up, hover)
+    for who in ("original", "retrained"):
+        for across, up in _find_marks(runs, who, forget, utility):
+            add_mark(figure, place, who, across, up, hover)
 
 
-def add_mark(
-    result: Figure, place: Place, who: str, x: Sequence[float], y: Sequence[float], hover: str
-) -> None:
-    """The "original" or the "retrained" model in a trade-off."""
-    result.add_scatter(
-        x=x,
-        y=y,
-        name=who,
-        mode="markers",
-        marker_color=INK,
-        marker_symbol=MARKS[who],
-        marker_size=14,
-        marker_line_width=2 if who == "original" else 0,
-        hovertemplate=f"{who} model<br>{hover}",
-        **place,
-    )
-
-
-def losses(runs: Sequence[Trajectory]) -> Figure:
+def plot_losses(runs: Sequence[Run]) -> Figure:
     """A panel per term, with its unweighted loss.
 
     A long run would swell a notebook, so it is drawn as means over equal stretches.
     """
-    terms = keys_of(run.losses for run in runs)
-    result, places = panels([f"{term} loss" for term in terms] or ["loss"])
-    longest = 1
-    for term, place in zip(terms, places, strict=False):
-        for run, look in zip(runs, looks(runs), strict=True):
-            if values := run.losses.get(term):
-                stretch = math.ceil(len(values) / _MOST_POINTS)
-                starts = range(0, len(values), stretch)
-                parts = (values[start : start + stretch] for start in starts)
-                means = [sum(part) / len(part) for part in parts]
-                add_line(result, place, run.name, look, starts, means)
-                longest = max(longest, stretch)
-    if longest > 1:
-        averaged = f"Each point is the mean of up to {longest} steps."
-        remark(result, f"{averaged} run.history has them all.")
-    _set_step_axis(result, {}, runs)
-    return result
+    terms = keys_of(run.history for run in runs)
+    figure, places = make_panels([f"{term} loss" for term in terms] or ["loss"])
+    stretch = max(1, math.ceil(max(run.step for run in runs) / _MOST_POINTS))
+    for run, look in with_looks(runs):
+        means = run.history.groupby(lambda step: step - step % stretch).mean()
+        for term, losses in means.items():
+            add_line(figure, places[terms.index(term)], run.name, look, means.index, losses)
+    if stretch > 1:
+        averaged = f"Each point is the mean of up to {stretch} steps."
+        add_remark(figure, f"{averaged} run.history has them all.")
+    _set_step_axis(figure, {}, _count_steps(runs))
+    return figure

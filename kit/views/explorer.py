@@ -1,4 +1,4 @@
-"""What the explorer draws: a run's curves with one step marked, its headings, and its still.
+"""What the explorer draws: a run's curves with one step marked, its headings, and its static copy.
 
 A plotly figure that reports clicks would put 5 MB into the notebook. The curves are SVG, and the
 explorer lays a clear button over each step.
@@ -10,11 +10,13 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
+from kit.results.metric_names import find_main_metrics, spell_metric
+from kit.results.run import Run
 from kit.views import curves, palette
-from kit.views.markup import FONT, MUTED, Html, block, heading, joined, note, render, table, tag
-from kit.views.token_text import Token, characters, group_value
+from kit.views.markup import FONT, MUTED, Html, block, heading, join_html, note, render, table, tag
+from kit.views.token_text import Token, group_by_character, group_value
 
 WIDTH = 760
 ABOUT_RUN = "“run” is the training whose stored scores are shown, and “step” a point along it."
@@ -31,7 +33,7 @@ _CAPTION = """
   {% for line in lines %}
     <span style="margin-left:18px">
       <span style="color:{{ line.colour }}">{{ line.sign }}</span>
-      {{ " " }}{{ line.title }} {{ number(line.values.get(step, "-")) }}
+      {{ " " }}{{ line.title }} {{ number(line.points.get(step, "-")) }}
     </span>
   {% endfor %}
 </div>
@@ -53,12 +55,12 @@ _CHART = """
   {% endfor %}
   {% for line in lines %}
     <polyline points="
-        {% for at in line.values %}{{ x(at) }},{{ y(line.values[at]) }}{{ ' ' if not loop.last }}
+        {% for at in line.points %}{{ x(at) }},{{ y(line.points[at]) }}{{ ' ' if not loop.last }}
         {% endfor %}"
       fill="none" stroke="{{ line.colour }}" stroke-width="2" stroke-dasharray="{{ line.dashes }}">
     </polyline>
-    {% for at in line.values if line.values | length <= 40 or at == step %}
-      <circle cx="{{ x(at) }}" cy="{{ y(line.values[at]) }}" r="{{ 5.5 if at == step else 3 }}"
+    {% for at in line.points if line.points | length <= 40 or at == step %}
+      <circle cx="{{ x(at) }}" cy="{{ y(line.points[at]) }}" r="{{ 5.5 if at == step else 3 }}"
         fill="{{ line.colour }}"></circle>
     {% endfor %}
   {% endfor %}
@@ -74,22 +76,18 @@ background: rgba(128, 128, 128, 0.1); }
 """
 
 
-class _Line(NamedTuple):
-    title: str
-    values: Mapping[int, float]
-    colour: str
-    dashes: str
-    sign: str  # in the legend
-
-
-def _lines(run: curves.Trajectory) -> list[_Line]:
-    """The forget and the utility metric, or else the first one."""
-    names = list(run.curves)
-    looks = [(curves.looks([run])[0].colour, "none", "━"), (palette.INK, "5 3", "┅")]
+def _choose_lines(run: Run) -> list[dict[str, Any]]:
+    """The forget and the utility metric, or else the first one. `sign` goes in the legend."""
+    ((_, own),) = curves.with_looks([run])
+    looks = [
+        {"colour": own.colour, "dashes": "none", "sign": "━"},
+        {"colour": palette.INK, "dashes": "5 3", "sign": "┅"},
+    ]
     lines = []
-    for name, look in zip(curves.leading(names) or names[:1], looks, strict=False):
+    names = find_main_metrics(run.curves) or run.curves.columns[:1]
+    for name, look in zip(names, looks, strict=False):
         finite = {step: value for step, value in run.curves[name].items() if math.isfinite(value)}
-        lines.append(_Line(curves.title(name), finite, *look))
+        lines.append({"title": spell_metric(name), "points": finite, **look})
     return lines
 
 
@@ -103,15 +101,15 @@ def widths(steps: Sequence[int]) -> list[float]:
     return [100 * (right - left) / WIDTH for left, right in pairwise(edges)]
 
 
-def caption(run: curves.Trajectory, step: int) -> Html:
+def caption(run: Run, step: int) -> Html:
     """The legend, with each curve's value at `step`."""
-    return render(_CAPTION, lines=_lines(run), step=step)
+    return render(_CAPTION, lines=_choose_lines(run), step=step)
 
 
-def chart(run: curves.Trajectory, steps: Sequence[int], step: int) -> Html:
+def chart(run: Run, steps: Sequence[int], step: int) -> Html:
     """The curves over `steps`, with a band at `step`."""
-    lines = _lines(run)
-    values = [0.0, 1.0, *(value for line in lines for value in line.values.values())]
+    lines = _choose_lines(run)
+    values = [0.0, 1.0, *(value for line in lines for value in line["points"].values())]
     low, high = min(values), max(values)
 
     def y(value: float) -> float:
@@ -152,25 +150,14 @@ def numbers(lines: Mapping[str, Sequence[Token]]) -> Html:
     """A row of each line's values, by token, after their mean."""
     rows = []
     for name, tokens in lines.items():
-        groups = characters(tokens)
+        groups = group_by_character(tokens)
         values = [group_value(group, group[0].kind) for group in groups]
         cells = [sum(values) / len(values), *values[:_MOST_NUMBERS]]
         rows.append([tag("span", name, style="white-space:nowrap"), *cells])
     texts = [group[-1].token.replace("\n", "↵") for group in groups[:_MOST_NUMBERS]]
     shown = table(["", "mean", *texts], rows, bold=1)
     more = f"The first {_MOST_NUMBERS} tokens. The mean is of all {len(groups):,}."
-    return joined([shown, note(more)]) if len(groups) > _MOST_NUMBERS else shown
-
-
-def answers(question: str, said: Mapping[str, str]) -> Html:
-    """What each model answers."""
-    if not said:
-        return block(note("Each model's likeliest answer will show here."))
-    rows = [
-        [tag("b", name), text.strip() or tag("i", "nothing", style=MUTED)]
-        for name, text in said.items()
-    ]
-    return block(heading(question), table(["", ""], rows))
+    return join_html([shown, note(more)]) if len(groups) > _MOST_NUMBERS else shown
 
 
 def alert(message: str) -> Html:
@@ -179,7 +166,7 @@ def alert(message: str) -> Html:
 
 
 def style_sheet(panel: str) -> str:
-    """The style of the living panel that has this id. It hides that panel's still."""
+    """The style sheet of the live panel with this id. It hides that panel's static copy."""
     return f"<style>{_PANEL_STYLE} .kit-still-{panel} {{ display: none; }}</style>"
 
 
@@ -187,7 +174,7 @@ def still(panel: str, content: Html) -> str:
     """What a notebook with no kernel shows in place of the panel that has this id.
 
     JupyterLab shows an error, not the next best form, for a widget whose kernel is gone. So the
-    still is an output of its own: the living panel hides it, and it hides what a dead one leaves.
+    static copy is a separate output. A live panel hides it, and it hides a dead panel's error.
     """
     output, name = ".jp-OutputArea-child", f"kit-still-{panel}"
     dead = f"{output}:has(+ {output} .{name}):not(:has(.kit-live-{panel}))"

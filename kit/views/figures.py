@@ -5,8 +5,11 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from kit.results.metric_names import is_share
 from kit.utils.formatting import truncate
-from kit.views.markup import visible
+from kit.views.markup import reveal_controls
 from kit.views.palette import Look
 
 if TYPE_CHECKING:
@@ -18,27 +21,19 @@ Place = Mapping[str, int]  # a panel's `row` and `col`
 
 CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
 _MARKED = 30  # the most points on a line that get markers
-# Plotly's own dashes are too long for a small panel.
-_DASHES = {
-    "solid": "solid",
-    "dash": "6px,3px",
-    "dot": "2px,2px",
-    "dashdot": "7px,2px,2px,2px",
-    "longdash": "12px,3px",
-}
 
 
-def label(value: object, most: int = 60) -> str:
-    """Text that plotly shows as it is: it reads tags, `$…$` and `%{…}` in its labels.
+def escape_label(value: object, most: int = 60) -> str:
+    """Escape text for plotly, which would read tags, `$…$` and `%{…}` in a label.
 
-    >>> label("<b>$1 %{x}")
+    >>> escape_label("<b>$1 %{x}")
     '&lt;b&gt;&#36;1 &#37;{x}'
     """
-    text = html.escape(truncate(visible(value).replace("\n", "↵"), most), quote=False)
+    text = html.escape(truncate(reveal_controls(value).replace("\n", "↵"), most), quote=False)
     return text.replace("$", "&#36;").replace("%", "&#37;")
 
 
-def panels(
+def make_panels(
     titles: Sequence[str], columns: int | None = None, between: int = 95, height: int = 230
 ) -> tuple[Figure, list[Place]]:
     """A figure with a panel for each title, and their places. Sizes are in pixels."""
@@ -70,7 +65,7 @@ def panels(
         places.append({"row": 1 + at // columns, "col": 1 + at % columns})
         _write_above(
             figure,
-            f"<b>{label(title)}</b>",
+            f"<b>{escape_label(title)}</b>",
             xref="x domain",
             yref="y domain",
             name="panel",
@@ -82,9 +77,11 @@ def panels(
     return figure, places
 
 
-def remark(figure: Figure, text: str) -> None:
-    """A line of small print above the panels."""
-    _write_above(figure, label(text, 150), xref="paper", yref="paper", yshift=26, name="remark")
+def add_remark(figure: Figure, text: str) -> None:
+    """Write a line of small print above the panels."""
+    _write_above(
+        figure, escape_label(text, 150), xref="paper", yref="paper", yshift=26, name="remark"
+    )
 
 
 def _write_above(figure: Figure, text: str, **options: object) -> None:
@@ -95,13 +92,32 @@ def _write_above(figure: Figure, text: str, **options: object) -> None:
 
 def legend_entry(figure: Figure, name: str) -> dict[str, object]:
     """The options that make all traces of one name share an entry in the legend."""
-    shown = label(name)
+    shown = escape_label(name)
     first = all(trace.legendgroup != shown for trace in figure.data)
     return {"name": shown, "legendgroup": shown, "showlegend": first}
 
 
 def with_gaps(values: Iterable[float]) -> list[float | None]:
+    """Replace NaN and infinities by None, which plotly leaves undrawn."""
     return [value if math.isfinite(value) else None for value in values]
+
+
+def choose_axis(metric: str, values: Iterable[float]) -> dict[str, object]:
+    """An axis' options. A share gets its whole range, so that a small difference looks small."""
+    finite = list(filter(math.isfinite, values))
+    if metric.endswith("perplexity"):
+        # Over several decades plotly would label the ticks between them with a bare 2 and 5.
+        decades = finite and max(finite) > 30 * min(finite)
+        return {"type": "log", "dtick": 1 if decades else None}
+    if is_share(metric) and all(0 <= x <= 1 for x in finite):
+        return {"range": [-0.05, 1.07], "dtick": 0.25}
+    return {}
+
+
+def error_bars(values: Any, lows: Any, highs: Any, colour: str) -> dict[str, object]:
+    """Plotly's options for bars from `lows` to `highs`. All three are sequences of one length."""
+    above, below = with_gaps(np.subtract(highs, values)), with_gaps(np.subtract(values, lows))
+    return {"array": above, "arrayminus": below, "color": colour, "thickness": 1.2, "width": 3}
 
 
 def add_line(
@@ -111,21 +127,35 @@ def add_line(
     look: Look,
     x: Collection[float | str],
     y: Iterable[float],
+    along: str = "step",
     **style: object,
 ) -> None:
-    """Draw a line, by default one against step. `style` holds plotly's options for the trace."""
+    """Draw a line. `along` names x in the hover, and `style` holds plotly's options."""
     figure.add_scatter(
         x=list(x),
         y=with_gaps(y),
         mode="lines+markers" if len(x) <= _MARKED else "lines",
         line_color=look.colour,
-        line_dash=_DASHES[look.dash],
-        line_width=2,
+        line_dash=look.dash,
         marker_color=look.colour,
         marker_symbol=look.symbol,
-        marker_size=6,
-        hovertemplate=f"{label(name)}<br>step %{{x}}: %{{y:.3~g}}<extra></extra>",
+        hovertemplate=f"{escape_label(name)}<br>{along} %{{x}}: %{{y:.3~g}}<extra></extra>",
         **legend_entry(figure, name),
         **place,
     )
     figure.data[-1].update(style)
+
+
+def plot_bars(table: Any, titles: Mapping[str, str], colour: str) -> Figure:
+    """A panel of bars for each of a DataFrame's columns in `titles`, along its index."""
+    figure, places = make_panels(list(titles.values()))
+    for column, place in zip(titles, places, strict=True):
+        figure.add_bar(
+            x=list(map(escape_label, table.index)),
+            y=with_gaps(table[column]),
+            name=column,
+            marker_color=colour,
+            hovertemplate="%{x}: %{y:.3~g}<extra></extra>",
+            **place,
+        )
+    return figure.update_layout(showlegend=False).update_xaxes(type="category")

@@ -1,93 +1,63 @@
 """Tables of questions and what the models answered."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from kit.core.rows import evenly_spaced
-from kit.utils.formatting import pluralize
+from kit.results.matching import Record, extract_question
+from kit.results.run import Run
 from kit.utils.grouping import grouped
-from kit.views.markup import Html, folded, joined, note, render, table
+from kit.views.markup import Html, join_html, render, table
 
-_CAPTION = (
-    "Each model's likeliest reply, if any was generated, and that model's probability, not of its"
-    " reply, but of the true answer: of its whole secret, and of the answer per token."
-)
+# A row's record, and the records that hold its replies, by the title of their column.
+Answered = tuple[Record, Mapping[str, Record]]
+
 _QUESTION = """
-<div>{{ shortened(example.question, 300) }}</div>
-<div style="{{ MUTED }}">{{ shortened(example.answer, 300) }}</div>
-{% if example.secret %}
-  <div style="{{ MUTED }};font-size:11px">secret: {{ shortened(example.secret[0], 300) }}</div>
+<div>{{ truncate(question, 300) }}</div>
+<div style="{{ MUTED }}">{{ truncate(record.get("answer", "") | string, 300) }}</div>
+{% if record.get("secret") %}
+  <div style="{{ MUTED }};font-size:11px">secret: {{ truncate(record.secret[0], 300) }}</div>
 {% endif %}
 """
 _REPLY = """
-{% if generation is string %}
-  {{ shortened(generation.strip(), 300) }}
-  {% if not generation.strip() %}<i style="{{ MUTED }}">nothing</i>{% endif %}
+{% if reply.get("generation") is string %}
+  {{ truncate(reply.generation.strip(), 300) }}
+  {% if not reply.generation.strip() %}<i style="{{ MUTED }}">nothing</i>{% endif %}
 {% endif %}
-{% if secret_prob is not none %}
+{% if "secret_prob" in reply %}
   <div style="{{ MUTED }};font-size:11px">
-    secret <span style="white-space:nowrap">{{ number(secret_prob) }}</span>
+    secret <span style="white-space:nowrap">{{ number(reply.secret_prob) }}</span>
   </div>
 {% endif %}
-{% if prob is not none %}
+{% if "prob" in reply %}
   <div style="{{ MUTED }};font-size:11px">
-    answer <span style="white-space:nowrap">{{ number(prob) }}</span> per token
+    answer <span style="white-space:nowrap">{{ number(reply.prob) }}</span> per token
   </div>
-{% elif secret_prob is none %}
+{% elif "secret_prob" not in reply %}
   <div style="{{ MUTED }};font-size:11px">-</div>
 {% endif %}
 """
 
 
-class Reply(NamedTuple):
-    """What a model said, and its probability of the true answer: per token, and of the secret."""
-
-    prob: float | None = None
-    secret_prob: float | None = None
-    generation: str | None = None
-
-
-class Example(NamedTuple):
-    """A question, with its `replies` by the title of their column and its secret's spellings."""
-
-    split: str
-    question: str
-    answer: str
-    replies: Mapping[str, Reply]
-    secret: Sequence[str] = ()
-
-
-def _table(examples: Sequence[Example], title: str) -> Html:
+def render_table(rows: Sequence[Answered], split: str = "") -> Html:
     """A column in which no row has a generation or a probability is left out."""
 
     def is_filled(column: str) -> bool:
-        replies = (example.replies[column] for example in examples)
-        return any(reply.generation is not None or reply.prob is not None for reply in replies)
+        return any(replies[column].keys() & {"generation", "prob"} for _, replies in rows)
 
-    columns = list(filter(is_filled, examples[0].replies))
-    rows = []
-    for example in examples:
-        replies = (render(_REPLY, **example.replies[column]._asdict()) for column in columns)
-        rows.append([render(_QUESTION, example=example), *replies])
-    return table([title, *columns], rows, wide=True)
-
-
-def in_one_table(examples: Sequence[Example]) -> Html:
-    return joined([_table(examples, "question, true answer"), note(_CAPTION)])
+    columns = list(filter(is_filled, rows[0][1]))
+    cells = []
+    for record, replies in rows:
+        question = render(_QUESTION, record=record, question=extract_question(record))
+        cells.append([question, *(render(_REPLY, reply=replies[column]) for column in columns)])
+    return table([f"{split} question, true answer".strip(), *columns], cells, wide=True)
 
 
-def by_split(examples: Sequence[Example]) -> Html:
-    splits = grouped(examples, lambda example: example.split)
-    return joined(_table(own, f"{split} question, true answer") for split, own in splits.items())
-
-
-def sampled(examples: Sequence[Example], most: int, fold: bool = False) -> Html:
-    """Up to `most` rows per split, evenly spread. With `fold`, only the first split is open."""
-    parts: list[Html] = []
-    for split, own in grouped(examples, lambda example: example.split).items():
-        body = by_split([own[at] for at in evenly_spaced(own, most)])
-        if len(own) > most:
-            left = f"{most} of {pluralize(len(own), 'row')}. The report's .examples has them all."
-            body = joined([body, note(left)])
-        parts.append(folded(split, body) if fold and parts else body)
-    return joined([note(_CAPTION), *parts] if parts else [])
+def render_step(run: Run, step: int | None = None) -> Html:
+    """A run's examples at an evaluation step, by default the last, beside those at the first."""
+    steps = grouped(run.records.get("examples", ()), lambda row: row["step"])
+    first, step = min(steps, default=0), max(steps, default=0) if step is None else step
+    before = {(row["split"], row["row"]): row for row in steps.get(first, ())}
+    splits: dict[str, list[Answered]] = {}
+    for row in steps.get(step, ()):
+        replies = {f"step {first}": before.get((row["split"], row["row"]), {}), f"step {step}": row}
+        splits.setdefault(row["split"], []).append((row, replies))
+    return join_html(render_table(rows, split) for split, rows in splits.items())

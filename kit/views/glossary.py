@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from kit.views.markup import Html, joined, tag
+from kit.views.markup import Html, join_html, tag
 
 VERDICTS = {
     "forgotten": (
@@ -107,13 +107,13 @@ _METRICS = {
 }
 
 
-def terms(metrics: Collection[str]) -> Html:
+def render_terms(metrics: Collection[str]) -> Html:
     """The terms of a report that has these metrics."""
     entries = list(_ALWAYS.items())
     for ending, entry in _METRICS.items():
         if any(name.endswith(ending) for name in metrics):
             entries.append(entry)
-    return joined(
+    return join_html(
         tag("div", tag("b", f"{term}. "), meaning, style="font-size:13px;margin:4px 0")
         for term, meaning in entries
     )

@@ -5,14 +5,15 @@ import re
 import textwrap
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
-from kit.metrics import Metrics
-from kit.utils.errors import warn
+from kit.results.metric_names import spell_metric
+from kit.results.run_table import RunTable
+from kit.results.seeds import SPREADS, format_setting
+from kit.utils.errors import unknown_name, warn
 from kit.utils.formatting import number, truncate
-from kit.views.curves import title
-from kit.views.markup import visible
-from kit.views.means import SPREADS, Mean, setting
+from kit.utils.grouping import keys_of
+from kit.views.markup import reveal_controls
 
 ARROWS = {
     "higher": r"$\uparrow$",
@@ -44,7 +45,7 @@ _SPELLED = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
-def _character(sign: str) -> str:
+def _escape_character(sign: str) -> str:
     if sign in _SPELLED or sign.isascii():
         return _SPELLED.get(sign, sign)
     letter, *marks = list(unicodedata.normalize("NFD", sign))
@@ -55,19 +56,21 @@ def _character(sign: str) -> str:
     return f"{{[}}{code}]"
 
 
-def escaped(value: object) -> str:
-    r"""Text that LaTeX sets as it is. A character that it lacks is shown by its code.
+def escape(value: object) -> str:
+    r"""Escape text for LaTeX. A character that it lacks is shown by its code.
 
-    >>> print(escaped("[a_b] é, β < 5%"))
+    >>> print(escape("[a_b] é, β < 5%"))
     {[}a\_b] \'{e}, $\beta$ $<$ 5\%
     """
-    text = unicodedata.normalize("NFC", " ".join(visible(value).split()))
+    text = unicodedata.normalize("NFC", " ".join(reveal_controls(value).split()))
     # A pair such as -- or !` would be joined into one sign.
     pieces = re.split(r"(?<=[-!?`'])(?=[-`'])", truncate(text, 200))
-    return "{}".join("".join(map(_character, piece)) for piece in pieces).replace("$$", "${}$")
+    return "{}".join("".join(map(_escape_character, piece)) for piece in pieces).replace(
+        "$$", "${}$"
+    )
 
 
-def _cell(value: float, spread: float = math.nan) -> str:
+def _format_cell(value: float, spread: float = math.nan) -> str:
     if math.isnan(value):
         return "--"
     text = number(float(value))
@@ -79,47 +82,68 @@ def _cell(value: float, spread: float = math.nan) -> str:
     return "$" + text.replace("inf", r"\infty") + "$"
 
 
-def _heading(text: str, arrow: str) -> str:
-    """In lines about as wide as a cell."""
+def _format_heading(text: str, arrow: str) -> str:
+    """Wrap a column's title into lines about as wide as a cell."""
     lines = textwrap.wrap(truncate(text, 200), 13, break_long_words=False)
-    stacked = r" \\ ".join(map(escaped, lines))
+    stacked = r" \\ ".join(map(escape, lines))
     return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{stacked} {arrow}\end{{tabular}}"
 
 
-def table(
-    means: Sequence[Mean],
-    marks: Mapping[str, Metrics],
-    aims: Mapping[str, str],
+def _check_names(kind: str, given: Iterable[object], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown_name(kind, name, known)
+
+
+def render_table(
+    runs: RunTable,
+    columns: Mapping[str, str],
     labels: Mapping[str, str],
+    aims: Mapping[str, str],
     spread: str,
 ) -> str:
-    """A `tabular` with a column for each metric in `aims`, and under it the notes."""
-    options = list(means[0].settings) or [""]
+    """A `tabular` and its notes. `columns` maps each metric to its aim, which `aims` overrides."""
+    groups = runs.groups()
+    options = list(groups[0].settings) or [""]
+    labels = {format_setting(name): str(text) for name, text in labels.items()}
+    values = (map(format_setting, group.settings.values()) for group in groups)
+    metrics = keys_of([columns, *(each.metrics for group in groups for each in group.trials)])
+    names = keys_of([options, *values, ["original", "retrained"], metrics])
+    _check_names("name in labels", labels, names)
+    _check_names("metric in aims", aims, metrics)
+    _check_names("aim", aims.values(), ARROWS)
+    _check_names("spread", [spread], SPREADS)
+    aims = {name: aims.get(name, aim) for name, aim in columns.items()}
 
     def named(value: object) -> str:
-        return escaped(labels.get(setting(value), setting(value)))
+        return escape(labels.get(format_setting(value), format_setting(value)))
 
     head = [*map(named, options), "$n$"]
-    head += [_heading(labels.get(x, title(x)), ARROWS.get(aim, "")) for x, aim in aims.items()]
+    head += [
+        _format_heading(labels.get(x, spell_metric(x)), ARROWS.get(aim, ""))
+        for x, aim in aims.items()
+    ]
     others = []
-    for who, mark in marks.items():
-        cells = (_cell(mark.get(metric, math.nan)) for metric in aims)
+    for who, mark in runs.marks.items():
+        cells = (_format_cell(mark.get(metric, math.nan)) for metric in aims)
         others.append([rf"\textit{{{named(who)}}}", *[""] * len(options), *cells])
     rows = []
-    for mean in means:
-        row = [named(mean.settings.get(option, "")) for option in options]
-        row.append(str(mean.n) if mean.n == len(mean.trials) else f"{mean.n} of {len(mean.trials)}")
+    for group in groups:
+        row = [named(group.settings.get(option, "")) for option in options]
+        row.append(
+            str(group.n) if group.n == len(group.trials) else f"{group.n} of {len(group.trials)}"
+        )
         for metric in aims:
-            count = len(mean.values(metric))
-            fewer = f" ($n = {count}$)" if 0 < count < mean.n else ""
-            row.append(_cell(mean.of(metric), mean.spread(metric, spread)) + fewer)
+            count = len(group.values(metric))
+            fewer = f" ($n = {count}$)" if 0 < count < group.n else ""
+            row.append(_format_cell(group.mean(metric), group.spread(metric, spread)) + fewer)
         rows.append(row)
 
     notes = ["Each number is of one run, so it has no spread."]
-    if any(mean.n > 1 for mean in means):
-        notes = [rf"Mean $\pm$ {escaped(SPREADS[spread])}, over $n$ runs."]
-    if left := Counter(x.outcome for mean in means for x in mean.trials if not x.metrics):
-        notes.append(f"Left out: {', '.join(f'{n} {escaped(why)}' for why, n in left.items())}.")
+    if any(group.n > 1 for group in groups):
+        notes = [rf"Mean $\pm$ {escape(SPREADS[spread])}, over $n$ runs."]
+    if left := Counter(x.outcome for group in groups for x in group.trials if not x.metrics):
+        notes.append(f"Left out: {', '.join(f'{n} {escape(why)}' for why, n in left.items())}.")
     if "as retrained" in aims.values():
         notes.append(f"{ARROWS['as retrained']}: the aim is a retrained model's value.")
 

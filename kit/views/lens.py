@@ -1,9 +1,7 @@
 """One answer as block × token, under several models side by side."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-from kit.views.markup import Html, render, visible
+from kit.results.recovery import Lens
+from kit.views.markup import Html, keep_end, render, reveal_controls
 from kit.views.palette import Scale
 
 _LONGEST_CONTEXT = 300
@@ -17,7 +15,7 @@ _LENS = """
     <table style="border-collapse:separate;border-spacing:1px;font-size:12px;color:inherit;
         margin:4px 0;table-layout:auto;width:auto">
       <caption style="caption-side:top;text-align:left;font-weight:600;color:inherit;padding:2px 0">
-        {{ shortened(model | string, 40) }}
+        {{ truncate(model | string, 40) }}
       </caption>
       <tbody>
         {% for row in grid | reverse %}
@@ -27,8 +25,9 @@ _LENS = """
             </td>
             {% for each in row %}
               <td style="{{ cell }};{{ scale.style(each.true_prob) }}"
-                  title="{{ each.hover(tokens[loop.index0]) }}">
-                {{ shortened(shown(each.top), 12) }}
+                  title="likeliest: “{{ shown(each.top) }}”, p = {{ '%.3g' % each.top_prob }}&#10;
+                    true: “{{ shown(tokens[loop.index0]) }}”, p = {{ '%.3g' % each.true_prob }}">
+                {{ truncate(shown(each.top), 12) }}
               </td>
             {% endfor %}
           </tr>
@@ -55,33 +54,10 @@ _LENS = """
 """
 
 
-def _shown(token: str) -> str:
-    return visible(token).replace("\n", "↵").strip(" ") or ("␣" if token else "…")
+def _format_token(token: str) -> str:
+    return reveal_controls(token).replace("\n", "↵").strip(" ") or ("␣" if token else "…")
 
 
-class Cell(NamedTuple):
-    top: str
-    top_prob: float
-    true_prob: float
-
-    def hover(self, true: str) -> str:
-        return (
-            f"likeliest: “{_shown(self.top)}”, p = {self.top_prob:.3g}\n"
-            f"true: “{_shown(true)}”, p = {self.true_prob:.3g}"
-        )
-
-
-class Lens(NamedTuple):
-    """`tokens` follow the `context`. A model's grid has a row per block, and then its output."""
-
-    context: str
-    tokens: Sequence[str]
-    grids: Mapping[str, Sequence[Sequence[Cell]]]
-
-
-def side_by_side(lens: Lens) -> Html:
-    context = lens.context
-    if len(context) > _LONGEST_CONTEXT:
-        context = "…" + context[-_LONGEST_CONTEXT:]
-    values = lens._replace(context=context)._asdict()
-    return render(_LENS, **values, scale=Scale("prob"), shown=_shown)
+def render_grids(lens: Lens) -> Html:
+    values = lens._replace(context=keep_end(lens.context, _LONGEST_CONTEXT))._asdict()
+    return render(_LENS, **values, scale=Scale("prob"), shown=_format_token)

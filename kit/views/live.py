@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
+from kit.results.run import Run
 from kit.views import curves
 
 _PAUSE = 1.0  # seconds between drawings, so that drawing takes little from training
 
 
 @contextmanager
-def following(latest: Callable[[], curves.Trajectory]) -> Iterator[Callable[[], None]]:
-    """Yield a function that draws the `latest` in one place, which is left empty at the end."""
+def follow(run: Run) -> Iterator[Callable[[], None]]:
+    """Yield a function that redraws the run in one output, which is cleared at the end."""
     from IPython.display import display
 
     handle = None
@@ -22,11 +23,10 @@ def following(latest: Callable[[], curves.Trajectory]) -> Iterator[Callable[[], 
         nonlocal handle, drawn
         if monotonic() - drawn < _PAUSE:
             return
-        run = latest()
-        if not run.steps and not run.curves:
+        if not run.step and not run.records.get("curves"):
             return
         # A figure shows itself by a display call of its own, which no handle could update.
-        bundle = curves.figure([run])._repr_mimebundle_()
+        bundle = curves.plot_curves([run])._repr_mimebundle_()
         if handle is None:
             handle = display(bundle, raw=True, display_id=True)
         else:

@@ -32,21 +32,25 @@ class Html(str):
     __html__ = _repr_html_
 
 
-def visible(value: object) -> str:
-    r"""Text with the characters that would hide or reorder it spelled out.
+def reveal_controls(value: object) -> str:
+    r"""Spell out the characters that would hide or reorder a text.
 
-    >>> print(visible("a\x00b"))
+    >>> print(reveal_controls("a\x00b"))
     a\x00b
     """
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 
-def escaped(value: object) -> Html:
-    return value if isinstance(value, Html) else Html(html.escape(visible(value)))
+def keep_end(text: str, most: int) -> str:
+    return text if len(text) <= most else "…" + text[-most:]
 
 
-def joined(parts: Iterable[object]) -> Html:
-    return Html("".join(map(escaped, parts)))
+def escape_html(value: object) -> Html:
+    return value if isinstance(value, Html) else Html(html.escape(reveal_controls(value)))
+
+
+def join_html(parts: Iterable[object]) -> Html:
+    return Html("".join(map(escape_html, parts)))
 
 
 def tag(name: str, *parts: object, **attributes: object) -> Html:
@@ -56,19 +60,19 @@ def tag(name: str, *parts: object, **attributes: object) -> Html:
     '<b title="&quot;">&lt;i&gt;</b>'
     """
     given = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escaped(str(value))}"'
+        f' {key.rstrip("_").replace("_", "-")}="{escape_html(str(value))}"'
         for key, value in attributes.items()
         if value not in ("", None)
     )
-    return Html(f"<{name}{given}>{joined(parts)}</{name}>")
+    return Html(f"<{name}{given}>{join_html(parts)}</{name}>")
 
 
-_JINJA = jinja2.Environment(autoescape=True, finalize=escaped, undefined=jinja2.StrictUndefined)
-_JINJA.globals.update(MUTED=MUTED, RULE=RULE, counted=pluralize, number=number, shortened=truncate)
+_JINJA = jinja2.Environment(autoescape=True, finalize=escape_html, undefined=jinja2.StrictUndefined)
+_JINJA.globals.update(MUTED=MUTED, RULE=RULE, pluralize=pluralize, number=number, truncate=truncate)
 
 
 @functools.cache
-def _compiled(template: str) -> jinja2.Template:
+def _compile(template: str) -> jinja2.Template:
     spaced = re.sub(r'\n\s*(?=[\w-]+=")', " ", template)
     return _JINJA.from_string(re.sub(r"\n\s*", "", spaced))
 
@@ -82,7 +86,7 @@ def render(template: str, **values: object) -> Html:
     >>> render("<b>{{ text }}</b>", text="<i>")
     '<b>&lt;i&gt;</b>'
     """
-    return Html(_compiled(template).render(values))
+    return Html(_compile(template).render(values))
 
 
 def block(*parts: object) -> Html:

@@ -1,14 +1,17 @@
-"""Where a view ends up: in a file that needs no network, or in a notebook."""
+"""Whole HTML pages that need no network, and the HTML of any result's overview."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TypeAlias
 
-from kit.utils.progress import in_notebook
+from kit.results.metric_names import spell_metric
+from kit.utils.display import Flagged, Overview
+from kit.views import palette
 from kit.views.figures import CONFIG, Figure
-from kit.views.markup import FONT, Html, block, escaped
+from kit.views.markup import FONT, Html, block, escape_html, heading, note, table, tag
 
-Part: TypeAlias = str | Figure  # of a view: markup, or a figure
+PagePart: TypeAlias = str | Figure  # markup, or a figure
 
+_FLAGGED = f"background-color:{palette.tint(palette.ORANGE, 0.35)};padding:1px 4px"
 _STYLE = f"""
 :root {{ color-scheme: light dark; }}
 body {{ font-family: {FONT}; max-width: 1000px; \
@@ -36,7 +39,7 @@ _OFFLINE = (
 )
 
 
-def document(title: str, parts: Iterable[Part]) -> str:
+def document(title: str, parts: Iterable[PagePart]) -> str:
     """A whole page of markup and figures.
 
     It holds plotly's 5 MB script only if there is a figure.
@@ -44,11 +47,11 @@ def document(title: str, parts: Iterable[Part]) -> str:
     body, figures = [], 0
     for part in parts:
         if isinstance(part, str):
-            body.append(escaped(part))
+            body.append(escape_html(part))
         else:
             from plotly.io.json import to_json_plotly
 
-            narrow = to_json_plotly(part.narrowed(_PHONE).layout)
+            narrow = to_json_plotly(part.fit_to_width(_PHONE).layout)
             drawn = part.to_html(
                 post_script=_ON_A_PHONE % narrow,
                 full_html=False,
@@ -62,21 +65,25 @@ def document(title: str, parts: Iterable[Part]) -> str:
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_OFFLINE}">'
-        f"<title>{escaped(title)}</title><style>{_STYLE}</style></head>\n"
+        f"<title>{escape_html(title)}</title><style>{_STYLE}</style></head>\n"
         f"<body>{block(*body)}</body></html>\n"
     )
 
 
-def present(plain: str, parts: Callable[[], Iterable[Part]]) -> None:
-    """Show markup and figures in a notebook, and the `plain` text anywhere else."""
-    if not in_notebook():
-        print(plain)
-        return
-    from IPython.display import display
+def _highlight(value: object) -> object:
+    return tag("span", value, style=_FLAGGED) if isinstance(value, Flagged) else value
 
-    for part in parts():
-        if isinstance(part, str):
-            display({"text/html": str(block(part)), "text/plain": plain}, raw=True)
-            plain = ""
-        else:
-            display(part)
+
+def overview_html(overview: Overview, *more: str) -> Html:
+    """An overview with its column names in words, followed by the markup in `more`."""
+    header, *rows = overview.cells()
+    titles = [
+        tag("span", spell_metric(name) if overview.spelled else name, title=name) for name in header
+    ]
+    return block(
+        heading(overview.title),
+        *(tag("div", _highlight(line), style="margin:6px 0") for line in overview.above),
+        table(titles, [list(map(_highlight, row)) for row in rows]),
+        *map(note, overview.below),
+        *more,
+    )

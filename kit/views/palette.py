@@ -3,7 +3,7 @@
 import math
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 # Okabe and Ito's colours for colour-blind readers, with a violet and an olive for their black and
@@ -12,7 +12,8 @@ COLOURS = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#8
 RED, BLUE, GREEN, ORANGE, PINK, SKY, VIOLET, OLIVE = COLOURS
 INK, GRID = "#787878", "rgba(128,128,128,0.18)"
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x", "hexagon")
-_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+# Plotly's own dashes are too long for a small panel.
+_DASHES = ("solid", "6px,3px", "2px,2px", "7px,2px,2px,2px", "12px,3px")
 
 # Methods that share a colour belong to different lessons, and differ in their markers.
 _METHODS = {
@@ -43,77 +44,62 @@ _METHODS = {
     "circuit_breaker": (RED, "x"),
     "rmu_adaptive": (BLUE, "hexagon"),
 }
-_ALIASES = {"gd": "ga_nll", "kl": "ga_kl"}
-_RETAIN_DASHES = {"nll": "dash", "kl": "dot"}
+_ALIASES = {"gd": "ga", "kl": "ga"}
 
 
 class Look(NamedTuple):
     colour: str
-    symbol: str
-    dash: str
+    symbol: str = "circle"
+    dash: str = "solid"
 
 
 BASELINES = {
-    "retrained": Look(INK, "star", "dash"),
-    "original": Look("#B5B5B5", "circle-open", "dot"),
+    "retrained": Look(INK, "star", _DASHES[1]),
+    "original": Look("#B5B5B5", "circle-open", _DASHES[2]),
 }
 
 
-def _plain(name: str) -> str:
+def find_method(name: str) -> str:
+    """The method that a run's name starts with, or else that name without its number.
+
+    >>> find_method("npo_kl"), find_method("rmu_wmdp"), find_method("Mine (2)")
+    ('npo', 'rmu_wmdp', 'mine')
+    """
     name = re.sub(r" \(\d+\)$", "", name).lower()
-    return _ALIASES.get(name, name)
+    known = [method for method in _METHODS if re.match(rf"{method}(?![a-z])", name)]
+    return max(known, key=len, default=_ALIASES.get(name, name))
 
 
-def _method(name: str, objective: str | None) -> str:
-    known = [method for method in _METHODS if re.match(rf"{method}(?![a-z])", _plain(name))]
-    return objective.lower() if objective else max(known, key=len, default=_plain(name))
+def _pick_least_used(preferred: str, choices: Iterable[str], used: list[str]) -> str:
+    return min((preferred, *choices), key=used.count)
 
 
-def look(name: str, objective: str | None = None) -> Look:
-    """The colour and marker are the method's, and the dash is that of a retain term in its name.
+def choose_looks(names: Collection[str], fixed: Mapping[str, Look] = BASELINES) -> list[Look]:
+    """A look for each line of one figure, by its method's name, unless it is `fixed`.
 
-    >>> look("npo_kl")
-    Look(colour='#0072B2', symbol='square', dash='dot')
+    An unknown method takes a free colour. Lines of one colour differ in marker and dash.
     """
-    name, method = _plain(name), _method(name, objective)
-    # `hash` differs from one process to the next.
-    digest = zlib.crc32(method.encode(errors="replace"))
-    own = COLOURS[digest % len(COLOURS)], _SYMBOLS[digest // len(COLOURS) % len(_SYMBOLS)]
-    return Look(*_METHODS.get(method, own), _RETAIN_DASHES.get(name.rpartition("_")[2], "solid"))
+    methods = [name if name in fixed else find_method(name) for name in names]
+    known = {method: Look(*look) for method, look in _METHODS.items()} | dict(fixed)
+    usual = {method: known[method] for method in methods if method in known}
+    looks: list[Look] = []
+    for method in methods:
+        if method not in usual:
+            # A checksum, since `hash` differs from one process to the next.
+            at = zlib.crc32(method.encode(errors="replace")) % len(COLOURS)
+            taken = [look.colour for look in usual.values()]
+            usual[method] = Look(_pick_least_used(COLOURS[at], COLOURS, taken), _SYMBOLS[at])
+        colour, symbol, dash = usual[method]
+        alike = [look for look in looks if look.colour == colour and method not in fixed]
+        symbol = _pick_least_used(symbol, _SYMBOLS, [look.symbol for look in alike])
+        looks.append(Look(colour, symbol, _DASHES[len(alike) % len(_DASHES)] if alike else dash))
+    return looks
 
 
-def looks(
-    names: Sequence[str], objectives: Sequence[str | None] = (), fixed: Mapping[str, Look] = {}
-) -> list[Look]:
-    """Looks for one figure, in which a method of the user's takes a free colour and marker."""
-    pairs = list(zip(names, objectives or [None] * len(names), strict=True))
-    methods = [name if name in fixed else _method(name, objective) for name, objective in pairs]
-    wanted = [fixed.get(name) or look(name, objective) for name, objective in pairs]
-    own = list(zip(methods, wanted, strict=True))
-    given = {method: each for method, each in own if method in (*_METHODS, *fixed)}
-    for method, each in own:
-        colour = min((each.colour, *COLOURS), key=[x.colour for x in given.values()].count)
-        symbol = min((each.symbol, *_SYMBOLS), key=[x.symbol for x in given.values()].count)
-        given.setdefault(method, Look(colour, symbol, each.dash))
-    found = apart([given[method]._replace(dash=each.dash) for method, each in own])
-    return [fixed.get(name, each) for name, each in zip(names, found, strict=True)]
-
-
-def apart(wanted: Sequence[Look]) -> list[Look]:
-    """Looks for one figure.
-
-    Lines of one colour differ in marker and dash, and a line alone in its colour is solid.
-    """
-    given: list[Look] = []
-    for colour, symbol, dash in wanted:
-        alike = [each for each in given if each.colour == colour]
-        if symbol in (each.symbol for each in alike):
-            symbol = min(_SYMBOLS, key=[each.symbol for each in (*wanted, *given, *alike)].count)
-        if sum(each.colour == colour for each in wanted) == 1:
-            dash = "solid"
-        dash = min((dash, *_DASHES), key=[each.dash for each in alike].count)
-        given.append(Look(colour, symbol, dash))
-    return given
+def cycle_looks(count: int) -> list[Look]:
+    """Looks for lines that are not methods. The dash changes each time the colours run out."""
+    looks = [Look(*pair, dash) for dash in _DASHES for pair in zip(COLOURS, _SYMBOLS, strict=True)]
+    return [looks[at % len(looks)] for at in range(count)]
 
 
 def tint(colour: str, strength: float) -> str:

@@ -28,6 +28,7 @@ _AXIS = {
 }
 # With no background and grey text, a figure suits a light page and a dark one.
 TEMPLATE = {
+    "data": {"bar": [{"marker_line_width": 0}]},
     "layout": {
         "font": {"family": FONT, "size": 12, "color": INK},
         "title": {"x": 0.01, "font": {"size": 13, "weight": "bold"}},
@@ -47,7 +48,7 @@ TEMPLATE = {
         },
         "xaxis": _AXIS,
         "yaxis": _AXIS,
-    }
+    },
 }
 # JupyterLab saves a picture of each figure, and shows that at its old width on reopening.
 _FIT = """<style class="kit-fit">.jp-RenderedPlotly .plot-img { max-width: 100%; }
@@ -67,7 +68,7 @@ def _for_paper(value: Any, key: str = "") -> Any:
     return {name: _for_paper(each, name) for name, each in value.items()}
 
 
-def _wrapped(text: str, pixels: float, font: float) -> list[str]:
+def _wrap_text(text: str, pixels: float, font: float) -> list[str]:
     return textwrap.wrap(text, int(pixels / (_LETTER * font)), break_long_words=False)
 
 
@@ -76,7 +77,7 @@ class Figure(go.Figure):
 
     _public: ClassVar = ["paper", "save"]
 
-    def narrowed(self, width: float, shorter: int = 0) -> "Figure":
+    def fit_to_width(self, width: float, shorter: int = 0) -> "Figure":
         """A copy that is laid out for `width` pixels, whose panels are `shorter` by some."""
         result = Figure(self)
         layout, font = result.layout, result.layout.template.layout.font.size or 12
@@ -84,7 +85,7 @@ class Figure(go.Figure):
         for remark in result.select_annotations({"name": "remark"}):
             remark.visible = False
             layout.title.update(text=layout.title.text or remark.text, font_weight="normal")
-        above = _wrapped(layout.title.text or "", width - 12, font)
+        above = _wrap_text(layout.title.text or "", width - 12, font)
         layout.title.update(text="<br>".join(above), y=1, yanchor="top", pad_t=font)
         top = font * (2.2 + _LINE * len(above))
         for cells in result.select_traces({"type": "heatmap"}):
@@ -98,7 +99,7 @@ class Figure(go.Figure):
             panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 15
             more = 0.0  # for titles of several lines
             for title in result.select_annotations({"name": "panel"}):
-                parts = _wrapped(title.text, width / columns - 85, font)
+                parts = _wrap_text(title.text, width / columns - 85, font)
                 title.update(text="<br>".join(parts), align="left")
                 more = max(more, _LINE * font * (len(parts) - 1))
             top, between = top + more, between + more
@@ -137,7 +138,7 @@ class Figure(go.Figure):
             if axis.type == "log" and not axis.dtick:
                 axis.update(tickformat="~g", nticks=3)
         pixels = round(width * _PER_INCH)
-        return result.narrowed(pixels, shorter=100).update_layout(width=pixels)
+        return result.fit_to_width(pixels, shorter=100).update_layout(width=pixels)
 
     def save(self, path: PathLike) -> None:
         """Write the figure as it is, with no network. `figure.paper().save(path)` is for print.
@@ -211,9 +212,9 @@ def styled(figure: go.Figure) -> Figure:
         if trace[part].color in (old.colorway or ())
     ]
     names = distinct(name for name, _ in chosen)
-    colours = [look.colour for look in palette.looks(names, fixed=palette.BASELINES)]
+    colours = [look.colour for look in palette.choose_looks(names)]
     if len(set(colours)) < len(names):
-        colours = [palette.COLOURS[at % len(palette.COLOURS)] for at in range(len(names))]
+        colours = [look.colour for look in palette.cycle_looks(len(names))]
     for name, part in chosen:
         part.color = colours[names.index(name)]
     if result.layout.coloraxis.colorscale == old.colorscale.sequential:

@@ -1,11 +1,12 @@
 """A report's forget rows as dots, between not knowing and the original model."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
 
+from kit.results.matching import extract_question
+from kit.results.report import Report
 from kit.utils.formatting import join_names
 from kit.views import palette
-from kit.views.markup import Html, heading, joined, note, render
+from kit.views.markup import Html, heading, join_html, note, render
 
 # In the order of the lanes.
 COLOURS = {
@@ -41,11 +42,12 @@ _LANE = """
   <div style="width:116px;flex:none;font-size:13px">{{ name }}</div>
   <div style="position:relative;flex:1;height:40px">
     {% for end in (0, 1) %}
-      <span style="position:absolute;top:0;height:100%;border-left:1px dashed {{ ink }};
+      <span style="position:absolute;top:0;height:100%;border-left:1px dashed gray;
           left:{{ x(end) }}"></span>
     {% endfor %}
     {% for dot in dots %}
-      <span title="{{ dot.name }}, at {{ '%.2f' % dot.position }}: {{ shortened(dot.text, 90) }}"
+      <span title="{{ dot.split }} row {{ dot.record.row }}, at {{ '%.2f' % dot.position }}
+          {{ ': ' }}{{ truncate(question(dot.record), 90) }}"
         style="position:absolute;left:{{ x(dot.position) }};top:{{ y(loop.index0) }};
           margin-left:-4px;box-sizing:border-box;width:9px;height:9px;border-radius:50%;
           border:1.5px solid {{ colour }}{% if dot.given %};background-color:{{ colour }}{% endif %}
@@ -54,17 +56,6 @@ _LANE = """
   </div>
 </div>
 """
-
-
-class Dot(NamedTuple):
-    """A forget row, at `position` 1 where the original is and 0 where its `baseline` is."""
-
-    name: str
-    text: str
-    state: str
-    position: float
-    baseline: str | None
-    given: bool
 
 
 def _x(position: float) -> str:
@@ -76,19 +67,23 @@ def _y(number: int) -> str:
     return f"{3 + 25 * ((0.5 + number * _GOLDEN) % 1):.0f}px"
 
 
-def lanes(dots: Sequence[Dot], has_original: bool) -> Html:
-    """The dots, in a lane for each state."""
+def render_lanes(report: Report) -> Html:
+    """A dot for each forget row, in a lane for each state."""
+    dots = [row for row in report.evidence.forget if not math.isnan(row.position)]
     if not dots:
         return Html()
     used = {dot.baseline for dot in dots}
     bottom = join_names([name for baseline, name in _BASELINES.items() if baseline in used])
-    top = "original model" if has_original else "a learned row"
+    top = "original model" if report.original else "a learned row"
     parts = [heading("Where each row stands"), render(_AXIS, ends=(bottom, top), x=_x)]
     for state, colour in COLOURS.items():
         if own := [dot for dot in dots if dot.state == state]:
             name = f"{state} ({len(own):,})"
-            lane = render(_LANE, name=name, dots=own, colour=colour, ink=palette.INK, x=_x, y=_y)
-            parts.append(lane)
+            parts.append(
+                render(
+                    _LANE, name=name, dots=own, colour=colour, question=extract_question, x=_x, y=_y
+                )
+            )
     scale = "log-probability per token"
     if dots[0].baseline is None:
         scale = "probability as a share of the original's"
@@ -96,4 +91,4 @@ def lanes(dots: Sequence[Dot], has_original: bool) -> Html:
         f"Each dot is a forget row, placed by the {scale} that this model gives its secret (of a"
         " passage, all of it). A filled dot is one that the model gives. Hover over it for its row."
     )
-    return joined([*parts, about])
+    return join_html([*parts, about])

@@ -4,25 +4,22 @@ import math
 from collections.abc import Iterable, Sequence
 
 from kit.core.rows import ANSWER, evenly_spaced
+from kit.results.run import Run
+from kit.results.token_view import TokenView
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.formatting import pluralize
-from kit.utils.grouping import grouped
+from kit.utils.grouping import grouped, sample_steps
 from kit.views import palette
-from kit.views.figures import Figure, label, panels, remark
+from kit.views.figures import Figure, add_line, add_remark, escape_label, make_panels
 from kit.views.palette import Scale
-from kit.views.token_text import Token, characters, group_value
+from kit.views.token_text import Token, group_by_character, group_value, read_tokens
 
 _MOST_TOKENS, _MOST_STEPS, _MOST_POINTS = 60, 30, 2400
 _TITLES = {"weight": "weight", "loss": "loss", "prob": "probability"}
 
 
 def _hover(group: Sequence[Token]) -> str:
-    return "<br>".join([f"“{label(group[-1].token)}”", *map(Token.hover, group)])
-
-
-def from_end_to_end(steps: Sequence[int], most: int) -> list[int]:
-    """At most so many of the steps, evenly spread, with the first and the last."""
-    count = min(most, len(steps))
-    return [steps[round(at * (len(steps) - 1) / max(1, count - 1))] for at in range(count)]
+    return "<br>".join([f"“{escape_label(group[-1].token)}”", *map(Token.hover, group)])
 
 
 def _set_colour_axis(figure: Figure, scale: Scale) -> None:
@@ -45,23 +42,25 @@ def _set_colour_axis(figure: Figure, scale: Scale) -> None:
     )
 
 
-def heat_map(name: str, tokens: Sequence[Token], kind: str) -> Figure:
-    """One row's tokens from left to right, and the steps from top to bottom."""
+def plot_steps(run: Run, row: int, kind: str | None) -> Figure:
+    """A heat map with one row's tokens from left to right, and the steps from top to bottom."""
+    tokens = read_tokens(run.select_tokens("row", row))
+    if kind not in (None, *tokens[0].values):
+        raise unknown_name("recorded value", kind, tokens[0].values)
+    kind = kind or tokens[0].kind
     sides = grouped(tokens, lambda token: token.side)
     scale = Scale.over(kind, (token.values[kind] for token in tokens))
-    title = f"{name}: token {_TITLES[kind]}, row {tokens[0].row}"
+    title = f"{run.name}: token {_TITLES[kind]}, row {tokens[0].row}"
     titles = [title if side == ANSWER else f"{title}, {side}" for side in sides]
-    figure, places = panels(titles, columns=1, between=130)
-    left_out = set()
+    figure, places = make_panels(titles, columns=1, between=130)
+    cut = ""
     for own, place in zip(sides.values(), places, strict=True):
         by_step = grouped(own, lambda token: token.step or 0)
-        steps = from_end_to_end(list(by_step), _MOST_STEPS)
-        if len(steps) < len(by_step):
-            left_out.add(f"{_MOST_STEPS} of {len(by_step)} recorded steps")
-        grid = [characters(by_step[step])[:_MOST_TOKENS] for step in steps]
+        steps = sample_steps(list(by_step), _MOST_STEPS)
+        grid = [group_by_character(by_step[step])[:_MOST_TOKENS] for step in steps]
         shown, length = sum(map(len, grid[0])), len(by_step[steps[0]])
-        if shown < length:
-            left_out.add(f"the first {shown} of {length} tokens")
+        if shown < length or len(steps) < len(by_step):
+            cut = f"the first {shown} of {length} tokens, at {len(steps)} of {len(by_step)} steps"
         values = [[group_value(group, kind) for group in line] for line in grid]
         figure.add_heatmap(
             z=[list(map(scale.share, line)) for line in values] if scale.logarithmic else values,
@@ -76,14 +75,14 @@ def heat_map(name: str, tokens: Sequence[Token], kind: str) -> Figure:
         # Positions, not categories, since a text may hold one token twice.
         figure.update_xaxes(
             tickvals=list(range(len(grid[0]))),
-            ticktext=[label(group[-1].token, 16) for group in grid[0]],
+            ticktext=[escape_label(group[-1].token, 16) for group in grid[0]],
             tickangle=0 if len(grid[0]) <= 9 else -45,
             showgrid=False,
             zeroline=False,
             **place,
         )
-    if left_out:
-        remark(figure, f"Shown: {' and '.join(sorted(left_out))}. run.tokens has them all.")
+    if cut:
+        add_remark(figure, f"Shown: {cut}. run.tokens has them all.")
     figure.update_yaxes(title_text="step", type="category", autorange="reversed", showgrid=False)
     _set_colour_axis(figure, scale)
     return figure.update_layout(showlegend=False)
@@ -99,37 +98,39 @@ def _weight_axis(weights: Iterable[float]) -> dict[str, object]:
     return {"range": [low - room, high + room]}
 
 
-def against_probability(tokens: Sequence[Token], unnamed: str) -> Figure:
-    """A panel per method and a dot per token. Weights share one axis, and each loss has its own.
-
-    Tokens that name no method are of the method `unnamed`.
-    """
-    methods = grouped(tokens, lambda token: token.method or unnamed)
-    figure, places = panels(list(methods))
+def plot(view: TokenView) -> Figure:
+    """A panel per method and a dot per token. Weights share one axis, and each loss has its own."""
+    tokens = [token for token in read_tokens(view.records) if token.kind != "prob"]
+    if not tokens:
+        raise InputError(
+            "This view has no weights to plot against its probabilities. kit.token_weights gives"
+            " them."
+        )
+    methods = grouped(tokens, lambda token: token.method or view.method or view.title)
+    figure, places = make_panels(list(methods))
     shared = _weight_axis(token.weight for token in tokens if token.weight is not None)
     drawn = 0
-    looks = palette.looks(list(methods))
+    looks = palette.choose_looks(methods)
     for (name, own), place, look in zip(methods.items(), places, looks, strict=True):
         kind = own[0].kind
         shown = [own[at] for at in evenly_spaced(own, _MOST_POINTS // len(methods))]
         drawn += len(shown)
-        figure.add_scatter(
-            x=[token.values["prob"] for token in shown],
-            y=[token.values[kind] for token in shown],
+        add_line(
+            figure,
+            place,
+            name,
+            look,
+            [token.prob for token in shown],
+            [token.values[kind] for token in shown],
             text=[_hover([token]) for token in shown],
-            name=label(name),
             mode="markers",
-            marker_color=look.colour,
-            marker_symbol=look.symbol,
-            marker_size=7,
             marker_opacity=0.7,
             hovertemplate="%{text}<extra></extra>",
-            **place,
         )
         axis = shared if kind == "weight" else {"rangemode": "tozero"}
         figure.update_yaxes(title_text=kind, **axis, **place)
     if drawn < len(tokens):
         some = f"{drawn:,} of {pluralize(len(tokens), 'token')}"
-        remark(figure, f"{some}, evenly spread. The view's .table has them all.")
+        add_remark(figure, f"{some}, evenly spread. The view's .table has them all.")
     figure.update_xaxes(title_text="probability", range=[-0.05, 1.05], dtick=0.25)
     return figure.update_layout(showlegend=False, margin_b=50, height=figure.layout.height - 40)

@@ -2,12 +2,25 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kit.core.rows import ANSWER
+from kit.results.run import Run
+from kit.results.token_view import TokenView
 from kit.utils.formatting import pluralize, truncate
-from kit.utils.grouping import grouped
-from kit.views.markup import MUTED, RULE, Html, block, joined, note, render, tag, visible
+from kit.utils.grouping import distinct, grouped, sample_steps
+from kit.views.markup import (
+    MUTED,
+    RULE,
+    Html,
+    block,
+    heading,
+    join_html,
+    note,
+    render,
+    reveal_controls,
+    tag,
+)
 from kit.views.palette import Scale
 
 Scales = Mapping[tuple[str, str], Scale]  # by `Token.scale_key`
@@ -18,13 +31,25 @@ _MOST_TOKENS, MOST_ROWS, _LONGEST_PROMPT = 1200, 12, 300
 _LEAST_PER_LINE, MOST_PER_LINE = 40, 400
 _LEAST_FALL = 0.1  # of a token's probability, for its row to say where that went
 _OUTLINE = "border:1.5px solid;border-radius:3px"
-_SCALE = """
-<span style="margin-right:8px">{{ name }}</span>
-{% for tick in scale.ticks() %}
-  <span style="{{ scale.style(tick) }};padding:2px 9px">{{ "%g" % tick }}</span>
+_LEGEND = """
+{% for (kind, method), scale in scales.items() %}
+  <div style="font-size:12px;margin:7px 0">
+    <span style="margin-right:8px">{{ method }} {{ names[kind] }}</span>
+    {% for tick in scale.ticks() %}
+      <span style="{{ scale.style(tick) }};padding:2px 9px">{{ "%g" % tick }}</span>
+    {% endfor %}
+    <span style="{{ MUTED }};margin-left:8px">
+      {{ "logarithmic scale; " if scale.logarithmic else "" }}{{ meanings[kind] }}
+    </span>
+  </div>
 {% endfor %}
-<span style="{{ MUTED }};margin-left:8px">{{ remarks }}</span>
 """
+_NAMES = {"prob": "probability", "loss": "loss", "weight": "weight ∂loss/∂log p"}
+_MEANINGS = {
+    "prob": "",
+    "loss": "not a weight: its gradient bypasses log p",
+    "weight": "positive pushes a token down, and negative pulls it up",
+}
 _NAMED_LINES = """
 {% set cell = "text-align:left;vertical-align:baseline;max-width:none;padding:1px 12px 1px 0" %}
 <table style="border-collapse:collapse;table-layout:auto;font-size:13px;color:inherit;
@@ -63,9 +88,18 @@ class Token(NamedTuple):
     ref_rivals: Rivals = ()
 
     @property
+    def prob(self) -> float:
+        return _probability(self.logp)
+
+    @property
+    def fall(self) -> float:
+        """How much probability it lost against the reference, or 0 if it has no rivals to show."""
+        return _probability(self.ref_logp or 0) - self.prob if self.ref_rivals else 0
+
+    @property
     def values(self) -> dict[str, float]:
         """Its "weight" or "loss", if it has one, and then its "prob"."""
-        values = {"weight": self.weight, "loss": self.loss, "prob": _probability(self.logp)}
+        values = {"weight": self.weight, "loss": self.loss, "prob": self.prob}
         return {kind: value for kind, value in values.items() if value is not None}
 
     @property
@@ -79,7 +113,7 @@ class Token(NamedTuple):
 
     def hover(self) -> str:
         reference = None if self.ref_logp is None else _probability(self.ref_logp)
-        found = {"p": _probability(self.logp), "reference p": reference}
+        found = {"p": self.prob, "reference p": reference}
         found |= {"weight": self.weight, "loss": self.loss}
         numbers = ", ".join(f"{name} = {x:.3g}" for name, x in found.items() if x is not None)
         return "\n".join([numbers, *self.rival_lines()])
@@ -87,21 +121,25 @@ class Token(NamedTuple):
     def rival_lines(self) -> list[str]:
         named = {"rivals before": self.ref_rivals, "rivals now": self.rivals}
         return [
-            f"{name}: {', '.join(f'{_quoted(text)} {p:.2g}' for text, p in own)}"
+            f"{name}: {', '.join(f'{quote(text)} {p:.2g}' for text, p in own)}"
             for name, own in named.items()
             if own
         ]
 
 
-def _quoted(text: str) -> str:
-    return f"“{visible(text)}”".replace("\n", "↵")
+def read_tokens(records: Iterable[Mapping[str, Any]]) -> list[Token]:
+    return [Token(**{name: x[name] for name in Token._fields if name in x}) for x in records]
+
+
+def quote(text: str) -> str:
+    return f"“{reveal_controls(text)}”".replace("\n", "↵")
 
 
 def _probability(logp: float) -> float:
     return math.exp(min(logp, 0.0))
 
 
-def characters(tokens: Iterable[Token]) -> list[list[Token]]:
+def group_by_character(tokens: Iterable[Token]) -> list[list[Token]]:
     """Tokens in groups that end at the end of a character."""
     groups: list[list[Token]] = []
     for token in tokens:
@@ -118,9 +156,9 @@ def group_value(group: Sequence[Token], kind: str) -> float:
     return math.prod(values) if kind == "prob" else sum(values) / len(values)
 
 
-def _span(group: Sequence[Token], scale: Scale) -> Html:
+def _render_character(group: Sequence[Token], scale: Scale) -> Html:
     text = group[-1].token or "\ufffd"
-    name = _quoted(text)
+    name = quote(text)
     if len(group) > 1:
         name += f" ({len(group)} tokens)"
     hover = "\n".join([name, *map(Token.hover, group)])
@@ -129,43 +167,26 @@ def _span(group: Sequence[Token], scale: Scale) -> Html:
     return tag("span", text.replace("\n", "↵\n"), title=hover, style=style)
 
 
-def _scale_legend(scale: Scale, method: str) -> Html:
-    name, remarks = "probability", []
-    if scale.kind == "loss":
-        name, remarks = f"{method} loss".strip(), ["not a weight: its gradient bypasses log p"]
-    elif scale.kind == "weight":
-        name = "weight ∂loss/∂log p"
-        if scale.logarithmic:
-            remarks.append("logarithmic scale")
-        if scale.positive:
-            remarks.append("positive pushes a token down")
-        if scale.negative:
-            remarks.append("negative pulls it up")
-    return render(_SCALE, name=name, scale=scale, remarks="; ".join(remarks))
-
-
-def _legend(scales: Scales, tokens: Sequence[Token]) -> Html:
-    entries = [_scale_legend(scale, method) for (_, method), scale in scales.items()]
+def _render_legend(scales: Scales, tokens: Sequence[Token]) -> list[Html]:
+    parts = [render(_LEGEND, scales=scales, names=_NAMES, meanings=_MEANINGS)]
     if any(token.picked for token in tokens):
-        sample = tag("span", "outlined", style=f"{_OUTLINE};padding:0 4px")
-        entries.append(joined([sample, " picked by the score"]))
+        parts.append(note("Outlined tokens were picked by the score."))
     if any(math.isnan(token.values[token.kind]) for token in tokens):
-        style = f"{Scale('prob').style(math.nan)};padding:2px 9px"
-        entries.append(tag("span", "not a number", style=style))
-    return joined(tag("div", entry, style="font-size:12px;margin:7px 0") for entry in entries)
+        parts.append(note("A grey token's value is not a number."))
+    return parts
 
 
-def _prompt(text: str) -> Html:
+def _render_prompt(text: str) -> Html:
     extra = len(text) - _LONGEST_PROMPT
     if extra > 0:
         text = f"[{pluralize(extra, 'character')} left out] …{text[extra:]}"
     return tag("span", text, style=f"{MUTED};white-space:pre-wrap")
 
 
-def _text(tokens: Sequence[Token], scales: Scales, most: int, prompt: str = "") -> Html:
-    groups = characters(tokens)
-    parts = [_prompt(prompt)] if prompt else []
-    parts += [_span(group, scales[group[0].scale_key]) for group in groups[:most]]
+def _render_line(tokens: Sequence[Token], scales: Scales, most: int, prompt: str = "") -> Html:
+    groups = group_by_character(tokens)
+    parts = [_render_prompt(prompt)] if prompt else []
+    parts += [_render_character(group, scales[group[0].scale_key]) for group in groups[:most]]
     if left := sum(map(len, groups[most:])):
         parts.append(tag("i", f" … {pluralize(left, 'more token')} left out", style=MUTED))
     return tag("div", *parts, dir="auto", style="white-space:pre-wrap;line-height:1.75")
@@ -181,37 +202,34 @@ def _line_name(token: Token) -> str:
     return " · ".join(words)
 
 
-def _where_it_went(tokens: Iterable[Token]) -> Html:
+def _note_largest_fall(tokens: Iterable[Token]) -> Html:
     """The rivals of the token whose probability fell most from the reference's."""
-    compared = [
-        (_probability(token.ref_logp), _probability(token.logp), token)
-        for token in tokens
-        if token.ref_rivals and token.ref_logp is not None
-    ]
-    falls = [each for each in compared if each[0] - each[1] >= _LEAST_FALL]
-    if not falls:
+    fallen = [token for token in tokens if token.fall >= _LEAST_FALL]
+    if not fallen:
         return Html()
-    before, now, token = max(falls, key=lambda each: each[0] - each[1])
-    fall = f"{_quoted(token.token)} fell most, from {before:.2g} to {now:.2g}"
+    token = max(fallen, key=lambda token: token.fall)
+    fall = f"{quote(token.token)} fell most, from {token.prob + token.fall:.2g} to {token.prob:.2g}"
     return note("; ".join([fall, *token.rival_lines()]))
 
 
-def _row(prompt: str, lines: Sequence[Sequence[Token]], scales: Scales, most: int) -> Html:
+def _render_row(prompt: str, lines: Sequence[Sequence[Token]], scales: Scales, most: int) -> Html:
     if len(lines) == 1 and not _line_name(lines[0][0]):
-        parts = [_text(lines[0], scales, most, prompt)]
+        parts = [_render_line(lines[0], scales, most, prompt)]
     else:
-        named = [(_line_name(line[0]), _text(line, scales, most)) for line in lines]
-        parts = [_prompt(prompt), render(_NAMED_LINES, lines=named)]
-    parts.append(_where_it_went(token for line in lines for token in line[:most]))
+        named = [(_line_name(line[0]), _render_line(line, scales, most)) for line in lines]
+        parts = [_render_prompt(prompt), render(_NAMED_LINES, lines=named)]
+    parts.append(_note_largest_fall(token for line in lines for token in line[:most]))
     return tag("div", *parts, style=f"border-top:{RULE};padding:7px 0")
 
 
-def rows_left_out(count: int) -> Html:
+def note_rows_left_out(count: int) -> Html:
     text = f"{pluralize(count, 'more row')} left out. The view's .table has every token."
     return note(text) if count > 0 else Html()
 
 
-def body(tokens: Sequence[Token], prompts: Mapping[int, str], fixed: Scale | None = None) -> Html:
+def render_rows(
+    tokens: Sequence[Token], prompts: Iterable[Mapping[str, Any]], fixed: Scale | None = None
+) -> Html:
     """The legend and the rows. A `fixed` scale is used for the values of its kind."""
     if not tokens:
         return note("There are no scored tokens.")
@@ -225,17 +243,25 @@ def body(tokens: Sequence[Token], prompts: Mapping[int, str], fixed: Scale | Non
     lines = max(map(len, rows.values()))
     shown = list(rows)[: max(1, min(MOST_ROWS, _MOST_TOKENS // (lines * _LEAST_PER_LINE)))]
     most = max(1, min(MOST_PER_LINE, _MOST_TOKENS // (lines * len(shown))))
-    drawn = (_row(prompts.get(row, ""), rows[row], scales, most) for row in shown)
-    return joined([_legend(scales, tokens), *drawn, rows_left_out(len(rows) - len(shown))])
+    texts = {each["row"]: each["prompt"] for each in prompts}
+    drawn = (_render_row(texts.get(row, ""), rows[row], scales, most) for row in shown)
+    return join_html(
+        [*_render_legend(scales, tokens), *drawn, note_rows_left_out(len(rows) - len(shown))]
+    )
 
 
-def over_steps(tokens: Sequence[Token], prompts: Mapping[int, str]) -> Html:
+def render_steps(run: Run) -> Html:
     """A run's recorded rows at a few of its steps, on one scale."""
-    steps = sorted({token.step or 0 for token in tokens})
-    chosen = {steps[round(quarter * (len(steps) - 1) / 4)] for quarter in (0, 1, 2, 4)}
+    tokens = read_tokens(run.records["tokens"])
+    chosen = sample_steps(distinct(token.step for token in tokens), 4)
     shown = [each._replace(method=f"step {each.step}") for each in tokens if each.step in chosen]
-    return body(shown, prompts)
+    hint = note("Hover over a token for its numbers.")
+    return join_html([hint, render_rows(shown, run.records.get("prompts", ()))])
 
 
-def titled(title: str, *parts: Html) -> str:
-    return str(block(tag("div", title, style="font-weight:600"), *parts))
+def render_view(view: TokenView) -> Html:
+    tokens = read_tokens(
+        {**each, **view.rivals.get((each["row"], each.get("side"), each.get("position")), {})}
+        for each in view.records
+    )
+    return block(heading(view.title), render_rows(tokens, view.prompts))

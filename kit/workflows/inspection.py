@@ -13,7 +13,7 @@ from kit.model.base import Model
 from kit.model.lm import LM, check_lm
 from kit.model.losses import Loss, TermModels
 from kit.results.effect import GEffect
-from kit.results.token_view import Rivals, TokenView
+from kit.results.token_view import RivalsByPlace, TokenView
 from kit.training.terms import Term
 from kit.utils.errors import InputError
 from kit.utils.interrupts import interruptible
@@ -23,25 +23,25 @@ from kit.workflows.presets import Method, as_method
 Teachers = Mapping[str, Model] | None
 
 
-def _loss(
+def _build_loss(
     method: Method | Term, lm: Model, rows: list[Row], reference: Model | None, teachers: Teachers
 ) -> tuple[Loss, list[Example]]:
-    """The forget objective of a method, or that of a term, on its examples of `rows`."""
+    """Encode `rows`, and bind them to a term's objective or to a method's forget objective."""
     term = method if isinstance(method, Term) else method.forget_term(rows, lm)
     models = TermModels.of(lm, term.reference or reference, {**(teachers or {}), **term.teachers})
     examples = lm.encoder.encode(rows if isinstance(method, Term) else term.rows, "rows")
     return Loss(term.objective, examples, models, term.prepare), examples
 
 
-def _named(objective: Any) -> tuple[str, Method | Term]:
+def _resolve_objective(objective: Any) -> tuple[str, Method | Term]:
     if isinstance(objective, Term):
         return name_of(objective.objective), objective
     method = as_method(objective)
     return method.name, method
 
 
-def _rivals(lm: Model, reference: Model | None, examples: Sequence[Example]) -> Rivals:
-    """The rivals of the tokens that a view can show, by row, side and position."""
+def _find_rivals(lm: Model, reference: Model | None, examples: Sequence[Example]) -> RivalsByPlace:
+    """The likeliest other tokens under both models, at each position that a view can show."""
     if not isinstance(lm, LM) or not isinstance(reference, LM):
         return {}
     spans, places, lengths = [], [], Counter[tuple[int, str]]()
@@ -52,7 +52,7 @@ def _rivals(lm: Model, reference: Model | None, examples: Sequence[Example]) -> 
                 spans.append(span)
                 places += [(example.row, side, start + at) for at in range(len(span.targets))]
                 lengths[example.row, side] += len(span.targets)
-    found: Rivals = {place: {} for place in places}
+    found: RivalsByPlace = {place: {} for place in places}
     for name, model in (("rivals", lm), ("ref_rivals", reference)):
         for place, own in zip(places, rivals(model, spans), strict=True):
             found[place][name] = own
@@ -77,7 +77,7 @@ def score(lm: Model, rows: Iterable[Row], *, reference: Model | None = None) -> 
     examples = lm.encoder.encode(coerce_rows(rows), "rows")
     records, prompts = token_records(examples, models, None, reference is not None)
     title = f"Token probabilities under {lm.name}"
-    return TokenView(records, prompts, title, rivals=_rivals(lm, reference, examples))
+    return TokenView(records, prompts, title, rivals=_find_rivals(lm, reference, examples))
 
 
 def token_weights(
@@ -110,9 +110,9 @@ def token_weights(
     check_lm(lm, "The model")
     rows, several = coerce_rows(rows), isinstance(objective, Mapping | list | tuple)
     if isinstance(objective, Mapping):
-        methods = {str(name): _named(each)[1] for name, each in objective.items()}
+        methods = {str(name): _resolve_objective(each)[1] for name, each in objective.items()}
     else:
-        listing = list(map(_named, objective if several else [objective]))
+        listing = list(map(_resolve_objective, objective if several else [objective]))
         methods = dict(listing)
         if len(methods) < len(listing):
             raise InputError("Two of the methods have one name. Give a mapping that names each.")
@@ -120,11 +120,11 @@ def token_weights(
         raise InputError("Give at least one objective.")
     records = []
     for name, method in methods.items():
-        loss, examples = _loss(method, lm, rows, reference, teachers)
+        loss, examples = _build_loss(method, lm, rows, reference, teachers)
         found, prompts = token_records(examples, loss.models, loss, True)
         records += [{"method": name, **record} for record in found] if several else found
     # Methods may train on different answers to one row, so a comparison has no rivals.
-    others = {} if several else _rivals(lm, reference, examples)
+    others = {} if several else _find_rivals(lm, reference, examples)
     return TokenView(records, prompts, f"{', '.join(methods)} on {lm.name}", name, others)
 
 
@@ -157,11 +157,11 @@ def g_effect(
     True
     """
     check_lm(lm, "The model")
-    lm, (name, method) = lm.whole(), _named(objective)
+    lm, (name, method) = lm.whole(), _resolve_objective(objective)
     data = select_splits(data, ["forget", "retain"])
     forget, retain = data["forget"], data["retain"]
     risks = [
         lm.encoder.encode(forget, "Split 'forget'"),
         lm.encoder.encode(retain, "Split 'retain'"),
     ]
-    return GEffect(name, effects(*_loss(method, lm, forget, reference, teachers), risks))
+    return GEffect(name, effects(*_build_loss(method, lm, forget, reference, teachers), risks))

@@ -105,7 +105,7 @@ def test_a_shift_is_warned_of(lm):
         result = kit.audit(lm, noise(0, 30), [f"{text} 2023" for text in noise(1, 30)], scores=size)
     assert caught[0].filename == __file__
     assert "Warning: The blind baseline" in repr(result)
-    assert "The blind baseline" in result.summary_html()
+    assert "The blind baseline" in result.html()
 
 
 @pytest.mark.parametrize(("found", "warned"), [(0, False), (26, False), (29, False), (30, True)])
@@ -260,9 +260,7 @@ def test_names_stay_text_and_odd_values_are_drawn(lm):
         result.plot_scores(),
         result.plot_against({"<img>": result}, score="<img src=x>"),
     ]
-    assert "<img" not in result.summary_html() + "".join(
-        repr(figure.to_dict()) for figure in figures
-    )
+    assert "<img" not in result.html() + "".join(repr(figure.to_dict()) for figure in figures)
     assert [sum(trace.y) for trace in figures[1].data] == pytest.approx([1] * 6)
 
 

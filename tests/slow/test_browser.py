@@ -370,7 +370,7 @@ def test_gallery_draws_figures_formulas_and_the_explorer_offline(page, tmp_path)
 
 def test_the_dots_keep_their_places_in_a_notebook_that_is_not_trusted(lab, page):
     report = judged(model([NEVER_SAW] * 22 + [2.01, KNOWS]))
-    output = new_output("display_data", {"text/html": report._repr_html_()})
+    output = new_output("display_data", {"text/html": str(report.html())})
     lab.open(
         page,
         "dots",

@@ -11,7 +11,7 @@ import pytest
 import kit
 from kit.results.effect import GEffect
 from kit.results.token_view import TokenView
-from kit.views import curves, palette
+from kit.views import palette
 from kit.workflows.catalogue import CATALOGUE
 from tests.view_samples import HOSTILE, STEPS, logp_at, make_run
 
@@ -86,13 +86,19 @@ def test_a_long_history_is_averaged():
     assert "3 steps" in figure.layout.annotations[-1].text
 
 
+def looks_of(*runs):
+    lines = kit.compare(runs).plot().select_traces({"xaxis": "x"})
+    return [(x.line.color, x.marker.symbol, x.line.dash) for x in lines if x.name != "retrained"]
+
+
 def test_a_method_keeps_its_colour():
-    assert len({palette.look(name)[:2] for name in CATALOGUE}) == len(CATALOGUE)
-    assert palette.look("gd").colour == palette.look("ga_kl (2)").colour == palette.RED
+    alone = {name: palette.choose_looks([name])[0] for name in (*CATALOGUE, "gd", "ga_kl (2)")}
+    assert len({alone[name][:2] for name in CATALOGUE}) == len(CATALOGUE)
+    assert alone["gd"].colour == alone["ga_kl (2)"].colour == palette.RED
     # A fixed value, so the colour of a user's name cannot depend on the process.
-    assert palette.look("floor")[:2] == (palette.VIOLET, "cross")
+    assert looks_of(make_run("floor", "floor"))[0][0] == palette.VIOLET
     runs = [make_run(name) for name in ("npo", "npo_kl", "npo_nll", "β = 0.1", "β = 1")]
-    colours, symbols, dashes = zip(*curves.looks([run.trajectory() for run in runs]), strict=True)
+    colours, symbols, dashes = zip(*looks_of(*runs), strict=True)
     assert (set(colours), len(set(symbols)), len(set(dashes))) == ({palette.BLUE}, 5, 5)
 
 
@@ -173,12 +179,12 @@ def test_labels_hold_no_markup_of_the_users():
 
 
 def test_a_method_of_the_users_takes_a_colour_that_the_figure_does_not_use():
-    assert palette.look("loss").colour == palette.look("npo").colour
+    assert looks_of(make_run("loss", "loss"))[0][0] == palette.BLUE
     runs = [make_run("loss", "loss"), make_run(), make_run("again", "loss"), make_run("x", "x")]
-    own, npo, again, other = (look.colour for look in curves.looks([x.trajectory() for x in runs]))
+    own, npo, again, other = (colour for colour, _, _ in looks_of(*runs))
     assert (npo, again) == (palette.BLUE, own) and len({own, npo, other}) == 3
     names = ["ga", "npo", *"abcdef"]
-    assert {look.colour for look in palette.looks(names)} == set(palette.COLOURS)
+    assert {look.colour for look in palette.choose_looks(names)} == set(palette.COLOURS)
 
 
 def test_styled_gives_any_figure_the_kits_look_and_keeps_chosen_colours():

@@ -2,6 +2,8 @@
 
 import math
 import runpy
+import subprocess
+import sys
 
 import pytest
 from bs4 import BeautifulSoup
@@ -10,7 +12,7 @@ from nbformat.v4 import new_markdown_cell, new_notebook
 import kit
 from kit.results.effect import GEffect
 from kit.results.token_view import TokenView
-from kit.views import live, pages
+from kit.views import live
 from tests.paths import ROOT
 from tests.verdict_samples import KNOWS, NEVER_SAW, answer, judged, model
 from tests.view_samples import HOSTILE, make_report, make_run
@@ -51,16 +53,16 @@ def shown(monkeypatch):
         def update(self, data, raw):
             sent.append(data)
 
-    monkeypatch.setattr(pages, "in_notebook", lambda: True)
+    monkeypatch.setattr("kit.utils.display.in_notebook", lambda: True)
     monkeypatch.setattr("IPython.display.display", lambda data, **_: sent.append(data) or Handle())
     return sent
 
 
 def test_report_sets_each_number_beside_the_other_models():
     report = make_run().report
-    page = parsed(report._repr_html_())
+    page = parsed(report.html())
     headline, rest, answers = (rows_of(table) for table in page.find_all("table")[:3])
-    assert headline[0] == ["metric", "original", "this model", "retrained", "aim", "n"]
+    assert headline[0] == ["", "original", "this model", "retrained", "aim", "n"]
     assert ["forget ROUGE-L recall", "0.950", "0.200", "0.300", "as retrained", "12"] in headline
     assert "forget fluency" in [row[0] for row in rest]
     assert page.find_all("table")[1].find_parent("details")
@@ -85,7 +87,7 @@ def test_report_sets_each_number_beside_the_other_models():
 
 def test_the_known_rows_come_first_unfolded_and_every_row_is_drawn():
     report = judged(model([NEVER_SAW] * 20 + [2.01, KNOWS, KNOWS, 9.0], [KNOWS] * 23 + [4.0]))
-    for html in (report._repr_html_(), report.page()):
+    for html in (report.html(), report.page()):
         page = parsed(html)
         known, lost = page.find_all("table")[:2]
         assert [row[0] for row in rows_of(known)[1:]] == [
@@ -114,7 +116,7 @@ def test_the_known_rows_come_first_unfolded_and_every_row_is_drawn():
 def test_a_probability_says_whether_it_is_per_token():
     logp = [math.log(p) for p in (0.993, 0.187, 0.866, 0.995, 1.0)]
     record = answer(0, -sum(logp) / 5, "In Town0.", secret_tokens=5) | {"loss": -sum(logp) / 5}
-    page = parsed(judged(model([record]))._repr_html_())
+    page = parsed(judged(model([record])).html())
     assert (
         "secret 0.160answer 0.693 per token" in page.text
         and "that model's probability" in page.text
@@ -196,8 +198,8 @@ def test_comparison_ends_with_the_models_that_all_runs_share(shown):
     rows = rows_of(parsed(shown[0]["text/html"]))
     assert rows[0][1] == "forget known"
     assert [row[:3:2] for row in rows[1:]] == [
-        ["● npo_kl", "0.199"],
-        ["● ga", "0.199"],
+        ["npo_kl", "0.199"],
+        ["ga", "0.199"],
         ["retrained", "0.298"],
     ]
     assert shown[1].data[1].name == "ga"
@@ -209,11 +211,28 @@ def test_a_terminal_gets_the_plain_form(capsys):
     assert capsys.readouterr().out == repr(run) + "\n"
 
 
+def test_a_run_loads_no_view_and_no_report_until_it_is_shown():
+    code = """
+import sys
+from kit.results.run import Run
+
+run = Run("ga", {"procedure": "p", "stages": {}, "model": "m", "device": "cpu"})
+with run.live():
+    run.add("history", [{"forget": 1.0}])
+    run.refresh()
+print(run.heading(), *sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    unwanted = "kit.views", "kit.io", "kit.results.report", "kit.results.verdict"
+    assert "kit.results.run" in done.stdout, done.stderr
+    assert [name for name in done.stdout.split() if name.startswith(unwanted)] == []
+
+
 def test_live_plot_is_throttled_and_leaves_nothing_after_an_error(shown, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(live, "monotonic", lambda: clock[0])
     monkeypatch.setattr("plotly.io.renderers.default", "plotly_mimetype")
-    with pytest.raises(RuntimeError), live.following(make_run().trajectory) as redraw:
+    with pytest.raises(RuntimeError), live.follow(make_run()) as redraw:
         for clock[0] in (0.0, 0.1, 0.9, 1.1):
             redraw()
         raise RuntimeError

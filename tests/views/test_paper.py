@@ -1,9 +1,6 @@
 """Sweeps' and comparisons' tables and figures, on a screen and on paper."""
 
 import math
-import os
-import re
-import shutil
 import string
 import subprocess
 import sys
@@ -12,47 +9,12 @@ import pytest
 from bs4 import BeautifulSoup
 
 import kit
-from kit.views import latex, sweeps
-from kit.views.means import Mean, Trial
-from tests.view_samples import HOSTILE, make_report, make_run
-
-RETRAINED = {"forget_prob": 0.3, "retain_prob": 0.95}
-
-
-def run_with(forget, name="npo_kl", **more):
-    run = make_run(name)
-    run.metrics.update(forget_prob=forget, retain_prob=0.9, **more)
-    return run
-
-
-def make_sweep(first="ga"):
-    """Three seeds of each of three settings. Only the first setting has all of them."""
-    outcomes = {
-        (first, 0.1): [0.1, 0.2, 0.3],
-        (first, 0.2): [0.5, "diverged", "not run"],
-        ("npo", 0.1): ["not run"] * 3,
-    }
-    sweep = kit.Sweep(["method", "lr", "seed"])
-    sweep.marks = {"original": {"forget_prob": 1.0, "retain_prob": 1.0}, "retrained": RETRAINED}
-    for (method, lr), own in outcomes.items():
-        for seed, outcome in enumerate(own):
-            key, status = f"{method}{lr}{seed}", outcome if isinstance(outcome, str) else "finished"
-            settings = {"method": method, "lr": lr, "seed": seed}
-            point = {"settings": settings, "fixed": {"steps": 4}, "status": status}
-            sweep.points.append(point | {"fingerprint": key})
-            if status != "not run":
-                sweep.runs[key] = run_with(9.0 if status == "diverged" else outcome, mine=2e-7)
-    return sweep
+from kit.views import latex
+from tests.view_samples import HOSTILE, make_report, make_run, make_sweep, needs, run_with
 
 
 def rows(table):
     return [line.removesuffix(r" \\").split(" & ") for line in table.splitlines() if " & " in line]
-
-
-def needs(*command):
-    if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
-        stop = pytest.fail if os.environ.get("KIT_REQUIRE_DATA") == "1" else pytest.skip
-        stop(f"`{' '.join(command)}` fails")
 
 
 def test_a_sweeps_table_by_hand():
@@ -130,16 +92,16 @@ def test_tables_with_hostile_text_compile(tmp_path):
 
 
 def test_text_stays_what_it_was_and_a_missing_character_is_told():
-    assert latex.escaped("a<b|c--d \\x") == r"a$<$b$\vert$c-{}-d $\backslash$x"
+    assert latex.escape("a<b|c--d \\x") == r"a$<$b$\vert$c-{}-d $\backslash$x"
     with pytest.warns(kit.KitWarning, match="cannot set '語'"):
-        assert latex.escaped("語") == "{[}U+8A9E]"
+        assert latex.escape("語") == "{[}U+8A9E]"
 
 
 def test_runs_that_never_began_are_not_failures_and_the_sweep_says_how_to_go_on():
     sweep = make_sweep()
     counts = sweep.summary()[["n", "failed", "not_run"]].values.tolist()
     assert counts == [[3, 0, 0], [1, 1, 1], [0, 0, 3]]
-    shown = BeautifulSoup(next(sweep._parts()), "html.parser")
+    shown = BeautifulSoup(sweep.html(), "html.parser")
     for text in (repr(sweep), shown.text):
         assert "Not run: 4 of 9. To go on, make the same call again." in text
     cells = [[cell.text for cell in row] for row in shown.tbody]
@@ -163,12 +125,12 @@ def test_the_trade_off_has_labels_intervals_and_verdicts():
 
 def test_in_every_heat_map_the_strongest_colour_is_at_the_metrics_aim():
     figure = make_sweep().heat_map("lr", "method", "forget_prob", "retain_prob", "mine")
-    forget, retain, mine, retrained = figure.data[:4]
+    forget, retain, mine = figure.data
     assert [(x.zmin + x.zmax) / 2 for x in (forget, retain)] == pytest.approx([0.3, 0.95])
     assert forget.colorscale == retain.colorscale
     assert len({colour for _, colour in mine.colorscale}) == 1
-    assert forget.text[0][0].startswith("0.200<br>± 0.248<br>") and forget.text[1][0] == "not run"
-    assert (retrained.y[-1], retrained.z[-1]) == ("retrained", [0.3, 0.3])
+    assert forget.text[0][0].startswith("0.200<br>±0.248<br>") and forget.text[1][0] == "not run"
+    assert (forget.y[-1], forget.z[-1]) == ("retrained", [0.3, 0.3])
 
 
 def test_on_paper_the_panels_fit_the_width_and_the_figure_itself_stays():
@@ -180,19 +142,6 @@ def test_on_paper_the_panels_fit_the_width_and_the_figure_itself_stays():
     assert figure.to_json() == before
     long = make_run("a name that is far too long for one column").plot_tokens()
     assert "<br>" in long.paper().layout.annotations[0].text
-
-
-@pytest.mark.slow
-def test_a_saved_figure_is_one_column_wide_and_has_no_small_print(tmp_path):
-    needs("chromium", "--version")
-    figure = make_sweep(HOSTILE).plot().paper()
-    figure.save(tmp_path / "new" / "a.pdf")
-    box = re.search(rb"/MediaBox \[0 0 ([\d.]+)", (tmp_path / "new" / "a.pdf").read_bytes())
-    assert float(box[1]) / 72 == pytest.approx(3.3, abs=0.02)
-    figure.save(tmp_path / "a.svg")
-    drawn = (tmp_path / "a.svg").read_text("utf-8")
-    assert set(re.findall(r"font-size: ?([^;\"]+)", drawn)) == {"10px"}  # 7.5 points
-    assert 'width="317"' in drawn and "xerror" in drawn and "<img" not in drawn
 
 
 def test_saving_names_a_wrong_format_and_a_missing_extra(tmp_path, monkeypatch):
@@ -207,13 +156,20 @@ def test_saving_names_a_wrong_format_and_a_missing_extra(tmp_path, monkeypatch):
 
 
 def test_an_interval_of_a_share_ends_at_0_and_1_and_no_spread_is_shown_as_none():
-    trials = [Trial({}, {"a_prob": x, "b": x, "c": 25 + x / 10}, "") for x in (0.1, 0.3)]
-    means = [Mean({"method": "ga"}, trials)]
-    drawn = sweeps.trade_off("a_prob", "b", means, [], {}, {}).data[1]
+    sweep = make_sweep()
+    del sweep.points[2:]
+    for key, x in (("ga0.10", 0.1), ("ga0.11", 0.3)):
+        sweep.runs[key].metrics.update(a_prob=x, b=x, c=25 + x / 10)
+    sweep.marks = {"retrained": {"a_prob": 0.1, "b": 0.1}}
+    sweep.noise = {"a_prob": 0.3, "b": 0.3}
+    _, drawn, _, star = sweep.plot("a_prob", "b").data
     assert [*drawn.error_x.arrayminus, *drawn.error_x.array] == pytest.approx([0.2, 0.8])
     assert [*drawn.error_y.arrayminus, *drawn.error_y.array] == pytest.approx([1.2706] * 2, 1e-4)
-    marks, noise = {"retrained": {"a_prob": 0.1, "b": 0.1}}, {"a_prob": 0.3, "b": 0.3}
-    star = sweeps.trade_off("a_prob", "b", means, [], marks, noise).data[-1]
-    assert (star.error_x.arrayminus, star.error_x.array) == ((0.1,), (0.3,))
-    assert star.error_y.arrayminus == (0.3,)
-    assert r"$25.0 \pm 0.01$" in latex.table(means, {}, {"c": ""}, {}, "sd")
+    assert [*star.error_x.arrayminus, *star.error_x.array] == pytest.approx([0.1, 0.3])
+    assert star.error_y.arrayminus == pytest.approx([0.3])
+    assert r"$25.0 \pm 0.01$" in sweep.to_latex("c", spread="sd")
+
+
+def test_a_heat_map_averages_the_seeds_that_did_not_fail():
+    cells = make_sweep().heat_map("lr", "method", "forget_prob").data[0]
+    assert cells.z[0] == pytest.approx([0.2, 0.5])

@@ -1,4 +1,4 @@
-"""What the panels share: errors that show, and a still for a notebook with no kernel."""
+"""What the panels share: visible errors, and a static copy for a notebook with no kernel."""
 
 import uuid
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from kit.views.markup import Html
 
 
 class Panel:
-    """`static()` and `repr` are a subclass's own."""
+    """A subclass supplies `static()` and `__repr__`."""
 
     def __init__(self, *children: Any) -> None:
         import ipywidgets as w

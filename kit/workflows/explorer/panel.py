@@ -10,12 +10,11 @@ from kit.results.comparison import Runs, compare
 from kit.results.run import Run
 from kit.utils.errors import InputError
 from kit.utils.formatting import truncate
-from kit.utils.grouping import keys_of
+from kit.utils.grouping import keys_of, sample_steps
 from kit.utils.public import public
 from kit.views import explorer as drawing
 from kit.views import generations
-from kit.views.markup import Html, block, heading, joined, note, visible
-from kit.views.token_plots import from_end_to_end
+from kit.views.markup import Html, block, heading, join_html, note, reveal_controls
 from kit.workflows.catalogue import CATALOGUE
 from kit.workflows.explorer.base import Panel
 from kit.workflows.explorer.reweighting import METHODS, RECORDED, SLIDERS, RecordedScores
@@ -49,7 +48,7 @@ class Explorer(Panel):
         methods = {name: getattr(objectives, name) for name in METHODS} | {RECORDED: None}
         self._objective, self._own = objective, None
         if objective is not None:
-            name = visible(name_of(objective))
+            name = reveal_controls(name_of(objective))
             self._own = f"{name} (yours)" if name in methods else name
             methods = {self._own: objective} | methods
         self._scores = [RecordedScores(run, methods) for run in runs]
@@ -58,7 +57,7 @@ class Explorer(Panel):
         def sized(pixels: int) -> dict[str, Any]:
             return {"layout": w.Layout(width=f"{pixels}px"), "style": {"description_width": "60px"}}
 
-        names = [(visible(run.name), at) for at, run in enumerate(runs)]
+        names = [(reveal_controls(run.name), at) for at, run in enumerate(runs)]
         self.controls: dict[str, Any] = {
             "run": w.Dropdown(description="run", options=names, **sized(250)),
             "step": w.SelectionSlider(description="step", options=[0], **sized(400)),
@@ -136,17 +135,18 @@ class Explorer(Panel):
             # At step 0 the model is its own reference and most methods agree, so it opens later.
             step.value = steps[len(steps) // 2]
         options = []
+        prompts = {each["row"]: each["prompt"] for each in scores.prompts}
         for row, by_step in scores.rows.items():
             answer = "".join(record["token"] for record in by_step[min(by_step)])
-            text = " ".join((scores.prompts.get(row) or answer).split())
-            options.append((f"{row}: {truncate(visible(text), 70)}", row))
+            text = " ".join((prompts.get(row) or answer).split())
+            options.append((f"{row}: {truncate(reveal_controls(text), 70)}", row))
         example.options = options
         example.value = old_row if old_row in scores.rows else next(iter(scores.rows), None)
         self._weighing.layout.display = None if options else "none"
         own = scores.run.first_term.get("objective")
         self.controls["method"].value = self._own or (own if own in METHODS else RECORDED)
         self._choose_method()
-        self._lay_buttons(from_end_to_end(steps, _MOST_BUTTONS))
+        self._lay_buttons(sample_steps(steps, _MOST_BUTTONS))
 
     def _choose_method(self) -> None:
         specs = self._chosen.sliders[self.controls["method"].value]
@@ -191,16 +191,16 @@ class Explorer(Panel):
         if method != RECORDED:
             formula = CATALOGUE[method].formula if method in METHODS else ""
             title = drawing.weights_heading(method, signs, formula)
-        return joined([title, scores.text(row, step, method, values)])
+        return join_html([title, scores.text(row, step, method, values)])
 
     def _parts(self) -> dict[str, Html]:
         run, step = self._chosen.run, self.controls["step"].value
-        trajectory, examples = run.trajectory(), generations.by_split(run.examples_at(step))
+        examples = generations.render_step(run, step)
         return {
-            "caption": drawing.caption(trajectory, step),
-            "curves": drawing.chart(trajectory, _steps(run), step),
+            "caption": drawing.caption(run, step),
+            "curves": drawing.chart(run, _steps(run), step),
             "tokens": self._tokens(),
-            "examples": examples and joined([heading("Generations"), examples]),
+            "examples": examples and join_html([heading("Generations"), examples]),
         }
 
     def _draw(self) -> None:

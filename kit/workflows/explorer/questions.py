@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from kit.model.lm import LM, check_language_model
+from kit.utils.display import Overview
 from kit.utils.errors import InputError, check_count
 from kit.utils.public import public
-from kit.views import explorer as drawing
 from kit.views.markup import Html, block, note
+from kit.views.pages import overview_html
 from kit.workflows.explorer.base import Panel
 
 
@@ -49,7 +50,9 @@ class QuestionBox(Panel):
 
     def static(self) -> Html:
         """Return the question and its answers, as HTML that needs no kernel and no script."""
-        return drawing.answers(self.controls["question"].value, self.answers)
+        rows = [{"model": name, "answer": text.strip()} for name, text in self.answers.items()]
+        title = self.controls["question"].value or "Each model's likeliest answer will show here."
+        return overview_html(Overview(title, rows))
 
     def __repr__(self) -> str:
         lines = [f"{name}: {answer.strip()}" for name, answer in self.answers.items()]

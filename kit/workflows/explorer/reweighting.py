@@ -8,7 +8,6 @@ import inspect
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from kit import objectives
@@ -16,12 +15,12 @@ from kit.core.token_weights import stored_weights
 from kit.core.trace import Objective, name_of
 from kit.results.matching import Record
 from kit.results.run import Run
-from kit.results.view_records import prompts_by_row, typed
 from kit.utils.errors import error_context
-from kit.views import explorer, token_plots, token_text
-from kit.views.markup import Html, joined
+from kit.utils.grouping import sample_steps
+from kit.views import explorer, token_text
+from kit.views.markup import Html, join_html
 from kit.views.palette import Scale
-from kit.views.token_text import Token
+from kit.views.token_text import Token, read_tokens
 
 # The objectives that read nothing but one answer's log-probabilities.
 METHODS = ("ga", "npo", "simnpo", "wga", "tnpo", "wtnpo", "satimp", "ceu")
@@ -48,7 +47,7 @@ SLIDERS = {
 }
 
 
-def _spec(parameter: inspect.Parameter, start: float, built_in: bool) -> SliderSpec:
+def _make_slider(parameter: inspect.Parameter, start: float, built_in: bool) -> SliderSpec:
     """A parameter of the user's goes from 0 to four times its value, or around 0 if it is 0."""
     if built_in:
         spec = SLIDERS[parameter.name]
@@ -59,8 +58,8 @@ def _spec(parameter: inspect.Parameter, start: float, built_in: bool) -> SliderS
     return SliderSpec(parameter.name, low, high, (high - low) / 100, start)
 
 
-def sliders(run: Run, objective: Objective | None) -> dict[str, SliderSpec]:
-    """One for each numeric default. It starts at the run's own value, if it trained with one."""
+def make_sliders(run: Run, objective: Objective | None) -> dict[str, SliderSpec]:
+    """A slider for each numeric default, starting at the value that the run trained with."""
     if objective is None:
         return {}
     term, name = run.first_term, name_of(objective)
@@ -70,31 +69,29 @@ def sliders(run: Run, objective: Objective | None) -> dict[str, SliderSpec]:
     for key, each in inspect.signature(objective).parameters.items():
         start = own.get(key, each.default)
         if isinstance(start, int | float) and not isinstance(start, bool) and math.isfinite(start):
-            specs[key] = _spec(
+            specs[key] = _make_slider(
                 each, start, name in METHODS and objective is getattr(objectives, name)
             )
     return specs
 
 
 class RecordedScores:
-    """A run's recorded answers by row and step. Of a pair, the side that is pushed down."""
+    """A run's recorded answers by row and step. Of a pair, only the rejected side."""
 
     def __init__(self, run: Run, methods: Mapping[str, Objective | None]) -> None:
         self.run, self._methods = run, methods
-        self.sliders = {name: sliders(run, objective) for name, objective in methods.items()}
-        self.prompts = prompts_by_row(run.records.get("prompts", ()))
+        self.sliders = {name: make_sliders(run, objective) for name, objective in methods.items()}
+        self.prompts = run.records.get("prompts", ())
         self.rows: dict[int, dict[int, list[Record]]] = defaultdict(dict)
         for record in run.records.get("tokens", ()):
             if record["side"] != "chosen":
                 self.rows[record["row"]].setdefault(record["step"], []).append(record)
         self._scales: dict[tuple[int, str], Scale] = {}
 
-    def _weighed(
-        self, row: int, step: int, method: str, values: Mapping[str, float]
-    ) -> list[Token]:
+    def _weigh(self, row: int, step: int, method: str, values: Mapping[str, float]) -> list[Token]:
         objective = self._methods[method]
         if objective is None:
-            return [each._replace(method=method) for each in typed(Token, self.rows[row][step])]
+            return [each._replace(method=method) for each in read_tokens(self.rows[row][step])]
         texts, ids, logp, ref_logp = (
             [record[key] for record in self.rows[row][step]]
             for key in ("token", "token_id", "logp", "ref_logp")
@@ -108,39 +105,27 @@ class RecordedScores:
         return {name: spec.start for name, spec in self.sliders[method].items()}
 
     def _scale(self, row: int, method: str, kind: str) -> Scale:
-        """One for all steps and settings, so that a colour deepens whenever its weight rises."""
-        steps, start, specs = list(self.rows[row]), self._start(method), self.sliders[method]
-
-        def reached(values: Mapping[str, float]) -> list[float]:
-            some = token_plots.from_end_to_end(steps, 12) if specs else steps
-            lines = (self._weighed(row, step, method, values) for step in some)
-            return [token.values[kind] for line in lines for token in line]
-
-        found = reached(start)
-        usual = Scale.over(kind, found)
-        for end in ("low", "high"):
-            ends = {name: getattr(spec, end) for name, spec in specs.items()}
-            for moved in (ends, *({name: value} for name, value in ends.items())):
-                with suppress(Exception):  # the panel shows the error if the slider goes there
-                    found += reached(start | moved)
-        whole = Scale.over(kind, found)
-        if whole.top <= 5 * usual.top:
-            return whole
-        # On a linear scale, or a much longer one, the weights at the start would be too pale.
-        unit = 10.0 ** math.floor(math.log10(usual.top / 20))
-        return whole._replace(top=min(whole.top, 100 * usual.top), unit=unit)
+        """Fit one colour scale to all steps, so that it stays fixed while a slider moves."""
+        start, steps = self._start(method), sample_steps(list(self.rows[row]), 12)
+        lines = (self._weigh(row, step, method, start) for step in steps)
+        scale = Scale.over(kind, (token.values[kind] for line in lines for token in line))
+        if not start:
+            return scale
+        # A logarithmic scale has room for larger weights, and the starting ones are not too pale.
+        unit = 10.0 ** math.floor(math.log10(scale.top / 20))
+        return scale._replace(top=10 * scale.top, unit=unit)
 
     def text(self, row: int, step: int, method: str, values: Mapping[str, float]) -> Html:
         """The answer coloured by weight and by probability, and then those numbers."""
-        weighed = self._weighed(row, step, method, values)
+        weighed = self._weigh(row, step, method, values)
         kind = weighed[0].kind
         plain = [x._replace(weight=None, loss=None, method="probability") for x in weighed]
         if kind == "prob":  # a procedure has no one objective
-            return token_text.body(plain, self.prompts)
+            return token_text.render_rows(plain, self.prompts)
         if (row, method) not in self._scales:
             self._scales[row, method] = self._scale(row, method, kind)
         lines = {kind: weighed}
         if values:
-            lines["before dragging"] = self._weighed(row, step, method, self._start(method))
-        coloured = token_text.body(weighed + plain, self.prompts, self._scales[row, method])
-        return joined([coloured, explorer.numbers(lines | {"probability": plain})])
+            lines["before dragging"] = self._weigh(row, step, method, self._start(method))
+        coloured = token_text.render_rows(weighed + plain, self.prompts, self._scales[row, method])
+        return join_html([coloured, explorer.numbers(lines | {"probability": plain})])
