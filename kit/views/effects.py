@@ -28,7 +28,7 @@ def plot_runs(runs: Sequence[Run]) -> Figure:
         lines.append((run.name, look, run.g_effects, places[:2]))
     groups = runs[0].g_effects.groupby("group", sort=False)
     for (group, own), look in zip(groups, palette.cycle_looks(len(groups)), strict=True):
-        lines.append((group, look, own, places[2:]))
+        lines.append((group, look._replace(dash="2px,2px"), own, places[2:]))
     for name, look, effects, own_places in lines:
         for column, place in zip(COLUMNS, own_places, strict=False):
             totals = effects.groupby("step")[column].agg(lambda x: x.sum(skipna=False))

@@ -123,7 +123,9 @@ _TABLE = """
     {% if head | select | list %}
       <thead style="border-bottom:none"><tr style="background-color:transparent">
         {% for title in head %}
-          <th style="{{ styles[loop.index0] }};font-weight:500;{{ MUTED }}">{{ title }}</th>
+          <th style="{{ styles[loop.index0] }};white-space:normal;font-weight:500;{{ MUTED }}">
+            {{ title }}
+          </th>
         {% endfor %}
       </tr></thead>
     {% endif %}

@@ -78,6 +78,12 @@ def test_a_run_without_curves_shows_its_losses_and_is_named_in_a_comparison():
     assert "plain" in kit.compare(run, make_run()).plot().layout.annotations[-1].text
 
 
+def test_runs_that_took_no_step_have_an_empty_figure():
+    run = make_run()
+    run.records.clear()
+    assert not any(trace.y for trace in kit.compare(run).plot().data)
+
+
 def test_a_long_history_is_averaged():
     run = make_run()
     run.records["history"] = [{"forget": float(step)} for step in range(3000)]

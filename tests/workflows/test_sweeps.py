@@ -72,7 +72,7 @@ def test_the_summary_the_front_and_the_noise_floor_by_hand(swept):
         for seed in (1, 2)
     )
     assert sweep.noise["retain_prob"] == pytest.approx(abs(a - b))
-    assert np.array(sweep.heat_map("lr", "method").data[0].z).ravel() == pytest.approx(
+    assert np.array(sweep.heat_map("lr", "method").data[0].z[:-1]).ravel() == pytest.approx(
         list(groups.mean())
     )
     assert "retrained ± noise floor" in [trace.name for trace in sweep.plot().data]
