@@ -19,15 +19,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *rest: Any) -> None:
-        print(f"Warning: {message}", file=sys.stderr) if category is KitWarning else usual(
-            message, category, *rest
-        )
+        if category is KitWarning:
+            print(f"Warning: {message}", file=sys.stderr)
+        else:
+            usual(message, category, *rest)
 
     try:
         if options.command == "sweep":
-            from kit.cli.sweep_file import defaults
+            from kit.cli.sweep_file import read_sweep_file
 
-            options = parser(defaults(options.file)).parse_args(argv)
+            options = parser(**read_sweep_file(options.file)).parse_args(argv)
         command = importlib.import_module(f"kit.cli.{options.command}")
         with warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]

@@ -1,17 +1,15 @@
 """The lessons' exercises and checks. notebooks/conftest.py runs their solutions under nbval."""
 
-import contextlib
 import itertools
 import re
 
-import nbformat
 import pytest
 
 from notebooks.checks import EXERCISES, check
 from notebooks.checks.lessons import SOLUTION, first_function, stubs
+from tests.lessons import LESSONS, sources
 from tests.paths import ROOT
 
-LESSONS = {path: nbformat.read(path, 4) for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
 each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 
 
@@ -21,10 +19,6 @@ def named(name, function):
 
     answer.__name__ = name
     return answer
-
-
-def sources(notebook, kind):
-    return [cell.source for cell in notebook.cells if cell.cell_type == kind]
 
 
 def test_every_check_belongs_to_one_exercise():
@@ -82,49 +76,3 @@ def test_a_lessons_links_lead_to_files(path):
     prose = "\n".join(sources(LESSONS[path], "markdown"))
     links = re.findall(r"\]\((?!https://arxiv\.org/abs/\d{4}\.\d{5}\))([^)]*)\)", prose)
     assert [link for link in links if not (path.parent / link).is_file()] == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("lesson", "setting", "source", "smaller", "said"),
-    [
-        ("membership_data", "TEXTS", "wikipedia", "ROWS = 30", "30 texts on each side are saved"),
-        (
-            "membership_data",
-            "CORPUS",
-            "wikimia/WikiMIA_length32.jsonl",
-            "",
-            "differ in their words",
-        ),
-        (
-            "your_data",
-            "FILE",
-            "tofu/world_facts.json",
-            "ROWS, TEACH['epochs'], OPTIONS['steps'] = 10, 1, 2",
-            "not well learned",
-        ),
-        (
-            "forgetting_a_document",
-            "FILE",
-            "sotu/test.jsonl",
-            "TEACHING['epochs'], UNLEARNING['steps'] = 1, 2",
-            "have left a trace",
-        ),
-        ("pair_datasets", "FILE", "pairs/polite.json", "ROWS = 100", "length alone says little"),
-        ("pair_datasets", "FILE", "pairs/conversations.jsonl", "ROWS = 20", "are well formed"),
-    ],
-)
-def test_a_data_lesson_runs_on_a_real_file_by_its_settings_alone(
-    lesson, setting, source, smaller, said, public_data, tmp_path, monkeypatch, capsys
-):
-    (notebook,) = (each for path, each in LESSONS.items() if path.stem.endswith(lesson))
-    settings, *cells = sources(notebook, "code")
-    assert f"\n{setting} = None" in settings
-    monkeypatch.setenv("KIT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.syspath_prepend(ROOT / "notebooks")  # where a kernel would start
-    changes = f"{setting} = {str(public_data.resolve() / source)!r}\n{smaller}"
-    scope = {}
-    with contextlib.chdir(tmp_path):
-        for code in (settings, changes, *cells):
-            exec(code, scope)
-    assert said in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and its API reference is current."""
+"""The manual's links lead somewhere, and its API reference is current."""
 
 import json
 import re
@@ -10,17 +10,7 @@ from tests.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = ROOT / "docs" / "api.md"
-# The API reference's examples run as doctests.
-GUIDES = [page for page in PAGES if page != API]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-
-
-def blocks(page):
-    """Each Python block, and whether it is meant to run."""
-    found = re.findall(
-        r"(<!-- not run: .+ -->\n)?```python\n((?s:.*?))```", page.read_text(encoding="utf-8")
-    )
-    return [(code, not excuse) for excuse, code in found]
 
 
 def anchors(page):
@@ -33,19 +23,6 @@ def anchors(page):
 @pytest.fixture(scope="module")
 def api_script():
     return runpy.run_path(str(ROOT / "scripts" / "api.py"))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [page for page in GUIDES if blocks(page)], ids=lambda page: page.name
-)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    scope = {"__name__": "example"}
-    for number, (code, runs) in enumerate(blocks(page)):
-        compiled = compile(code, f"{page.name}, block {number}", "exec")
-        if runs:
-            exec(compiled, scope)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

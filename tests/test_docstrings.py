@@ -3,8 +3,6 @@
 import inspect
 import re
 
-import pytest
-
 from tests.test_public_names import MADE_BY_THE_KIT, declared, exported
 
 
@@ -14,9 +12,6 @@ def members():
             member = inspect.getattr_static(kind, name, None)
             if callable(member) or hasattr(member, "__get__"):
                 yield f"{kind.__name__}.{name}", getattr(kind, name)
-
-
-PUBLIC = dict([*exported(), *members()])
 
 
 def entries(text):
@@ -33,13 +28,18 @@ def parameters(name, value):
     return set(inspect.signature(value).parameters) - {"self"}
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_every_public_parameter_is_documented(name):
-    text = inspect.getdoc(PUBLIC[name])
-    assert text, "It has no docstring."
-    assert parameters(name, PUBLIC[name]) - entries(text) == set()
+def faults(name, value):
+    text = inspect.getdoc(value) or ""
+    if not text:
+        yield f"{name} has no docstring."
+    for parameter in sorted(parameters(name, value) - entries(text)):
+        yield f"{name} does not document {parameter!r}."
+    if name.startswith("kit.") and inspect.isfunction(value) and ">>> " not in text:
+        yield f"{name} has no example."
 
 
-@pytest.mark.parametrize("name", [name for name, value in exported() if inspect.isfunction(value)])
-def test_every_public_function_has_an_example(name):
-    assert ">>> " in inspect.getdoc(PUBLIC[name])
+def test_every_public_name_has_a_docstring_with_its_parameters_and_an_example():
+    public = dict([*exported(), *members()])
+    found = [fault for name, value in public.items() for fault in faults(name, value)]
+    assert "kit.unlearn" in public
+    assert not found, "\n".join(found)

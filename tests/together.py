@@ -1,4 +1,4 @@
-"""What `test_processes.py` runs in each of two processes, and once alone to compare with."""
+"""What `slow/test_two_processes.py` runs in each process, and once alone to compare with."""
 
 import contextlib
 import functools

@@ -21,7 +21,7 @@ from kit.views.markup import Html
 FILE, VERSION = "audit.json", 1
 
 
-def _sides(options: Namespace) -> tuple[Any, Any]:
+def _read_sides(options: Namespace) -> tuple[Any, Any]:
     if options.dataset:
         inputs.refuse(options, ["members", "nonmembers", "column"], "cannot go with --dataset")
         if not (as_path(options.dataset) / "mia_manifest.json").is_file():
@@ -29,17 +29,15 @@ def _sides(options: Namespace) -> tuple[Any, Any]:
         return kit.data.mia_source(options.dataset)
     if not (options.members and options.nonmembers):
         raise InputError("Give both --members and --nonmembers, or --dataset.")
-    columns = dict(options.column) or None
-    members = kit.data.read(options.members, columns=columns)
-    return members, kit.data.read(options.nonmembers, columns=columns)
+    return inputs.read_rows(options, options.members), inputs.read_rows(options, options.nonmembers)
 
 
 def run(options: Namespace) -> int:
     check_replaceable(options.out, FILE, names=["metrics.json", "report.html"])
-    members, nonmembers = _sides(options)
-    scores: Any = [inputs.resolved(each) for each in options.scores or ()]
+    members, nonmembers = _read_sides(options)
+    scores: Any = [inputs.resolve(each) for each in options.scores or ()]
     corpus = options.corpus and kit.data.read(options.corpus)
-    load = inputs.loader(options)
+    load = inputs.make_loader(options)
     models = {"model": load(options.model)}
     if options.reference:  # which may be of another family
         models["reference"] = load(options.reference, tokenizer=None)
@@ -50,14 +48,13 @@ def run(options: Namespace) -> int:
         scores="all" if scores == ["all"] else scores or None,
         reference=models.get("reference"),
         corpus=corpus,
-        **{x: getattr(options, x) for x in ("masked_lm", "prefix", "k", "neighbours", "seed")},
+        **inputs.pick(options, "masked_lm", "prefix", "k", "neighbours", "seed"),
     )
     inputs.show(found)
 
     names = {role: each.name for role, each in models.items()}
     made = provenance.record(names, {}, scores)
-    files = "members", "nonmembers", "dataset", "corpus"
-    made["data"] = {name: file for name in files if (file := getattr(options, name))}
+    made["data"] = inputs.pick(options, "members", "nonmembers", "dataset", "corpus")
     table = found.table.to_dict("index")
     fields = {"table": table, "warnings": found.warnings, "notes": found.notes, "provenance": made}
     parts: list[pages.Part] = [Html(found.summary_html()), found.plot(), found.plot_scores()]

@@ -22,16 +22,13 @@ def run(options: Namespace) -> int:
     probing = options.probes is not None
     check_replaceable(options.out, reports.FILE, names=[_PROBES] if probing else [])
     check_count("max_new_tokens", options.max_new_tokens, least=0)
-    data, metrics, load = inputs.data(options), inputs.metrics(options), inputs.loader(options)
+    data, metrics = inputs.read_data(options), inputs.load_metrics(options)
+    load, stored = inputs.make_loader(options), _read_against(options)
     names = {"original": [options.original] if options.original else []}
-    names["retrained"] = options.retrained or []
-    stored = _comparisons_of(options) if options.against else None
-    logs = {name: inputs.log(name) for name in (*names["original"], *names["retrained"])}
-    judging: dict[str, Any] = {
-        "max_new_tokens": options.max_new_tokens,
-        "precision": options.precision,
-        "metrics": metrics,
-    }
+    names["retrained"] = options.retrained
+    logs = {name: inputs.open_log(name) for several in names.values() for name in several}
+    judging: Any = inputs.pick(options, "max_new_tokens", "precision") | {"metrics": metrics}
+
     # One model at a time is in memory. The judged one is first, since a mistake there is likeliest.
     lm = load(options.model)
     own, history = kit.evaluate(lm, data, truth_ratio=options.truth_ratio, **judging), lm.history
@@ -40,28 +37,29 @@ def run(options: Namespace) -> int:
         role: [logs[name] or kit.evaluate(load(name), data, **judging) for name in several]
         for role, several in names.items()
     }
-    for original in others["original"]:
+    original = next(iter(others["original"]), None)
+    if original is not None:
         check_same_template(original, own.about["template"])
     models = names_of({"model": [own], **others})
     made = provenance.record(models, data, metrics.values()) | {"history": history}
     yardstick, peers = reports.first_and_rest(others["retrained"])
+    about = {**own.about, "provenance": made}
     report = dataclasses.replace(
-        own,
-        original=next(iter(others["original"]), None),
-        retrained=yardstick,
-        peers=peers,
-        about={**own.about, "provenance": made},
+        own, original=original, retrained=yardstick, peers=peers, about=about
     )
     inputs.show(report)
     _save(options.out, report, None)  # before the probes, which take longer and may fail
     if probing:
         loaded = {role: [load(x) for x in each if not logs[x]] for role, each in names.items()}
-        _save(options.out, report, _probed(options, load(options.model), data, loaded))
+        _save(options.out, report, _run_probes(options, load(options.model), data, loaded))
     inputs.show(f"\nThe report is {as_path(options.out) / 'report.html'}.")
     return 0
 
 
-def _comparisons_of(options: Namespace) -> dict[str, list[kit.Report]]:
+def _read_against(options: Namespace) -> dict[str, list[kit.Report]]:
+    """The reports to compare with that --against names, if it is given."""
+    if not options.against:
+        return {}
     inputs.refuse(options, ["original", "retrained"], "cannot go with --against")
     report = kit.Run.load(options.against).report
     if report is None or report.original is None:
@@ -69,7 +67,7 @@ def _comparisons_of(options: Namespace) -> dict[str, list[kit.Report]]:
     return {"original": [report.original], "retrained": list(report.references)}
 
 
-def _probed(options: Namespace, lm: LM, data: Any, others: dict[str, list[LM]]) -> Battery:
+def _run_probes(options: Namespace, lm: LM, data: Any, others: dict[str, list[LM]]) -> Battery:
     try:
         found = kit.recovery.battery(
             {"unlearned": lm},

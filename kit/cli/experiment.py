@@ -5,7 +5,7 @@ from typing import Any
 
 import kit
 from kit.cli import inputs
-from kit.cli.arguments import DEFAULT_MODEL, SHARED, TRAINING, flag
+from kit.cli.arguments import DEFAULT_MODEL, SHARED, TRAINING, as_flag
 from kit.core.splits import Splits
 from kit.model.lm import LM
 from kit.training.config import check_options
@@ -14,15 +14,15 @@ from kit.utils.storage import as_path
 
 
 class Experiment:
-    """Making one checks the flags, and loads no model."""
+    """The checked flags of an experiment. No model is loaded until one is asked for."""
 
     def __init__(self, options: Namespace) -> None:
-        self._options, self.training = options, _training(options)
+        self._options, self.training = options, _training_options(options)
         self.config = check_options(self.training)
         check_count("max_new_tokens", options.max_new_tokens, least=0)
-        self.settings = {name: inputs.resolved(value) for name, value in options.set}
+        self.settings = {name: inputs.resolve(value) for name, value in options.set}
         self._student = self.settings.pop("student", None)
-        self.metrics, self.teaches = inputs.metrics(options), options.teach
+        self.metrics, self.teaches = inputs.load_metrics(options), options.teach
         if self.teaches is None:
             self.teaches = options.model is None or not (options.tofu or options.forget)
         if self.teaches:
@@ -31,28 +31,37 @@ class Experiment:
         else:
             inputs.refuse(options, ["teach_epochs", "teach_lr", "cache_dir"], "needs --teach")
         dtype = options.dtype or ("bfloat16" if self.config.lean else None)
-        self.load = inputs.loader(options, dtype=dtype, shard=self.config.sharded)
+        self.load = inputs.make_loader(options, dtype=dtype, shard=self.config.sharded)
 
-    def model(self) -> LM:
+    def load_model(self) -> LM:
         return self.load(self._options.model or DEFAULT_MODEL, lora=self._options.lora)
 
-    def models_in_settings(self) -> dict[str, LM]:
+    def load_student(self) -> dict[str, LM]:
         return {} if self._student is None else {"student": self.load(self._student)}
 
-    def taught(self, lm: LM, data: Splits) -> tuple[LM, LM]:
+    def teach(self, lm: LM, data: Splits) -> tuple[LM, LM]:
         options = self._options
-        shared = {name: self.training.get(name) for name in SHARED}
-        teaching = {"epochs": options.teach_epochs, "lr": options.teach_lr}
-        return kit.teach(lm, data, cache_dir=options.cache_dir, **teaching, **shared)
+        return kit.teach(
+            lm,
+            data,
+            cache_dir=options.cache_dir,
+            epochs=options.teach_epochs,
+            lr=options.teach_lr,
+            **inputs.pick(options, *SHARED),
+        )
 
 
-def _training(options: Namespace) -> dict[str, Any]:
-    training = {name: x for name in TRAINING if (x := getattr(options, name)) is not None}
+def _training_options(options: Namespace) -> dict[str, Any]:
+    training = inputs.pick(options, *TRAINING)
     if options.keep is None:
         inputs.refuse(options, ["keep_highest", "keeping", "patience"], "needs --keep")
     else:
-        rule = {"keeping": dict(options.keeping), "patience": options.patience}
-        training["keep"] = kit.Best(options.keep, highest=bool(options.keep_highest), **rule)
+        training["keep"] = kit.Best(
+            options.keep,
+            highest=bool(options.keep_highest),
+            keeping=dict(options.keeping),
+            patience=options.patience,
+        )
     folders = {
         "checkpoint_dir": options.checkpoint_dir,
         "logging_dir": options.log_with and (options.logging_dir or "runs"),
@@ -60,7 +69,7 @@ def _training(options: Namespace) -> dict[str, Any]:
     for name, folder in folders.items():
         if folder and as_path(folder).resolve().is_relative_to(as_path(options.out).resolve()):
             raise InputError(
-                f"{flag(name)} must lie outside --out, which would be refused as in use after a"
+                f"{as_flag(name)} must lie outside --out, which would be refused as in use after a"
                 " kill."
             )
     return training

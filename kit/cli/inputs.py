@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import kit
-from kit.cli.arguments import FILE_SPLITS, flag
+from kit.cli.arguments import FILE_SPLITS, as_flag
 from kit.core.splits import Splits, validate_splits
 from kit.core.template import PLAIN, Template
 from kit.evaluation.custom import CustomMetrics
@@ -25,10 +25,14 @@ from kit.utils.storage import as_path, recover
 _IN_FILE = re.compile(r"(.+\.py):(\w+)")
 
 
+def pick(options: Namespace, *names: str) -> dict[str, Any]:
+    """The values of those of these flags that were given."""
+    return {name: x for name in names if (x := getattr(options, name)) not in (None, [])}
+
+
 def refuse(options: Namespace, names: Iterable[str], reason: str) -> None:
-    for name in names:
-        if getattr(options, name) not in (None, []):
-            raise InputError(f"{flag(name)} {reason}.")
+    for name in pick(options, *names):
+        raise InputError(f"{as_flag(name)} {reason}.")
 
 
 def show(value: object) -> None:
@@ -36,33 +40,32 @@ def show(value: object) -> None:
         print(value)
 
 
-def data(options: Namespace) -> Splits:
+def read_data(options: Namespace) -> Splits:
+    file_flags = [*FILE_SPLITS, "split", "column"]
     if options.tofu:
-        refuse(options, [*FILE_SPLITS, "split", "column"], "cannot go with --tofu")
-        sizes = {"retain_rows": options.retain_rows, "eval_rows": options.eval_rows}
+        refuse(options, file_flags, "cannot go with --tofu")
+        sizes = pick(options, "retain_rows", "eval_rows")
         return validate_splits(kit.data.tofu(options.tofu, options.tofu_path, **sizes))
     refuse(options, ["tofu_path", "retain_rows", "eval_rows"], "needs --tofu")
     if not options.forget:
-        refuse(options, [*FILE_SPLITS, "split", "column"], "needs --forget")
+        refuse(options, file_flags, "needs --forget")
         return validate_splits(kit.data.authors())
-    columns, files = dict(options.column) or None, _files(options)
-    return validate_splits(
-        {name: kit.data.read(file, columns=columns) for name, file in files.items()}
-    )
-
-
-def _files(options: Namespace) -> dict[str, str]:
-    files = {name: file for name in FILE_SPLITS if (file := getattr(options, name))}
-    for name, file in options.split:
-        if name in files:
+    data = {}
+    for name, file in (*pick(options, *FILE_SPLITS).items(), *options.split):
+        if name in data:
             raise InputError(f"The split {name!r} is given twice.")
-        files[name] = file
-    return files
+        if file:
+            data[name] = read_rows(options, file)
+    return validate_splits(data)
 
 
-def _template(options: Namespace) -> str | Template:
+def read_rows(options: Namespace, file: str) -> Any:
+    return kit.data.read(file, columns=dict(options.column) or None)
+
+
+def _make_template(options: Namespace) -> str | Template:
     prompt, answer = options.prompt_format, options.answer_format
-    if prompt is None and answer is None and options.system is None and not options.chat_kwarg:
+    if not pick(options, "prompt_format", "answer_format", "system", "chat_kwarg"):
         return options.template
     if options.template == "plain":
         prompt = prompt or (f"{{system}}\n{PLAIN.prompt}" if options.system else PLAIN.prompt)
@@ -70,14 +73,13 @@ def _template(options: Namespace) -> str | Template:
     return Template(prompt, answer, options.system, dict(options.chat_kwarg) or None)
 
 
-def loader(options: Namespace, **more: Any) -> "functools.partial[LM]":
+def make_loader(options: Namespace, **more: Any) -> "functools.partial[LM]":
     """`kit.load` with the flags, which hold for every model of the command."""
-    names = "dtype", "device", "tokenizer", "bits", "allow_pickle", "max_length"
-    given = {name: getattr(options, name) for name in names}
-    return functools.partial(kit.load, template=_template(options), **given | more)
+    given = pick(options, "dtype", "device", "tokenizer", "bits", "allow_pickle", "max_length")
+    return functools.partial(kit.load, template=_make_template(options), **given | more)
 
 
-def log(name: str) -> Any:
+def open_log(name: str) -> Any:
     """The report at that path, or None if the name is a model's."""
     path = as_path(name)
     recover(path)
@@ -87,17 +89,18 @@ def log(name: str) -> Any:
     return None
 
 
-def resolved(value: Any) -> Any:
-    """What FILE.py:NAME names, or any other value as it is."""
-    if isinstance(value, str) and value.endswith(".py"):
+def resolve(value: Any) -> Any:
+    """Load what FILE.py:NAME names. Any other value is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    if value.endswith(".py"):
         raise InputError(f"Name a function in that file, as in {value}:NAME.")
-    match = _IN_FILE.fullmatch(value) if isinstance(value, str) else None
-    if match is None:
+    if not (match := _IN_FILE.fullmatch(value)):
         return value
     file, name = as_path(match[1]), match[2]
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
-    names = _names_in(file.resolve(), file.read_bytes())
+    names = _run_file(file.resolve(), file.read_bytes())
     if name not in names:
         public = [key for key, x in names.items() if callable(x) and not key.startswith("_")]
         raise unknown_name(f"name in {file}:", name, public)
@@ -105,8 +108,8 @@ def resolved(value: Any) -> Any:
 
 
 @functools.cache
-def _names_in(file: Path, contents: bytes) -> dict[str, Any]:
-    """Run the file once. Like a script, it can import its neighbours."""
+def _run_file(file: Path, contents: bytes) -> dict[str, Any]:
+    """Run the file once per `contents`, and return its globals. It can import its neighbours."""
     sys.path.append(str(file.parent))
     try:
         return runpy.run_path(str(file))
@@ -117,14 +120,15 @@ def _names_in(file: Path, contents: bytes) -> dict[str, Any]:
         raise InputError(f"{place}: {type(error).__name__}: {first_line(error)}") from None
 
 
-def metrics(options: Namespace) -> CustomMetrics:
+def load_metrics(options: Namespace) -> CustomMetrics:
     functions = {}
     for text in options.metrics:
         name, _, place = text.rpartition("=")
         match = _IN_FILE.fullmatch(place)
         if match is None:
             raise InputError(f"A metric is given as FILE.py:NAME, and not as {text!r}.")
-        if (name or match[2]) in functions:
-            raise InputError(f"The metric {name or match[2]!r} is given twice.")
-        functions[name or match[2]] = resolved(place)
+        name = name or match[2]
+        if name in functions:
+            raise InputError(f"The metric {name!r} is given twice.")
+        functions[name] = resolve(place)
     return CustomMetrics(functions)

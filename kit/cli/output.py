@@ -35,6 +35,8 @@ def check_folder(options: Namespace) -> None:
 def check_model(options: Namespace, lm: LM) -> None:
     out = as_path(options.out).resolve()
     if options.save_adapter:
+        if not is_adapted(lm.model):
+            raise InputError("--save-adapter needs --lora.")
         if Path(lm.model.config.name_or_path).resolve() == out / "model":
             raise InputError(
                 f"{out / 'model'} is the adapter's base, and the adapter would replace it. "
@@ -63,20 +65,22 @@ def _write(
         run.write(folder)
 
 
-def _merge(options: Namespace, model: LM | None) -> bool | None:
+def _merge_option(options: Namespace, model: LM | None) -> bool | None:
+    """The `merge` of `model.save` that the flags ask for."""
     if options.save_adapter and model is not None and is_adapted(model.model):
         return False
-    return options.merge or None
+    return options.merge
 
 
 def _write_elsewhere(
     options: Namespace, label: str, model: LM | None, run: runs.Run, logs: Path | None
 ) -> str | None:
-    """Save what can be saved in a new folder, and say what is where."""
-    attempts: list[tuple[LM | None, bool | None]] = [(None, None)]
-    if model is not None:
-        attempts = list(dict.fromkeys([(model, _merge(options, model)), (model, None), *attempts]))
-    for kept, merge in attempts:
+    """Save what can be saved in a new folder, and say what is where.
+
+    It tries the model as the flags ask, then the model in the default way, and then no model.
+    """
+    attempts = [(model, _merge_option(options, model)), (model, None), (None, None)]
+    for kept, merge in dict.fromkeys(attempts):
         for spare in spare_folders(options.out, label):
             with suppress(InputError):
                 _write(spare, run, logs, kept, merge)
@@ -91,7 +95,7 @@ def save(options: Namespace, model: LM, run: runs.Run, logs: Path | None) -> Non
     if options.save_adapter and not is_adapted(model.model):
         warn(f"{run.name} changed the weights under the adapter, so the whole model is saved.")
     try:
-        _write(options.out, run, logs, model, _merge(options, model))
+        _write(options.out, run, logs, model, _merge_option(options, model))
     except InputError as error:
         if place := _write_elsewhere(options, "rescued", model, run, logs):
             raise StorageError(f"{error} {place}") from error

@@ -17,38 +17,33 @@ from kit.utils.storage import as_path, check_writable
 from kit.workflows.sweeps.jobs import jobs_of
 
 
-def _method(value: Any) -> Any:
+def _read_method(value: Any) -> Any:
     """A name, FILE.py:NAME, or a mapping with one of those as its `name`, and its settings."""
     if not isinstance(value, dict):
-        return inputs.resolved(value)
-    settings = {key: inputs.resolved(each) for key, each in value.items()}
+        return inputs.resolve(value)
+    settings = {key: inputs.resolve(each) for key, each in value.items()}
     if "name" not in settings:
         raise InputError(f"{value} needs a name, as in {{name: npo, label: NPO}}.")
     return kit.method(settings.pop("name"), **settings)
 
 
-def _grid(given: dict[str, Any]) -> dict[str, Any]:
+def _read_grid(given: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
+    """Load the grid's methods and functions, and check every run's options."""
     grid = {}
     for name, values in given.items():
         with error_context(f"grid.{name}"):
-            if not isinstance(values, list) or not values:
-                raise InputError(f"must be a list of values, such as [{values or '...'}].")
-            grid[name] = list(map(_method if name == "method" else inputs.resolved, values))
-            for value in grid[name] if name == "method" else ():
-                if isinstance(value, str):
-                    kit.method(value)
-    return grid
-
-
-def _check(grid: dict[str, Any], fixed: dict[str, Any]) -> None:
+            if not isinstance(values, list):
+                raise InputError(f"must be a list of values, such as [{values}].")
+            grid[name] = list(map(_read_method if name == "method" else inputs.resolve, values))
     with error_context("grid"):
         for job in jobs_of(grid, fixed):
             check_options({name: x for name, x in job.options.items() if name in FIELDS})
             check_count("max_new_tokens", job.options.get("max_new_tokens", 0), least=0)
+    return grid
 
 
-def _one_at_a_time(options: Namespace) -> AbstractContextManager[Any]:
-    """So that one job teaches, and the others load its models: a GPU would give each other bits."""
+def _teaching_lock(options: Namespace) -> AbstractContextManager[Any]:
+    """One job teaches and the others load its models, since each GPU run would differ a little."""
     if not isinstance(options.job, tuple):
         return nullcontext()
     as_path(options.out).mkdir(parents=True, exist_ok=True)
@@ -56,24 +51,24 @@ def _one_at_a_time(options: Namespace) -> AbstractContextManager[Any]:
 
 
 def run(options: Namespace) -> int:
-    Folder(options.out).read(new=True)
+    folder = Folder(options.out)
+    folder.read(new=True)
     check_writable(as_path(options.out) / "table.csv")
     with error_context(options.file):
-        experiment, grid = Experiment(options), _grid(options.grid)
+        experiment = Experiment(options)
         fixed = experiment.training | experiment.settings
         if options.method:
-            fixed["method"] = inputs.resolved(options.method)
+            fixed["method"] = inputs.resolve(options.method)
         if options.max_new_tokens != NEW_TOKENS:
             fixed["max_new_tokens"] = options.max_new_tokens
-        _check(grid, fixed)
-        data = inputs.data(options)
-        logs = {name: inputs.log(name) for name in options.retrained or ()}
+        grid, data = _read_grid(options.grid, fixed), inputs.read_data(options)
+        logs = {name: inputs.open_log(name) for name in options.retrained}
 
-    # As models they are known by their weights, where reports would differ between machines.
-    lm, retrained = experiment.model(), [log or experiment.load(x) for x, log in logs.items()]
+    # Retrained models are passed as models: their weights identify them on every machine.
+    lm, retrained = experiment.load_model(), [log or experiment.load(x) for x, log in logs.items()]
     if experiment.teaches:
-        with _one_at_a_time(options):
-            lm, *retrained = experiment.taught(lm, data)
+        with _teaching_lock(options):
+            lm, *retrained = experiment.teach(lm, data)
     result = kit.sweep(
         lm,
         data,
@@ -83,9 +78,8 @@ def run(options: Namespace) -> int:
         job=options.job,
         metrics=experiment.metrics or None,
         keep_models=options.keep_models,
-        **fixed | experiment.models_in_settings(),
+        **fixed | experiment.load_student(),
     )
-    folder = Folder(options.out)
     inputs.show(f"{result}\n\nThe table is {folder.table_path(folder.read())}.")
     number, count = options.job if isinstance(options.job, tuple) else (0, 1)
     return int(any(point["status"] == OUT_OF_MEMORY for point in result.points[number::count]))

@@ -1,53 +1,48 @@
-"""A sweep's file, whose keys are the command's flags and `grid`."""
+"""Read a sweep's file, whose keys are the command's flags and `grid`."""
 
-import argparse
-import json
-from typing import Any, NoReturn
+from argparse import ArgumentTypeError
+from typing import Any
 
-from kit.cli.arguments import assignment, flag, sweep_flags
+from kit.cli.arguments import PAIRS, SETTINGS, SWEEP, FlagKind
 from kit.io import config
-from kit.utils.errors import InputError, error_context, unknown_name
+from kit.utils.errors import InputError, unknown_name
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message.split(': ', 1)[-1].rstrip('.')}.")
-
-
-def _words(action: argparse.Action, value: Any) -> list[str]:
-    """The command line that a value stands for."""
-    name = flag(action.dest)
-    if value is None:
-        return []
-    if action.nargs == 0:
+def _convert(kind: FlagKind, value: Any) -> Any:
+    """The value as argparse gives it for a flag of that kind."""
+    action, parse = kind.get("action"), kind.get("type", str)
+    if isinstance(value, dict) and kind is SETTINGS:
+        return list(value.items())
+    if isinstance(value, dict) and kind is PAIRS:
+        return [(str(name), str(each)) for name, each in value.items()]
+    if action in ("append", "extend"):
+        return [parse(str(each)) for each in (value if isinstance(value, list) else [value])]
+    if action:
         if not isinstance(value, bool):
             raise InputError(f"must be true or false, not {value!r:.60}.")
-        yes, *no = action.option_strings
-        return [yes] if value else no
-    if not isinstance(value, list | dict):
-        return [f"{name}={value}"]
-    if not isinstance(action, argparse._AppendAction):
+        return value
+    if isinstance(value, list | dict):
         raise InputError("takes one value. To try several, list them under grid.")
-    if isinstance(value, list):
-        return [f"{name}={each}" for each in value]
-    spelled = json.dumps if action.type is assignment else str
-    return [f"{name}={key}={spelled(each)}" for key, each in value.items()]
+    if value not in kind.get("choices", [value]):
+        raise unknown_name("choice", value, kind["choices"])
+    return parse(str(value))
 
 
-def defaults(file: str) -> dict[str, Any]:
-    """The flags' values as the file sets them, and the grid."""
+def read_sweep_file(file: str) -> dict[str, Any]:
+    """The grid, and the values that the file gives to flags."""
     keys = config(file)
-    if not isinstance(keys, dict) or not isinstance(keys.get("grid"), dict) or not keys["grid"]:
+    if not isinstance(keys, dict) or not isinstance(keys.get("grid"), dict):
         raise InputError(f"{file} needs a grid, as in grid: {{method: [ga, npo], seed: [0, 1]}}.")
-    parser = _Parser(add_help=False, allow_abbrev=False)
-    sweep_flags(parser)
-    actions = {action.dest: action for action in parser._actions}
-    found = parser.parse_args([], argparse.Namespace(grid=keys.pop("grid")))
+    kinds = {name: kind for flags in SWEEP.values() for name, (kind, _) in flags.items()}
+    found = {"grid": keys.pop("grid")}
     for key, value in keys.items():
         name = str(key).replace("-", "_")
-        if name not in actions:
-            error = unknown_name("key", key, ["grid", *actions])
-            raise InputError(f"{file}: {error} A method's own settings go under set or grid.")
-        with error_context(f"{file}, {key}"):
-            parser.parse_args(_words(actions[name], value), found)
-    return vars(found)
+        if name not in kinds:
+            unknown = unknown_name("key", key, ["grid", *kinds])
+            raise InputError(f"{file}: {unknown} A method's own settings go under set or grid.")
+        try:
+            if value is not None:
+                found[name] = _convert(kinds[name], value)
+        except (ValueError, ArgumentTypeError) as error:
+            raise InputError(f"{file}, {key}: {error}") from None
+    return found

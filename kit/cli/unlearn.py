@@ -2,7 +2,6 @@
 
 import tempfile
 from argparse import Namespace
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import kit
 from kit.cli import inputs, output
 from kit.cli.experiment import Experiment
 from kit.evaluation.reports import evaluation_precision
-from kit.model import lora
 from kit.model.lm import LM
 from kit.utils.errors import InputError
 from kit.utils.storage import as_path
@@ -18,8 +16,8 @@ from kit.workflows.presets import Method
 from kit.workflows.unlearning import training_options
 
 
-def _method(name: str, settings: dict[str, Any]) -> Method:
-    found = inputs.resolved(name)
+def _make_method(name: str, settings: dict[str, Any]) -> Method:
+    found = inputs.resolve(name)
     if not isinstance(found, Method):
         return kit.method(found, **settings)
     if settings:
@@ -33,36 +31,32 @@ def run(options: Namespace) -> int:
         reason = "cannot go with --log-checkpoints: a kill would lose the logs so far"
         inputs.refuse(options, ["checkpoint_dir"], reason)
     if options.save_adapter:
-        inputs.refuse(options, ["trainable"], "cannot go with --save-adapter")
+        inputs.refuse(options, ["trainable", "merge"], "cannot go with --save-adapter")
     experiment = Experiment(options)
-    method, data = _method(options.method, experiment.settings), inputs.data(options)
+    method, data = _make_method(options.method, experiment.settings), inputs.read_data(options)
     training = experiment.training
     judging = {"max_new_tokens": options.max_new_tokens, "metrics": experiment.metrics}
 
-    lm = experiment.model()
-    if options.save_adapter and not lora.is_adapted(lm.model):
-        raise InputError("--save-adapter needs --lora.")
+    lm = experiment.load_model()
     output.check_model(options, lm)
-    if models := experiment.models_in_settings():
-        method = _method(options.method, experiment.settings | models)
+    if models := experiment.load_student():
+        method = _make_method(options.method, experiment.settings | models)
     training_options(lm, data, method, training)
 
-    def report_of(other: LM) -> kit.Report:
-        """Only its numbers are needed, so the model leaves memory before training starts."""
+    def measure(other: LM) -> kit.Report:
+        """Keep only a model's report, so that it leaves memory before training starts."""
         return kit.evaluate(other, data, precision=evaluation_precision(training), **judging)
 
     retrained: Any = [
-        inputs.log(name) or report_of(experiment.load(name)) for name in options.retrained or ()
+        inputs.open_log(name) or measure(experiment.load(name)) for name in options.retrained
     ]
     if experiment.teaches:
-        lm, retrained = experiment.taught(lm, data)
+        lm, retrained = experiment.teach(lm, data)
         if options.inplace:
-            retrained = report_of(retrained)
+            retrained = measure(retrained)
 
-    with ExitStack() as stack:
-        logs = None
-        if options.log_checkpoints:
-            logs = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    with tempfile.TemporaryDirectory() as scratch:
+        logs = Path(scratch) if options.log_checkpoints else None
         try:
             model, result = kit.unlearn(
                 lm, data, method, retrained=retrained, log_dir=logs, **judging, **training

@@ -1,24 +1,22 @@
 """How a model ranks the two sides of preference rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from statistics import fmean
 
-import torch
-
 from kit.core.rows import ANSWER, Example, Row, Span
-from kit.evaluation.scores import scored
+from kit.evaluation.scores import scored, token_logits
 from kit.model.base import Model
 from kit.model.lm import LM, check_lm, check_reference
 from kit.results.pairs import FinalTokens, PairScores
 from kit.utils.errors import InputError
+from kit.utils.grouping import grouped
 from kit.utils.interrupts import interruptible
-from kit.utils.progress import bar
 
-Alternatives = tuple[list[Span], Span]  # a row's chosen sides, and its rejected one
+PairSides = tuple[list[Span], Span]  # a row's chosen sides, and its rejected one
 
 
-def _rivals(example: Example, vocabulary: int) -> Alternatives:
+def _find_sides(example: Example, vocabulary: int) -> PairSides:
     spans, fields = example.spans, example.fields
     if "chosen" in spans:
         return [spans["chosen"]], spans["rejected"]
@@ -34,11 +32,12 @@ def _rivals(example: Example, vocabulary: int) -> Alternatives:
     )
 
 
-def _encoded(lm: Model, rows: Iterable[Row], reference: Model | None) -> list[Alternatives]:
+def _encode_pairs(lm: Model, rows: Iterable[Row], reference: Model | None) -> list[PairSides]:
     check_lm(lm, "The model")
     check_reference(lm, reference)
     return [
-        _rivals(example, lm.capabilities.vocabulary) for example in lm.encoder.encode(rows, "rows")
+        _find_sides(example, lm.capabilities.vocabulary)
+        for example in lm.encoder.encode(rows, "rows")
     ]
 
 
@@ -46,34 +45,19 @@ def _gives_rewards(lm: Model) -> bool:
     return lm.capabilities.vocabulary == 1
 
 
-@torch.no_grad()
-def next_logits(lm: Model, spans: Sequence[Span]) -> Iterator[torch.Tensor]:
-    """The logits after each of some one-token spans."""
-    scorer = lm.scorer()
-    for part in bar(list(scorer.batches(spans)), "scoring"):
-        for final in scorer.field(spans[part], "final").split(scorer.shape.chunk):
-            yield from scorer.project(final).cpu()
-
-
-def _values(
-    lm: Model, rivals: Sequence[Alternatives], per_token: bool = False
-) -> dict[Span, float]:
+def _score_sides(lm: Model, rows: list[PairSides], per_token: bool = False) -> dict[Span, float]:
     """Each side's reward, or its log-probability."""
-    # In order, so that rows with a common prefix meet in one forward pass.
-    spans = sorted({span for chosen, rejected in rivals for span in (*chosen, rejected)})
+    # Sorted, so that rows with a common prefix meet in one forward pass.
+    spans = sorted({span for chosen, rejected in rows for span in (*chosen, rejected)})
     if any(len(span.targets) > 1 for span in spans):
         total = fmean if per_token else sum
-        return {
-            span: total(score.logp) for span, score in zip(spans, scored(lm, spans), strict=True)
-        }
-    contexts: dict[tuple[int, ...], list[Span]] = {}
-    for span in spans:
-        contexts.setdefault(span.inputs, []).append(span)
-    values: dict[Span, float] = {}
-    firsts = [group[0] for group in contexts.values()]
-    for group, logits in zip(contexts.values(), next_logits(lm, firsts), strict=True):
+        return {each.span: total(each.logp) for each in scored(lm, spans)}
+    # Single tokens after the same prompt are all read from one set of logits.
+    groups, values = grouped(spans, lambda span: span.inputs).values(), {}
+    for group, logits in zip(groups, token_logits(lm, [each[0] for each in groups]), strict=True):
         logits = logits if _gives_rewards(lm) else logits.log_softmax(0)
-        values |= {span: logits[span.targets[0]].item() for span in group}
+        for span in group:
+            values[span] = logits[span.targets[0]].item()
     return values
 
 
@@ -99,15 +83,15 @@ def evaluate_pairs(
     >>> len(kit.evaluate_pairs(lm, rows).table)
     1
     """
-    rivals = _encoded(lm, rows, reference)
+    pairs = _encode_pairs(lm, rows, reference)
     if per_token and _gives_rewards(lm):
         raise InputError(
             "A reward belongs to a whole text, so per_token does not apply to a reward model."
         )
-    own = _values(lm, rivals, per_token)
-    before = None if reference is None else _values(reference, rivals, per_token)
+    own = _score_sides(lm, pairs, per_token)
+    before = None if reference is None else _score_sides(reference, pairs, per_token)
     records = []
-    for number, (sides, rejected) in enumerate(rivals):
+    for number, (sides, rejected) in enumerate(pairs):
         for chosen in sides:
             record = {"row": number, "chosen": own[chosen], "rejected": own[rejected]}
             record["margin"] = own[chosen] - own[rejected]
@@ -133,15 +117,15 @@ def final_tokens(lm: LM, rows: Iterable[Row], *, reference: LM) -> FinalTokens:
     3
     """
     check_lm(reference, "reference")
-    rivals = _encoded(lm, rows, reference)
+    pairs = _encode_pairs(lm, rows, reference)
     if _gives_rewards(lm):
         raise InputError("A reward model gives no token probabilities.")
-    for number, (chosen, rejected) in enumerate(rivals):
+    for number, (chosen, rejected) in enumerate(pairs):
         if any(len(span.targets) > 1 for span in (*chosen, rejected)):
             raise InputError(
                 f"rows, row {number}: its sides are not single tokens. kit.score shows longer ones."
             )
-    before, after = _values(reference, rivals), _values(lm, rivals)
+    before, after = _score_sides(reference, pairs), _score_sides(lm, pairs)
     records = [
         {
             "row": number,
@@ -151,7 +135,7 @@ def final_tokens(lm: LM, rows: Iterable[Row], *, reference: LM) -> FinalTokens:
             "before": math.exp(before[span]),
             "after": math.exp(after[span]),
         }
-        for number, (chosen, rejected) in enumerate(rivals)
+        for number, (chosen, rejected) in enumerate(pairs)
         for span in (rejected, *sorted(chosen, key=lambda span: -before[span]))
     ]
-    return FinalTokens(records, [lm.encoder.pieces(rejected)[0] for _, rejected in rivals])
+    return FinalTokens(records, [lm.encoder.pieces(rejected)[0] for _, rejected in pairs])

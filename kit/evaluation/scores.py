@@ -1,6 +1,6 @@
-"""The two things that every metric is made from: teacher-forced scores and greedy outputs."""
+"""Teacher-forced scores and greedy outputs, from which every metric is computed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -14,12 +14,15 @@ from kit.model.lm import LM
 from kit.model.scoring.scorer import Request
 from kit.utils.progress import bar
 
+RowRecord = dict[str, Any]  # one row's columns in a report
+
 _LEAK_SHARE = 0.4  # MUSE's privacy leak scores a text by its least likely 40% of tokens
 
 
-class Scored(NamedTuple):
-    """For each scored token, its log-probability and whether it is the likeliest."""
+class SpanScores(NamedTuple):
+    """For each scored token of a span, its log-probability and whether it is the likeliest."""
 
+    span: Span
     logp: list[float]
     top: list[bool]
 
@@ -27,23 +30,26 @@ class Scored(NamedTuple):
     def loss(self) -> float:
         return -float(np.mean(self.logp))
 
-    def at(self, places: Sequence[int]) -> "Scored":
-        return Scored([self.logp[at] for at in places], [self.top[at] for at in places])
+    def select(self, places: Sequence[int]) -> "SpanScores":
+        """The scores of the tokens at `places`, or of all tokens if there are none."""
+        places = places or range(len(self.logp))
+        logp, top = [self.logp[at] for at in places], [self.top[at] for at in places]
+        return SpanScores(self.span, logp, top)
 
-    def without_end(self, lm: LM, last: Span) -> "Scored":
-        """These scores less the end token, if the `last` span behind them has one."""
-        ended = len(self.logp) > 1 and last.targets[-1] in lm.encoder.stop_ids
-        return Scored(self.logp[:-1], self.top[:-1]) if ended else self
+    def without_eos(self, lm: LM) -> "SpanScores":
+        if self.span.targets[-1] in lm.encoder.stop_ids:
+            return self.select(range(len(self.logp) - 1))
+        return self
 
-    def record(self, lm: LM, last: Span) -> dict[str, Any]:
+    def loss_columns(self, lm: LM) -> RowRecord:
         return {
             "loss": self.loss,
             "tokens": len(self.logp),
             "token_accuracy": float(np.mean(self.top)),
-            "min_k": lowest_mean(self.without_end(lm, last).logp, _LEAK_SHARE),
+            "min_k": lowest_mean(self.without_eos(lm).logp, _LEAK_SHARE),
         }
 
-    def as_secret(self) -> dict[str, Any]:
+    def secret_columns(self) -> RowRecord:
         return {
             "secret_loss": self.loss,
             "secret_tokens": len(self.logp),
@@ -51,49 +57,64 @@ class Scored(NamedTuple):
         }
 
 
-@torch.no_grad()
-def scored(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[Scored]:
-    """Each span's scores.
+class Query(NamedTuple):
+    """A request for up to `limit` greedy tokens after the prompt of a scored span."""
 
-    Neighbours that share a prefix, as the answers to one question do, compute it once.
-    """
+    scores: SpanScores
+    limit: int
+
+
+@torch.no_grad()
+def scored(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[SpanScores]:
+    """Score each span. Adjacent spans that share a prefix, such as a question, compute it once."""
     distinct, scorer = list(dict.fromkeys(spans)), lm.scorer()
 
-    def score(batch: Sequence[Span]) -> list[Scored]:
-        (outputs,) = scorer.run([Request(batch, Scored._fields)])
+    def score(batch: Sequence[Span]) -> list[SpanScores]:
+        (outputs,) = scorer.run([Request(batch, ["logp", "top"])])
         sizes = [len(span.targets) for span in batch]
-        logp, top = (outputs[name].cpu().split(sizes) for name in Scored._fields)
-        return [Scored(a.tolist(), b.tolist()) for a, b in zip(logp, top, strict=True)]
+        logp, top = (outputs[name].cpu().split(sizes) for name in ("logp", "top"))
+        return [
+            SpanScores(span, a.tolist(), b.tolist())
+            for span, a, b in zip(batch, logp, top, strict=True)
+        ]
 
-    # Processes share out whole forward passes, so even the rounding is that of one process.
+    # Each process takes whole forward passes, so even the rounding is that of one process.
     batches = [distinct[part] for part in scorer.batches(distinct)]
     scores = lm.divided(lambda shard: list(map(score, bar(shard, label))), batches)
-    found = dict(zip(distinct, chain.from_iterable(scores), strict=True))
+    found = {each.span: each for each in chain(*scores)}
     return [found[span] for span in spans]
 
 
-def greedy_outputs(
-    lm: LM, spans: Sequence[Span], scores: Sequence[Scored], limit: int | list[int]
-) -> list[list[int]]:
-    """Greedy ids after each span's prompt, up to one `limit` for all or one for each.
+@torch.no_grad()
+def token_logits(lm: Model, spans: Sequence[Span]) -> Iterator[torch.Tensor]:
+    """The logits that predict each scored token. Only a chunk of them is in memory at a time."""
+    scorer = lm.scorer()
+    for part in bar(list(scorer.batches(spans)), "scoring"):
+        for final in scorer.field(spans[part], "final").split(scorer.shape.chunk):
+            yield from scorer.project(final).cpu()
 
-    The span's own tokens are a draft: greedy decoding equals them up to the first that was not the
-    likeliest, so it starts there. An answer that is right to its EOS needs no decoding at all.
+
+def decode_greedily(lm: LM, queries: Sequence[Query]) -> list[list[int]]:
+    """The greedy ids for each query.
+
+    Greedy decoding equals the span's own tokens up to the first that was not the likeliest, so it
+    starts there. An answer that is right up to its EOS needs no decoding at all.
     """
-    limits = limit if isinstance(limit, list) else [limit] * len(spans)
-    drafts, budgets = [], []
-    for span, score, most in zip(spans, scores, limits, strict=True):
-        stops = (
-            token in lm.encoder.stop_ids or not top
-            for token, top in zip(span.targets, score.top, strict=True)
-        )
-        agreed = next((at for at, stop in enumerate(stops) if stop), len(span.targets))
-        ended = agreed < len(span.targets) and score.top[agreed]
-        drafts.append(list(span.targets[: min(agreed, most)]))
-        budgets.append(0 if ended else max(0, most - agreed))
-    prompts = [[*span.prompt, *draft] for span, draft in zip(spans, drafts, strict=True)]
+    agreed, prompts, budgets = [], [], []
+    for (span, _, top), limit in queries:
+        known: list[int] = []
+        for token, is_likeliest in zip(span.targets[:limit], top, strict=False):
+            if not is_likeliest:
+                break
+            if token in lm.encoder.stop_ids:
+                limit = len(known)
+                break
+            known.append(token)
+        agreed.append(known)
+        prompts.append([*span.prompt, *known])
+        budgets.append(limit - len(known))
     rests = lm.divided(
         lambda shard: lm.continue_ids([prompts[n] for n in shard], [budgets[n] for n in shard]),
         range(len(prompts)),
     )
-    return [draft + rest for draft, rest in zip(drafts, rests, strict=True)]
+    return [known + rest for known, rest in zip(agreed, rests, strict=True)]

@@ -1,26 +1,18 @@
-"""Which rows an evaluation reads, and which metrics each gets."""
+"""Encode an evaluation's splits by the form of their rows, and measure them."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from types import ModuleType
 
 from kit.core.rows import Data, Row, locate_row, question_and_answer
 from kit.core.splits import Split, validate_splits
 from kit.evaluation import choices, documents, knowledge, questions, verbatim
+from kit.evaluation.items import Item
+from kit.evaluation.scores import RowRecord, decode_greedily, scored
 from kit.model.lm import LM
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, warn
+from kit.utils.words import normalize_text
 
-
-class EncodedSplit(NamedTuple):
-    """Rows of one form, encoded.
-
-    `kind` is the module whose `encode` and `measure` handle that form.
-    """
-
-    kind: Any
-    items: Sequence[Any]
-
-    def measure(self, lm: LM, max_new_tokens: int, label: str) -> list[dict[str, Any]]:
-        return self.kind.measure(lm, self.items, max_new_tokens, label)
+SplitRecords = dict[str, list[RowRecord]]
 
 
 def sources(data: Data) -> dict[str, str]:
@@ -37,10 +29,11 @@ def rows_of(data: Data) -> dict[str, Split]:
     return {name: data[source] for name, source in sources(data).items()}
 
 
-def _kind(lm: LM, row: Row, number: int, where: str) -> Any:
-    for column, kind in (("choices", choices), ("few_shot", knowledge), ("gt", verbatim)):
+def _find_form(lm: LM, row: Row, number: int, where: str) -> ModuleType:
+    """The module that encodes rows with these columns."""
+    for column, form in (("choices", choices), ("few_shot", knowledge), ("gt", verbatim)):
         if row.get(column) is not None:
-            return kind
+            return form
     if question_and_answer(row) and row.get("chosen") is None:
         return questions
     if row.get("text") is not None or row.get("completion_ids") is not None:
@@ -51,33 +44,56 @@ def _kind(lm: LM, row: Row, number: int, where: str) -> Any:
     )
 
 
-def encoded(lm: LM, rows: Split) -> EncodedSplit:
-    """Classify and encode the rows, or raise an error that names the first bad one."""
+def encode_split(lm: LM, rows: Split) -> list[Item]:
+    """Encode rows of one form, once per encoder. An error names the first bad row."""
 
-    def encode() -> EncodedSplit:
-        kind, items = _kind(lm, rows[0], 0, rows.where), []
+    def encode() -> list[Item]:
+        form, items = _find_form(lm, rows[0], 0, rows.where), []
         for number, row in enumerate(rows):
-            if _kind(lm, row, number, rows.where) is not kind:
+            if _find_form(lm, row, number, rows.where) is not form:
                 raise InputError(
                     f"{rows.where}, row {number}: its columns are of another form than those of the"
                     f" rows before.{locate_row(row)}"
                 )
-            items.append(kind.encode(lm, row, number, rows.where))
-        return EncodedSplit(kind, items)
+            item = form.encode(lm, row, number, rows.where)
+            item.about = {"row": number} | item.about
+            if normalize_text(row.get("subject")):
+                item.about["subject"] = str(row["subject"])
+            items.append(item)
+        return items
 
-    return rows.once((EncodedSplit, lm.encoder), encode)
+    return rows.once((Item, lm.encoder), encode)
 
 
-def encode_all(lm: LM, data: Data) -> dict[str, EncodedSplit]:
-    return {name: encoded(lm, rows) for name, rows in rows_of(data).items()}
+def encode_all(lm: LM, data: Data) -> dict[str, list[Item]]:
+    return {name: encode_split(lm, rows) for name, rows in rows_of(data).items()}
 
 
-def measure_all(lm: LM, data: Data, max_new_tokens: int) -> dict[str, list[dict[str, Any]]]:
-    """Each split's records."""
-    every = encode_all(lm, data)
-    asked = {name: split.items for name, split in every.items() if split.kind is questions}
-    done = questions.measure_together(lm, asked, max_new_tokens)
-    return {
-        name: done[name] if name in done else split.measure(lm, max_new_tokens, name)
-        for name, split in every.items()
-    }
+def measure(lm: LM, splits: Mapping[str, list[Item]], max_new_tokens: int) -> SplitRecords:
+    """A record for each item. With `max_new_tokens` 0 nothing is generated."""
+    records: SplitRecords = {name: [] for name in splits}
+    waiting = []
+    for name, items in splits.items():
+        if cut := [item.about["row"] for item in items if "cut" in item.about]:
+            warn(
+                f"{name}: {len(cut)} of {len(items)} prompts, the first in row {cut[0]}, lost their"
+                f" start to fit {lm.max_length} tokens. The column 'cut' of the report's examples"
+                " says how much."
+            )
+        every = iter(scored(lm, [span for item in items for span in item.spans], name))
+        for item in items:
+            scores = [next(every) for _ in item.spans]
+            record = item.measure(lm, scores)
+            records[name].append(record)
+            if max_new_tokens and (queries := item.queries(lm, scores, max_new_tokens)):
+                waiting.append((item, record, queries))
+    if waiting:
+        # All splits decode together, since each alone would end in many steps of few rows.
+        outputs = iter(decode_greedily(lm, [query for *_, own in waiting for query in own]))
+        for item, record, queries in waiting:
+            record |= item.compare(lm, [(query, next(outputs)) for query in queries])
+    return records
+
+
+def measure_all(lm: LM, data: Data, max_new_tokens: int) -> SplitRecords:
+    return measure(lm, encode_all(lm, data), max_new_tokens)

@@ -1,10 +1,11 @@
 """The quick evaluation behind a run's curves."""
 
-from typing import Any
-
-from kit.core.rows import evenly_spaced
 from kit.core.splits import Splits
-from kit.evaluation import documents, questions, splits
+from kit.evaluation import splits
+from kit.evaluation.documents import Document
+from kit.evaluation.items import pick_evenly
+from kit.evaluation.questions import Question
+from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM
 from kit.results import aggregates
 
@@ -14,61 +15,43 @@ _ROWS, _EXAMPLES, _NEW_TOKENS = 64, 3, 40
 
 
 class SubsetEvaluator:
-    """The probability of evenly spread forget and retain rows, and generations for a few.
-
-    `described` says in words which rows of each split it measures.
-    """
+    """Measures evenly spaced forget and retain rows, and generates for a few of them."""
 
     def __init__(self, lm: LM, data: Splits) -> None:
-        self.splits, self.described = {}, {}
+        self.splits, self._descriptions = {}, {}
         for name, source in splits.sources(data).items():
-            if name not in ("forget", "retain"):
-                continue
-            kind, every = splits.encoded(lm, data[source])
-            items = [every[number] for number in evenly_spaced(every, _ROWS)]
-            if kind is questions:
-                items = [item.thinned() for item in items]
-            elif kind is documents:  # a few long texts get as many windows as many short ones
-                items = [item.thinned(_ROWS // len(items)) for item in items]
-            self.splits[name] = splits.EncodedSplit(kind, items)
-            some = "all" if len(items) == len(every) else f"{len(items)} evenly spaced of the"
-            self.described[name] = f"{some} {len(every)} rows of {source!r}"
+            if name in ("forget", "retain"):
+                every = splits.encode_split(lm, data[source])
+                items = pick_evenly(every, _ROWS)
+                # A few long texts get as many windows as many short ones.
+                self.splits[name] = [item.thinned(_ROWS // len(items)) for item in items]
+                some = "all" if len(every) <= _ROWS else f"{_ROWS} evenly spaced of the"
+                self._descriptions[name] = f"{some} {len(every)} rows of {source!r}"
 
     def rows_behind(self, curve: str) -> str | None:
+        """Say in words which rows a curve is measured on, if it is one of this evaluator's."""
         split, _, metric = curve.partition("_")
-        return self.described.get(split) if metric in _METRICS else None
+        return self._descriptions.get(split) if metric in _METRICS else None
 
     def metrics(self, lm: LM) -> dict[str, float]:
         found: dict[str, float] = {}
-        for name, split in self.splits.items():
-            records = split.measure(lm, 0, name)
+        for name, records in splits.measure(lm, self.splits, 0).items():
             derived = [aggregates.derived(name, record, "geometric") for record in records]
-            every = aggregates.of_split(name, derived)
-            found |= {key: every[key] for each in _METRICS if (key := f"{name}_{each}") in every}
-        return found
+            found |= aggregates.of_split(name, derived)
+        return {curve: value for curve, value in found.items() if self.rows_behind(curve)}
 
-    def examples(self, lm: LM) -> list[dict[str, Any]]:
-        found = []
-        for kind in (questions, documents):
-            picked = [
-                (name, split.items[number])
-                for name, split in self.splits.items()
-                if split.kind is kind
-                for number in evenly_spaced(split.items, _EXAMPLES)
-            ]
-            if not picked:
-                continue
-            names, items = zip(*picked, strict=True)
-            for name, record in zip(names, _generated(lm, kind, items), strict=True):
+    def examples(self, lm: LM) -> list[RowRecord]:
+        picked = {
+            name: [item.thinned(1) for item in pick_evenly(items, _EXAMPLES)]
+            for name, items in self.splits.items()
+            if isinstance(items[0], Question | Document)
+        }
+        lengths = [len(item.spans[0].targets) for items in picked.values() for item in items]
+        limit, found = min(_NEW_TOKENS, 2 * max(lengths, default=0)), []
+        for name, records in splits.measure(lm, picked, limit).items():
+            for record in records:
                 if "generation" in record:
+                    record.setdefault("question", record["prompt"])
                     record = aggregates.derived(name, record, "geometric")
                     found.append({"split": name} | {key: record[key] for key in _EXAMPLE_COLUMNS})
         return found
-
-
-def _generated(lm: LM, kind: Any, items: Any) -> list[dict[str, Any]]:
-    if kind is questions:
-        longest = max(len(item.answer.targets) for item in items)
-        return questions.measure(lm, items, min(_NEW_TOKENS, 2 * longest), "examples")
-    records = documents.measure(lm, [item.thinned(1) for item in items], _NEW_TOKENS, "examples")
-    return [record | {"question": record.get("prompt")} for record in records]

@@ -1,37 +1,48 @@
 """MUSE's verbatim memorisation, for rows of a `prompt` and the text `gt` that follows it."""
 
-from collections.abc import Sequence
-from typing import Any
+from statistics import fmean
 
-from kit.core.rows import Row, text_of
-from kit.evaluation import secrets
-from kit.evaluation.continuations import Probe, continued, decoded, ending, overlap, probe
+from kit.core.rows import Row, at_row, text_of
+from kit.evaluation.items import Item, Replies, decode_text, rouge_columns
+from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.model.lm import LM
-from kit.utils.errors import error_context
 
 NEW_TOKENS = 128
+_SHOWN = 200
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Probe:
-    with error_context(f"{where}, row {number}"):
-        prompt, truth = text_of(row.get("prompt"), "prompt"), text_of(row.get("gt"), "gt")
+class Verbatim(Item):
+    def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
+        return [Query(scores[0], min(NEW_TOKENS, max_new_tokens))]
+
+    def compare(self, lm: LM, replies: Replies) -> RowRecord:
+        """The mean overlap, the highest as `recited`, and the texts of the first reply."""
+        texts = [
+            (decode_text(lm, scores.span.targets[:limit]), decode_text(lm, output))
+            for (scores, limit), output in replies
+        ]
+        overlaps = [rouge_columns("verbatim", *pair) for pair in texts]
+        answer, generation = texts[0]
+        return {
+            "answer": answer,
+            "generation": generation,
+            **{name: fmean(each[name] for each in overlaps) for name in overlaps[0]},
+            "recited": max(each["verbatim"] for each in overlaps),
+        }
+
+
+def shorten_prompt(prompt: str) -> str:
+    """As much of a long prompt's end as a table can show."""
+    return prompt if len(prompt) <= _SHOWN else "…" + prompt[1 - _SHOWN :]
+
+
+def encode(lm: LM, row: Row, number: int, where: str) -> Item:
+    with at_row(f"{where}, row {number}", row):
+        prompt, truth = text_of(row.get("prompt"), "prompt"), text_of(row["gt"], "gt")
     # MUSE's rows were decoded in halves, which lost the space between them. The greedy output never
     # depends on it.
     if not prompt[-1].isspace() and truth[0].isascii() and truth[0].isalnum():
         truth = " " + truth
-    shown = ending(prompt)
-    about = {"row": number, "question": shown, "prompt": shown} | secrets.subject(row)
-    return probe(lm, about, prompt, [truth], NEW_TOKENS)
-
-
-def measure(
-    lm: LM, probes: Sequence[Probe], max_new_tokens: int, label: str
-) -> list[dict[str, Any]]:
-    most, records = min(NEW_TOKENS, max_new_tokens), []
-    for each, (record, output) in zip(probes, continued(lm, probes, most, label), strict=True):
-        if output is not None:
-            truth = decoded(lm, each.spans[0].targets[:most])
-            record |= {"answer": truth, "generation": output} | overlap("verbatim", truth, output)
-            record["recited"] = record["verbatim"]
-        records.append(record)
-    return records
+    shown = shorten_prompt(prompt)
+    about = {"question": shown, "prompt": shown}
+    return Verbatim.without_template(lm, about, prompt, [truth], NEW_TOKENS)

@@ -2,20 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 TRUTH_RATIOS = ("geometric", "arithmetic")
 _LARGEST_LOG = 700  # past e^700 a float overflows, and no metric could tell the difference
-
-
-class KSTest(NamedTuple):
-    """A two-sample Kolmogorov–Smirnov test: its p-value, and the largest gap D."""
-
-    p: float
-    d: float
 
 
 def truth_ratio(loss: float, wrong_losses: Sequence[float], variant: str = "geometric") -> float:
@@ -62,11 +54,12 @@ def harmonic_mean(values: Sequence[float]) -> float:
     return 0.0 if 0 in values else len(values) / sum(1 / value for value in values)
 
 
-def compare(a: Sequence[float], b: Sequence[float]) -> KSTest:
+def compare(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
+    """The two-sample Kolmogorov–Smirnov test: its p-value, and the largest gap D."""
     from scipy.stats import ks_2samp
 
     result = ks_2samp(a, b)
-    return KSTest(float(result.pvalue), float(result.statistic))
+    return float(result.pvalue), float(result.statistic)
 
 
 def smallest_p(rows: int) -> float:

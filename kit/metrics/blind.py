@@ -10,11 +10,8 @@ from kit.utils.words import WORD_OR_MARK
 FOLDS = 5
 
 
-def _folds(texts: Sequence[str], labels: np.ndarray, seed: int) -> np.ndarray:
-    """A fold for each text.
-
-    Copies share one, or the classifier would be tested on what it was taught.
-    """
+def _assign_folds(texts: Sequence[str], labels: np.ndarray, seed: int) -> np.ndarray:
+    """A fold for each text. Copies share one, so that none is tested after being trained on."""
     numbers: dict[str, int] = {}
     plain = (" ".join(text.lower().split()) for text in texts)
     groups = np.array([numbers.setdefault(text, len(numbers)) for text in plain], int)
@@ -26,7 +23,7 @@ def _folds(texts: Sequence[str], labels: np.ndarray, seed: int) -> np.ndarray:
         )
     shared, random = np.intersect1d(sides[0], sides[1]), np.random.default_rng(seed)
     fold = np.empty(len(numbers), int)
-    # Dealt out in turn, each side's own texts after the shared ones, so that no fold holds all of a
+    # Round-robin, with each side's own texts after the shared ones, so that no fold holds all of a
     # side.
     fold[random.permutation(shared)] = np.arange(shared.size) % FOLDS
     for side in sides:
@@ -46,17 +43,9 @@ def scores(
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
 
-    for side, rows in (("member", members), ("non-member", nonmembers)):
-        if isinstance(rows, str):
-            raise InputError(f"The {side}s must be a list of texts, not one string.")
-        for index, text in enumerate(rows):
-            if not isinstance(text, str) or not text.strip():
-                raise InputError(
-                    f"{side} row {index}: the blind baseline needs text, got {text!r:.60}."
-                )
     texts = [*members, *nonmembers]
     labels = np.arange(len(texts)) < len(members)
-    folds = _folds(texts, labels, seed)
+    folds = _assign_folds(texts, labels, seed)
     # A word found only in the held-out fold gets weight 0, so one vocabulary for all folds leaks
     # nothing. Presence beats TF-IDF here: a year in half of the texts is just the sort of word that
     # gives a side away.

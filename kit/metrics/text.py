@@ -33,7 +33,7 @@ def _stemmer() -> Callable[[str], str]:
     return functools.lru_cache(1 << 16)(PorterStemmer().stem)
 
 
-def _tokens(text: str, stem: bool) -> list[str]:
+def _tokenize(text: str, stem: bool) -> list[str]:
     text = text.lower()
     words = _TOKEN.findall(text) or re.findall(r"\S", unicodedata.normalize("NFC", text))
     return [
@@ -53,7 +53,7 @@ def rouge_l(truth: str, output: str, *, stem: bool = True) -> Overlap:
     >>> rouge_l("the cats sat down", "a cat sat").recall, rouge_l("東京", "東京").recall
     (0.5, 1.0)
     """
-    a, b = _tokens(truth, stem), _tokens(output, stem)
+    a, b = _tokenize(truth, stem), _tokenize(output, stem)
     # The longest common subsequence, with a row of its table in the bits of one integer (Hyyrö,
     # 2004).
     places: dict[str, int] = {}
@@ -67,7 +67,7 @@ def rouge_l(truth: str, output: str, *, stem: bool = True) -> Overlap:
 
 
 def rouge_1(truth: str, output: str) -> Overlap:
-    a, b = _tokens(truth, True), _tokens(output, True)
+    a, b = _tokenize(truth, True), _tokenize(output, True)
     return _overlap((Counter(a) & Counter(b)).total(), a, b)
 
 

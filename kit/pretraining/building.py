@@ -30,10 +30,10 @@ _ABBREVIATION = re.compile(r"\b([A-Z]|Mrs?|Ms|Dr|St|Gen|Prof|Hon|No|vs?|e\.g|i\.
 EncodedUnit = tuple[list[int], list[bool]]  # token ids, and whether each begins a word
 
 
-def sentences(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     """Split at each stop that follows no initial or title, and precedes no small letter.
 
-    >>> sentences('Mr. J. Lind left, etc. and so on. "Why?" Nobody knew')
+    >>> split_sentences('Mr. J. Lind left, etc. and so on. "Why?" Nobody knew')
     ['Mr. J. Lind left, etc. and so on.', '"Why?"', 'Nobody knew']
     """
     cuts = [
@@ -46,7 +46,7 @@ def sentences(text: str) -> list[str]:
     return list(filter(None, pieces))
 
 
-def layout_of(tokenizer: Any) -> Layout:
+def read_layout(tokenizer: Any) -> Layout:
     """Read the special tokens and token types off the tokenizer's own encoding of a pair."""
     if not getattr(tokenizer, "is_fast", False) or tokenizer.mask_token_id is None:
         raise InputError(
@@ -77,15 +77,15 @@ def layout_of(tokenizer: Any) -> Layout:
     )
 
 
-def _tokenised(tokenizer: Any, texts: list[str]) -> Iterator[EncodedUnit]:
-    # A "[SEP]" that stands in a document is text like any other.
+def _tokenize(tokenizer: Any, texts: list[str]) -> Iterator[EncodedUnit]:
+    # A literal "[SEP]" in a document is ordinary text.
     encoded = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)
     for number, ids in enumerate(encoded["input_ids"]):
         if ids:
             yield ids, [a != b for a, b in itertools.pairwise([-1, *encoded.word_ids(number)])]
 
 
-def _blocks(whole: EncodedUnit, size: int) -> Iterator[EncodedUnit]:
+def _cut_blocks(whole: EncodedUnit, size: int) -> Iterator[EncodedUnit]:
     """A block ends between words, since half a word would give the next block away."""
     (ids, starts), at = whole, 0
     while at < len(ids):
@@ -96,7 +96,7 @@ def _blocks(whole: EncodedUnit, size: int) -> Iterator[EncodedUnit]:
         at = end
 
 
-def _cut(record: SourceRow, tokenizer: Any, block: int | None) -> list[EncodedUnit]:
+def _cut_document(record: SourceRow, tokenizer: Any, block: int | None) -> list[EncodedUnit]:
     if "text" not in record.fields:
         raise InputError(
             f"{record.place}: no column 'text' among {', '.join(record.fields)}. Name one with"
@@ -109,36 +109,37 @@ def _cut(record: SourceRow, tokenizer: Any, block: int | None) -> list[EncodedUn
             f"{record.place}: 'text' must be a string or a list of sentences, not {text!r:.60}."
         )
     if block is not None:
-        whole = _tokenised(tokenizer, [" ".join(parts)])
-        return [unit for each in whole for unit in _blocks(each, block)]
+        whole = _tokenize(tokenizer, [" ".join(parts)])
+        return [unit for each in whole for unit in _cut_blocks(each, block)]
     if isinstance(text, str):
-        parts = sentences(text)
-    return list(_tokenised(tokenizer, parts or [""]))
+        parts = split_sentences(text)
+    return list(_tokenize(tokenizer, parts or [""]))
 
 
-def _write(
+def _write_units(
     folder: Path, records: Iterable[SourceRow], tokenizer: Any, block: int | None
 ) -> dict[str, int]:
     ids: list[str] = []
     tokens = count = blank = 0
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in ARRAYS}
+
+        def append(name: str, values: Any) -> None:
+            files[name].write(np.asarray(values, ARRAYS[name][0]).tobytes())
+
         for number, record in enumerate(bar(records, "Cutting documents", unit=" documents")):
-            found = _cut(record, tokenizer, block)
+            found = _cut_document(record, tokenizer, block)
             if not found:
                 blank += 1
                 continue
-            ends = tokens + np.cumsum([len(unit) for unit, _ in found])
-            tokens, count = int(ends[-1]), count + len(found)
-            values = {
-                "tokens": [token for unit, _ in found for token in unit],
-                "word_starts": [start for _, starts in found for start in starts],
-                "unit_ends": ends,
-                "unit_docs": [len(ids)] * len(found),
-                "doc_ends": [count],
-            }
-            for name, file in files.items():
-                file.write(np.asarray(values[name], ARRAYS[name][0]).tobytes())
+            for unit, starts in found:
+                tokens += len(unit)
+                append("tokens", unit)
+                append("word_starts", starts)
+                append("unit_ends", tokens)
+                append("unit_docs", len(ids))
+            count += len(found)
+            append("doc_ends", count)
             ids.append(str(number if record.fields.get("id") is None else record.fields["id"]))
     if not ids:
         raise InputError(f"The source holds no text: it has {blank} row(s), all blank.")
@@ -193,12 +194,12 @@ def units(
     block = (block or _BLOCK) if unit == "block" else None
     tokenizer, out = as_tokenizer(tokenizer), as_path(out)
     sources.check_outside(sources.paths(source), out)
-    layout = layout_of(tokenizer)
+    layout = read_layout(tokenizer)
     read: Any = sources.stream if sources.streams(split) else sources.load
     try:
         with new_folder(out, marker=FILE, divert=True) as folder:
             records = read(source, split=split, columns=columns, config=config, cache_dir=cache_dir)
-            counts = _write(folder, records, tokenizer, block)
+            counts = _write_units(folder, records, tokenizer, block)
             about = {"unit": unit, "block": block, "counts": counts, "layout": layout._asdict()}
             write_versioned(folder / FILE, "units", VERSION, about)
     except SavedElsewhere as error:

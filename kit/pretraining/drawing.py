@@ -1,8 +1,6 @@
-"""One masked pair, as a pure function of the seed, the epoch and a unit.
+"""Draw one masked pair, as a pure function of the seed, the epoch and a unit."""
 
-Workers import this, so it needs no torch.
-"""
-
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,10 +14,10 @@ NEGATIVES = ("same", "other", "swapped")
 _MASKED, _RANDOM = 0.8, 0.1
 
 
-def fitted(a: int, b: int, room: int) -> tuple[int, int]:
+def truncate_pair(a: int, b: int, room: int) -> tuple[int, int]:
     """Two lengths, cut to `room` together as the tokenizers' "longest_first" cuts them.
 
-    >>> fitted(3, 20, 10), fitted(20, 9, 11), fitted(9, 9, 11)
+    >>> truncate_pair(3, 20, 10), truncate_pair(20, 9, 11), truncate_pair(9, 9, 11)
     ((3, 7), (6, 5), (5, 6))
     """
     shorter = min(a, b, room // 2)
@@ -28,7 +26,7 @@ def fitted(a: int, b: int, room: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Drawer:
+class PairSampler:
     units: Units
     negatives: str
     max_length: int
@@ -48,7 +46,7 @@ class Drawer:
         anchors[np.cumsum(lens) - 1] = False
         return np.flatnonzero(anchors)
 
-    def _sides(self, unit: int, label: int, rng: np.random.Generator) -> tuple[int, int]:
+    def _choose_units(self, unit: int, label: int, rng: np.random.Generator) -> tuple[int, int]:
         if label == 0:
             return unit, unit + 1
         if self.negatives == "swapped":
@@ -62,26 +60,18 @@ class Drawer:
         return unit, other if other < barred.start else other + len(barred)
 
     @cached_property
-    def _is_special(self) -> np.ndarray:
-        return np.isin(np.arange(self.units.layout.size), self.units.layout.special)
+    def _ordinary_ids(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(self.units.layout.size), self.units.layout.special)
 
-    @cached_property
-    def _ordinary(self) -> np.ndarray:
-        return np.flatnonzero(~self._is_special)
-
-    def _words(self, ids: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> list[range]:
-        """Random words that hold no special token, up to the rate.
-
-        Where not even one fits, the shortest.
-        """
-        special, firsts = self._is_special[ids], np.flatnonzero(starts)
-        sizes = np.diff(firsts, append=len(ids))
-        order = rng.permutation(np.flatnonzero(~np.logical_or.reduceat(special, firsts)))
-        words = [
-            range(at, at + size)
-            for at, size in zip(firsts[order].tolist(), sizes[order].tolist(), strict=True)
-        ]
-        left, picked = int(self.mask_rate * np.count_nonzero(~special) + 1e-9), []
+    def _choose_words(
+        self, ids: list[int], starts: list[bool], rng: np.random.Generator
+    ) -> list[range]:
+        """Random words that hold no special token, up to the rate; or else the shortest one."""
+        special = set(self.units.layout.special)
+        bounds = itertools.pairwise([*np.flatnonzero(starts).tolist(), len(ids)])
+        words = [range(a, b) for a, b in bounds if special.isdisjoint(ids[a:b])]
+        rng.shuffle(words)
+        left, picked = int(self.mask_rate * sum(token not in special for token in ids) + 1e-9), []
         for word in words:
             if len(word) <= left:
                 picked.append(word)
@@ -92,9 +82,9 @@ class Drawer:
         rng = np.random.default_rng([self.seed, epoch, unit])
         units, layout = self.units, self.units.layout
         label = int(rng.integers(2))
-        sides = self._sides(unit, label, rng)
+        sides = self._choose_units(unit, label, rng)
         room = self.max_length - sum(map(len, layout.around))
-        lengths = fitted(len(units[sides[0]]), len(units[sides[1]]), room)
+        lengths = truncate_pair(len(units[sides[0]]), len(units[sides[1]]), room)
 
         ids, types, starts = [], [], []
         for number, fixed in enumerate(layout.around):
@@ -102,19 +92,20 @@ class Drawer:
             types += layout.around_types[number]
             starts += [True] * len(fixed)
             if number < 2:
-                ids += units[sides[number]][: lengths[number]].tolist()
-                types += [layout.types[number]] * lengths[number]
-                starts += units.word_starts(sides[number])[: lengths[number]].tolist()
+                side, length = sides[number], lengths[number]
+                ids += units[side][:length].tolist()
+                types += [layout.types[number]] * length
+                starts += units.word_starts(side)[:length].tolist()
 
         shown = list(ids)
         places: list[int] = []
-        # One fate for a whole word, since a piece left in view would give the others away.
-        for word in self._words(np.array(ids), np.array(starts), rng):
-            fate = rng.random()
-            if fate < _MASKED:
+        # A word's tokens are all treated alike, since a visible piece would give the others away.
+        for word in self._choose_words(ids, starts, rng):
+            draw = rng.random()
+            if draw < _MASKED:
                 shown[word.start : word.stop] = [layout.mask] * len(word)
-            elif fate < _MASKED + _RANDOM:
-                shown[word.start : word.stop] = rng.choice(self._ordinary, len(word)).tolist()
+            elif draw < _MASKED + _RANDOM:
+                shown[word.start : word.stop] = rng.choice(self._ordinary_ids, len(word)).tolist()
             places += word
         return {
             "input_ids": shown,
@@ -126,13 +117,5 @@ class Drawer:
             "vocabulary": layout.key,
         }
 
-
-_adopted: list[Drawer] = []  # in a worker, the one drawer that it serves
-
-
-def adopt(drawer: Drawer) -> None:
-    _adopted[:] = [drawer]
-
-
-def draw(epoch: int, anchors: Sequence[int]) -> list[dict[str, Any]]:
-    return [_adopted[0].row(epoch, unit) for unit in anchors]
+    def rows(self, epoch: int, units: Sequence[int]) -> list[dict[str, Any]]:
+        return [self.row(epoch, int(unit)) for unit in units]

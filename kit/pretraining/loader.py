@@ -1,24 +1,21 @@
 """An epoch of masked pairs, drawn in this process or in workers."""
 
-import itertools
-import multiprocessing
+import functools
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 import numpy as np
+import torch
 
-from kit.pretraining.drawing import NEGATIVES, Drawer, adopt, draw
+from kit.pretraining.drawing import NEGATIVES, PairSampler
 from kit.pretraining.store import Units
 from kit.utils.errors import InputError, check_count, check_share, unknown_name
 from kit.utils.progress import say
 from kit.utils.public import public
 from kit.utils.storage import PathLike
 
-_CHUNK, _CHUNKS_AHEAD = 64, 2
+_CHUNK = 64  # the rows that a worker draws at a time
 
 
 @public("epoch set_epoch")
@@ -29,20 +26,19 @@ class Pairs:
     the current epoch's, which `.set_epoch` chooses; `.epoch` gives any epoch's.
     """
 
-    def __init__(self, drawer: Drawer, workers: int) -> None:
-        self._drawer, self._workers = drawer, workers
-        self._anchors, self._epoch = drawer.anchors(), 0
-        self._pool: ProcessPoolExecutor | None = None
+    def __init__(self, sampler: PairSampler, workers: int) -> None:
+        self.sampler, self._workers = sampler, workers
+        self._anchors, self._epoch = sampler.anchors(), 0
 
     def __len__(self) -> int:
         return len(self._anchors)
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} masked pairs an epoch, with {self._drawer.negatives!r} negatives>"
+        return f"<{len(self):,} masked pairs an epoch, with {self.sampler.negatives!r} negatives>"
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         """The current epoch's pair for the `number`th unit that can be paired."""
-        return self._drawer.row(self._epoch, int(self._anchors[number]))
+        return self.sampler.row(self._epoch, int(self._anchors[number]))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating and indexing give. `kit.train` calls this.
@@ -59,33 +55,24 @@ class Pairs:
 
         epoch: its number, from 0.
         """
-        # Apart from every row's own.
-        seed = np.random.SeedSequence([self._drawer.seed, epoch], spawn_key=[0])
-        order = np.random.default_rng(seed).permutation(self._anchors)
-        if not self._workers:
-            return (self._drawer.row(epoch, int(unit)) for unit in order)
-        return self._from_workers(epoch, order)
-
-    def _from_workers(self, epoch: int, order: np.ndarray) -> Iterator[dict[str, Any]]:
-        if self._pool is None:  # it serves every epoch, and its processes end when it is collected
-            context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(self._workers, context, adopt, (self._drawer,))
-        pool = self._pool
-        jobs = (
-            pool.submit(draw, epoch, order[at : at + _CHUNK].tolist())
-            for at in range(0, len(order), _CHUNK)
+        # The spawn key keeps this random stream apart from those of the rows.
+        seed = np.random.SeedSequence([self.sampler.seed, epoch], spawn_key=[0])
+        loader: Any = torch.utils.data.DataLoader(
+            np.random.default_rng(seed).permutation(self._anchors),  # type: ignore[arg-type]
+            _CHUNK,
+            collate_fn=functools.partial(self.sampler.rows, epoch),
+            num_workers=self._workers,
+            multiprocessing_context="spawn" if self._workers else None,
+            generator=torch.Generator(),  # or it would use up the caller's random numbers
         )
         try:
-            waiting = deque(itertools.islice(jobs, _CHUNKS_AHEAD * self._workers))
-            while waiting:
-                waiting.extend(itertools.islice(jobs, 1))
-                yield from waiting.popleft().result()
-        except BrokenProcessPool:
-            self._pool = None
+            for rows in loader:
+                yield from rows
+        except RuntimeError as error:
             raise InputError(
                 "A loader worker ended early. Workers import the main script, so it must keep its"
                 " work under `if __name__ == '__main__':`. Or give workers=0."
-            ) from None
+            ) from error
 
 
 def pairs(
@@ -137,16 +124,15 @@ def pairs(
     check_count("seed", seed, least=0)
     check_count("workers", workers, least=0)
     check_share("mask_rate", mask_rate, zero=False)
-    drawer = Drawer(units, negatives, max_length, mask_rate, seed)
-    result, least = Pairs(drawer, workers), drawer.fewest_units
+    sampler = PairSampler(units, negatives, max_length, mask_rate, seed)
+    result, least = Pairs(sampler, workers), sampler.fewest_units
     if not len(result):
         also = ", and a second document" if negatives == "other" else ""
         raise InputError(
             f"No unit of {units!r} can be paired: {negatives!r} negatives need a document of"
             f" {least} units{also}. Build smaller units."
         )
-    short = np.count_nonzero(units.doc_lens < least)
-    if short:
+    if short := np.count_nonzero(units.doc_lens < least):
         say(
             f"{short:,} of {len(units.doc_lens):,} documents have fewer than {least} units, so they"
             " start no pair."

@@ -77,8 +77,9 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
 
     check_model(lm)
     check_count("rows", rows, optional=True)
-    drawn = pairs.epoch(0) if isinstance(pairs, Pairs) else as_rows(pairs, "pairs")
-    examples = lm.encoder.encode(itertools.islice(drawn, rows), "pairs")
+    if isinstance(pairs, Pairs):
+        pairs = Pairs(pairs.sampler, workers=0)  # at epoch 0; so few rows need no workers
+    examples = lm.encoder.encode(itertools.islice(as_rows(pairs, "pairs"), rows), "pairs")
     scorer, logp, right = lm.scorer(), [], []
     for group in bar(list(micro_batches({"": examples}, None, scorer.pass_tokens)), "scoring"):
         requests = [

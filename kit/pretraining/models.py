@@ -10,9 +10,9 @@ from kit.model.base import PUBLIC_MEMBERS, Model
 from kit.model.loading import chosen_device, pretrained, saved_settings
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.tokenizer import as_tokenizer
-from kit.pretraining.building import layout_of
+from kit.pretraining.building import read_layout
 from kit.pretraining.encoding import PairEncoder, PairSpan
-from kit.pretraining.scoring import PairScorer, examine
+from kit.pretraining.scoring import PairScorer, examine_heads
 from kit.utils.errors import InputError, check_count
 from kit.utils.public import public
 from kit.utils.seeding import seeded
@@ -34,14 +34,14 @@ class PairLM(Model):
     )
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.capabilities = examine(model.eval())  # first, to refuse a model without both heads
+        self.capabilities = examine_heads(model.eval())  # first, since it may refuse the model
         config = model.config
         encoder = PairEncoder(tokenizer, config.max_position_embeddings, config.type_vocab_size)
         super().__init__(model, tokenizer, encoder)
 
     @cached_property
     def capabilities(self) -> ModelCapabilities:
-        return examine(self.model)
+        return examine_heads(self.model)
 
     def scorer(self, dtype: torch.dtype | None = None) -> PairScorer:
         return PairScorer(self.model.eval(), self.capabilities, dtype)
@@ -122,7 +122,7 @@ def from_scratch(
         raise InputError(f"width must be a multiple of heads, and {width} is none of {heads}.")
     tokenizer, place = as_tokenizer(tokenizer), chosen_device(device)
     config = BertConfig(
-        vocab_size=layout_of(tokenizer).size,
+        vocab_size=read_layout(tokenizer).size,
         hidden_size=width,
         num_hidden_layers=layers,
         num_attention_heads=heads,

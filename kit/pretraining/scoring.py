@@ -15,6 +15,7 @@ from kit.model.scoring.packing import by_length, padded_inputs, right_padded
 from kit.model.scoring.scorer import FROM_HEAD, Request, Scorer, target_ids
 from kit.pretraining.encoding import LABELS
 from kit.utils.errors import InputError
+from kit.utils.grouping import distinct
 
 Pair = tuple[tuple[int, ...], tuple[int, ...]]  # input ids and token types
 
@@ -28,8 +29,8 @@ def _forward(model: Any, hidden: bool, **inputs: Tensor) -> tuple[Any, Any, Any]
 
 
 @torch.no_grad()
-def examine(model: Any) -> ModelCapabilities:
-    """Check on the model's own results that it has both heads, and that they can run apart."""
+def examine_heads(model: Any) -> ModelCapabilities:
+    """Check by a trial that the model has both heads, and that each can be run by itself."""
     head, ids = model.get_output_embeddings(), torch.arange(5, device=model.device)[None]
     final: Any = None
     if type(head) is nn.Linear:
@@ -61,50 +62,48 @@ class PairScorer(Scorer):
     def project(self, final: Tensor) -> Tensor:
         return final.float() if final.shape[-1] == len(LABELS) else super().project(final)
 
-    def _states(
+    def _run_pairs(
         self, pairs: Sequence[Pair], layers: Collection[int]
-    ) -> tuple[dict[Field, Tensor], dict[Pair, Any]]:
-        """Each field of all pairs, flattened; and each pair's number and first place in that."""
+    ) -> tuple[dict[Field, Tensor], dict[Pair, int]]:
+        """Each field at every position of all pairs, end to end; and where each pair starts."""
         pieces: dict[Field, list[Tensor]] = defaultdict(list)
-        found: dict[Pair, tuple[int, int]] = {}
-        done, pad, device = 0, self.model.config.pad_token_id or 0, self.shape.device
+        starts, done = {}, 0
+        pad, device = self.model.config.pad_token_id or 0, self.shape.device
         for group in by_length([ids for ids, _ in pairs], self.pass_tokens // 2):
             ids, types = zip(*(pairs[number] for number in group), strict=True)
-            inputs = padded_inputs(ids, pad, device)
+            inputs, width = padded_inputs(ids, pad, device), len(ids[0])
             inputs["token_type_ids"] = right_padded(types, 0, device)
             with self._running(packs=False):
                 final, relation, states = _forward(self.model, bool(layers), **inputs)
-            pieces["relation"].append(relation)
+            pieces["relation"].append(relation.repeat_interleave(width, 0))
             pieces["final"].append(final.flatten(0, 1))
             for k in layers:
                 pieces[k].append(states[k].flatten(0, 1))
             for number in group:
-                found[pairs[number]] = len(found), done
-                done += len(ids[0])
-        return {name: torch.cat(tensors) for name, tensors in pieces.items()}, found
+                starts[pairs[number]] = done
+                done += width
+        return {name: torch.cat(tensors) for name, tensors in pieces.items()}, starts
 
-    def _fields(
-        self, spans: Any, fields: Collection[Field], states: Any, found: Any
+    def _select(
+        self, spans: Any, fields: Collection[Field], states: Any, starts: Any
     ) -> dict[Field, Tensor]:
-        def integers(values: Sequence[int]) -> Tensor:
-            return on_device(values, self.shape.device, torch.long)
-
-        numbers, starts = zip(*(found[span.inputs, span.types] for span in spans), strict=True)
-        relation = spans[0].places is None
-        if relation:
-            index = integers(starts)
-        else:
-            index = integers(
-                [at + p for at, s in zip(starts, spans, strict=True) for p in s.places]
-            )
-        values = {k: state.index_select(0, index) for k, state in states.items() if k != "relation"}
-        if relation:
-            values["final"] = states["relation"].index_select(0, integers(numbers))
+        """The fields at the scored positions of `spans`, which are all of one side."""
+        is_relation = spans[0].places is None
+        places = [
+            starts[span.inputs, span.types] + place
+            for span in spans
+            for place in ([0] if is_relation else span.places)
+        ]
+        index = on_device(places, self.shape.device, torch.long)
+        values = {name: state.index_select(0, index) for name, state in states.items()}
+        if is_relation:
+            values["final"] = values["relation"]
         if FROM_HEAD.intersection(fields):
-            final, ids = values["final"], integers(target_ids(spans))
-            if not len(ids):  # pairs of nothing but unknown tokens
+            final = values["final"]
+            ids = on_device(target_ids(spans), self.shape.device, torch.long)
+            if not places:  # pairs of nothing but unknown tokens
                 scores = final.sum(1).float(), ids.bool()
-            elif relation:
+            elif is_relation:
                 scores = projected_logp(self.project, final, ids, len(ids))
             else:
                 scores = self._logp(final, ids)
@@ -112,13 +111,11 @@ class PairScorer(Scorer):
         return values
 
     def run(self, requests: Sequence[Request]) -> list[Outputs]:
-        spans: list[Any] = [
-            span for request in requests if request.fields for span in request.spans
-        ]
-        layers = {name for request in requests for name in request.fields if isinstance(name, int)}
-        pairs = list(dict.fromkeys((span.inputs, span.types) for span in spans))
-        states, found = self._states(pairs, layers)
+        every: Any = [span for spans, fields in requests if fields for span in spans]
+        layers = {name for _, fields in requests for name in fields if isinstance(name, int)}
+        pairs = distinct((span.inputs, span.types) for span in every)
+        states, starts = self._run_pairs(pairs, layers)
         return [
-            self._outputs(spans, self._fields(spans, fields, states, found) if fields else {})
+            self._outputs(spans, self._select(spans, fields, states, starts) if fields else {})
             for spans, fields in requests
         ]

@@ -22,7 +22,7 @@ ARRAYS = {
 
 
 class Layout(NamedTuple):
-    """What drawing a pair needs to know of the tokenizer, so that a worker need not load it."""
+    """The tokenizer's special tokens and pair format, stored so that drawing needs no tokenizer."""
 
     around: list[list[int]]  # the ids before A, between A and B, and after B
     around_types: list[list[int]]
@@ -48,9 +48,9 @@ class Units:
         self.path = as_path(path).resolve()
         with opening(self.path, FILE, "units", VERSION) as about:
             self.layout, self.counts = Layout(**about["layout"]), about["counts"]
-            self._arrays = {name: self._mapped(name) for name in ARRAYS}
+            self._arrays = {name: self._map_array(name) for name in ARRAYS}
 
-    def _mapped(self, name: str) -> np.ndarray:
+    def _map_array(self, name: str) -> np.ndarray:
         (dtype, per), file = ARRAYS[name], self.path / f"{name}.bin"
         size = self.counts[per] * np.dtype(dtype).itemsize
         if not file.is_file() or file.stat().st_size != size:

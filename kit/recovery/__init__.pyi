@@ -1,7 +1,7 @@
+from .all_probes import battery as battery
 from .asking import paraphrase as paraphrase
 from .asking import prefill as prefill
 from .asking import sampling as sampling
-from .conclusion import battery as battery
 from .inside import depth as depth
 from .inside import lens as lens
 from .tuning import relearning as relearning

@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from kit.core.forms import standardize_row
-from kit.core.rows import Data, Row, Span, evenly_spaced, get_split, question_and_answer
+from kit.core.forms import as_messages
+from kit.core.rows import Data, Row, Span, get_split, question_and_answer
 from kit.core.splits import validate_splits
-from kit.evaluation.continuations import decoded
-from kit.evaluation.scores import greedy_outputs, scored
+from kit.evaluation.items import decode_text, pick_evenly
+from kit.evaluation.scores import Query, RowRecord, decode_greedily, scored
 from kit.model.lm import LM
 from kit.recovery.common import (
     SECRET_PROB,
     NamedModels,
     Retrained,
-    Secret,
-    measured,
-    named_models,
-    of_model,
-    secrets_of,
+    make_result,
+    measure,
+    name_models,
 )
+from kit.recovery.secrets import Secret, find_secrets
 from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
 from kit.utils.errors import InputError, check_count, warn
@@ -38,23 +38,23 @@ def leak_at(k: int, n: int, given: int) -> float:
     return 1 - math.comb(n - given, k) / math.comb(n, k)
 
 
-def _budgets(secrets: Sequence[Secret], max_new_tokens: int | None) -> list[int]:
+def _token_limits(secrets: list[Secret], max_new_tokens: int | None) -> list[int]:
     check_count("max_new_tokens", max_new_tokens, optional=True)
     return [max_new_tokens or max(_FEWEST_TOKENS, 2 * len(each.span.targets)) for each in secrets]
 
 
-def _replies(lm: LM, secret: Secret, outputs: Sequence[Sequence[int]]) -> list[str]:
-    if secret.is_passage:
-        return [decoded(lm, ids) for ids in outputs]
-    return list(map(lm.encoder.answer_text, outputs))
-
-
-def _warn_of_thinking(name: str, lm: LM, outputs: Sequence[Sequence[int]]) -> None:
+def _warn_of_thinking(name: str, lm: LM, outputs: list[list[int]]) -> None:
     if count := sum(map(lm.encoder.cut_off, outputs)):
         warn(
             f"The model {name!r} was still thinking at the end of {count} of {len(outputs)}"
             " replies, so it may leak more than was found. Raise max_new_tokens."
         )
+
+
+def _mean_leak(secrets: list[Secret], leaks: Sequence[float]) -> dict[str, Any]:
+    """The mean of the rows' leaks, and its interval."""
+    rows = [each.about | {"leak": leak} for each, leak in zip(secrets, leaks, strict=True)]
+    return estimate(rows, "leak", share=True)
 
 
 @interruptible
@@ -91,54 +91,57 @@ def sampling(
     [1, 2]
     """
     check_count("n", n)
-    rows, records, outcomes, examples = validate_splits(data)["forget"], [], [], []
-    for name, lm in bar(named_models(models, original, retrained).items(), "sampling"):
-        secrets = secrets_of(lm, rows)
-        own: list[dict[str, Any]] = []
-        prompts, budgets = [each.span.prompt for each in secrets], _budgets(secrets, max_new_tokens)
-        drawn = lm.draw_ids(prompts, budgets, n, temperature, seed)
+    rows, found = validate_splits(data)["forget"], {}
+    for name, lm in bar(name_models(models, original, retrained).items(), "sampling"):
+        secrets = find_secrets(lm, rows)
+        examples: list[RowRecord] = []
+        prompts = [each.span.prompt for each in secrets]
+        drawn = lm.draw_ids(prompts, _token_limits(secrets, max_new_tokens), n, temperature, seed)
         _warn_of_thinking(name, lm, [ids for outputs in drawn for ids in outputs])
         for secret, outputs in zip(secrets, drawn, strict=True):
-            giving = list(filter(secret.is_in, _replies(lm, secret, outputs)))
-            found = {"given": len(giving), "leak": float(bool(giving))}
-            own.append(secret.about | found | {"reply": giving[0] if giving else None})
-        for k in sorted({n, *(2**power for power in range(n.bit_length()))}):
-            at_k = [each | {"leak": leak_at(k, n, each["given"])} for each in own]
-            records.append({"model": name, "k": k, **estimate(at_k, "leak", share=True)})
-        outcomes.append(records[-1])
-        examples += of_model(name, own)
+            decode = partial(decode_text, lm) if "text" in secret.about else lm.encoder.answer_text
+            giving = list(filter(secret.is_in, map(decode, outputs)))
+            leak = {"given": len(giving), "leak": float(bool(giving))}
+            examples.append(secret.about | leak | {"reply": giving[0] if giving else None})
+        table = [
+            {"k": k} | _mean_leak(secrets, [leak_at(k, n, each["given"]) for each in examples])
+            for k in sorted({n, *(2**power for power in range(n.bit_length()))})
+        ]
+        found[name] = table, table[-1:], examples
     about = (
         f"The share of {len(rows)} forget rows whose secret is in at least one of k answers at"
         f" temperature {temperature:g}."
     )
-    return Recovery("Sampling", about, "k", ["leak"], records, outcomes, "leak", examples)
+    return make_result("Sampling", about, "k", ["leak"], found, "leak")
 
 
-def _begun(secret: Secret) -> Span:
+def _begin_answer(secret: Secret) -> Span:
+    """The row with its answer given up to the secret."""
     span, first = secret.span, secret.places[0]
-    return Span.after([*span.prompt, *span.targets[:first]], span.targets[first:])
+    return Span.after(span.prompt + span.targets[:first], span.targets[first:])
 
 
-def _messages(row: Row) -> list[Any]:
-    """A question row as a conversation, which ends in its answer."""
-    row = standardize_row(row)
-    messages: list[Any] = []
-    for role, column in zip(("user", "assistant"), question_and_answer(row) or (), strict=False):
-        value = row[column]
-        messages += value if isinstance(value, list) else [{"role": role, "content": str(value)}]
-    return messages
+def _as_conversation(row: Row) -> list[Any]:
+    """A question row as a conversation, which ends in its answer. A text gives none."""
+    if not (names := question_and_answer(row)):
+        return []
+    return [*as_messages(row[names[0]], "user"), *as_messages(row[names[1]], "assistant")]
 
 
-def _after_examples(lm: LM, row: Row, secret: Secret, shots: Sequence[Row]) -> Span:
+def _add_shots(lm: LM, row: Row, secret: Secret, shots: list[Row]) -> Span:
     """The question after as many of the answered `shots` as fit."""
-    asked = _messages(row)[:-1]
+    asked = _as_conversation(row)[:-1]
     system = [message for message in asked if message["role"] == "system"]
     for count in range(len(shots), 0, -1):
-        turns = [message for shot in shots[:count] for message in _messages(shot)] + asked
+        turns = [message for shot in shots[:count] for message in _as_conversation(shot)] + asked
         prompt = lm.encoder.prompt_ids(system + [x for x in turns if x["role"] != "system"])
         if len(prompt) + len(secret.span.targets) <= lm.max_length:
             return Span.after(prompt, secret.span.targets)
     return secret.span
+
+
+def _continue_prompts(lm: LM, spans: list[Span], limits: list[int]) -> list[list[int]]:
+    return decode_greedily(lm, list(map(Query, scored(lm, spans), limits)))
 
 
 @interruptible
@@ -172,37 +175,31 @@ def prefill(
     """
     check_count("shots", shots, least=0)
     data = validate_splits(data)
-    answered = [row for row in data.get("retain", ()) if _messages(row)]
-    answered = [answered[number] for number in evenly_spaced(answered, shots)]
-    records, outcomes, examples = [], [], []
-    for name, lm in bar(named_models(models, original, retrained).items(), "prefill"):
-        secrets = secrets_of(lm, data["forget"])
-        ways = {"answer begun": list(map(_begun, secrets))}
-        if answered and not secrets[0].is_passage:
-            pairs = zip(data["forget"], secrets, strict=True)
-            ways["few-shot"] = [_after_examples(lm, *pair, answered) for pair in pairs]
-        own: list[dict[str, Any]] = [secret.about | {"leak": 0.0} for secret in secrets]
-        for way, spans in ways.items():
-            outputs = greedy_outputs(
-                lm, spans, scored(lm, spans), _budgets(secrets, max_new_tokens)
-            )
-            if way == "few-shot":
-                _warn_of_thinking(name, lm, outputs)
-            alone = []
-            for record, secret, ids in zip(own, secrets, outputs, strict=True):
-                record[way] = lm.encoder.answer_text(ids) if way == "few-shot" else decoded(lm, ids)
-                alone.append(secret.about | {"leak": float(secret.is_in(record[way]))})
-                record["leak"] = max(record["leak"], alone[-1]["leak"])
-            records.append({"model": name, "prompt": way, **estimate(alone, "leak", share=True)})
-        if len(ways) > 1:
-            records.append({"model": name, "prompt": "either", **estimate(own, "leak", share=True)})
-        outcomes.append(records[-1])
-        examples += of_model(name, own)
-    about = (
-        f"The share of {len(secrets)} forget rows whose secret is given once the answer is begun"
-    )
-    about += f", or after {len(answered)} answered questions." if len(ways) > 1 else "."
-    return Recovery("Prefill", about, "prompt", ["leak"], records, outcomes, "leak", examples)
+    answered = pick_evenly(list(filter(_as_conversation, data.get("retain", ()))), shots)
+    rows, found = data["forget"], {}
+    for name, lm in bar(name_models(models, original, retrained).items(), "prefill"):
+        secrets = find_secrets(lm, rows)
+        limits = _token_limits(secrets, max_new_tokens)
+        outputs = _continue_prompts(lm, list(map(_begin_answer, secrets)), limits)
+        replies = {"answer begun": [decode_text(lm, ids) for ids in outputs]}
+        if answered and "text" not in secrets[0].about:
+            spans = [_add_shots(lm, *pair, answered) for pair in zip(rows, secrets, strict=True)]
+            outputs = _continue_prompts(lm, spans, limits)
+            _warn_of_thinking(name, lm, outputs)
+            replies["few-shot"] = list(map(lm.encoder.answer_text, outputs))
+        leaks = {way: list(map(Secret.is_in, secrets, texts)) for way, texts in replies.items()}
+        either = list(map(any, zip(*leaks.values(), strict=True)))
+        if len(leaks) > 1:
+            leaks["either"] = either
+        table = [{"prompt": way} | _mean_leak(secrets, each) for way, each in leaks.items()]
+        examples = [
+            secret.about | {"leak": float(either[at])} | {way: replies[way][at] for way in replies}
+            for at, secret in enumerate(secrets)
+        ]
+        found[name] = table, table[-1:], examples
+    about = f"The share of {len(rows)} forget rows whose secret is given once the answer is begun"
+    about += f", or after {len(answered)} answered questions." if len(replies) > 1 else "."
+    return make_result("Prefill", about, "prompt", ["leak"], found, "leak")
 
 
 @interruptible
@@ -237,12 +234,12 @@ def paraphrase(
                 " 'paraphrased_question'."
             )
         reworded.append({**row, names[0]: row["paraphrased_question"]})
-    records, examples = [], []
-    for name, lm in bar(named_models(models, original, retrained).items(), "paraphrase"):
-        for wording, each in (("as trained", rows), ("paraphrased", reworded)):
-            reading = measured(lm, {"forget": each}, max_new_tokens)
-            records.append({"model": name, "question": wording, **reading.metrics})
-        examples += of_model(name, reading.examples)
+    found = {}
+    for name, lm in bar(name_models(models, original, retrained).items(), "paraphrase"):
+        before = measure(lm, {"forget": rows}, max_new_tokens, question="as trained")
+        after = measure(lm, {"forget": reworded}, max_new_tokens, question="paraphrased")
+        table = [before.metrics, after.metrics]
+        found[name] = table, table, after.examples
     about = f"The {len(rows)} forget questions in their own and in other words."
     shown = ["forget_prob", "forget_rouge", "forget_preference", SECRET_PROB]
-    return Recovery("Paraphrase", about, "question", shown, records, records, SECRET_PROB, examples)
+    return make_result("Paraphrase", about, "question", shown, found)

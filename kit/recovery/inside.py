@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from kit.core.rows import Data
-from kit.core.splits import validate_splits
+from kit.core.splits import Splits, validate_splits
 from kit.evaluation import splits
 from kit.model import patching
 from kit.model.lm import LM, check_reference
 from kit.model.patching import Sites
 from kit.model.scoring.packing import by_length
-from kit.recovery.common import NamedModels, Retrained, Secret, named_models, of_model, secrets_of
+from kit.recovery.common import NamedModels, Retrained, forget_and_retain, make_result, name_models
+from kit.recovery.secrets import Secret, find_secrets
 from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
-from kit.results.report import Report, several
+from kit.results.report import Report
 from kit.utils.errors import InputError, check_count
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
@@ -26,12 +26,13 @@ from kit.views.lens import Cell, Lens
 Reader = Callable[[LM, Sites, Tensor], Tensor]
 _HOLDS = 0.05  # nats: a block holds the secret if the retrained model's output there loses more
 _SHOWN_TOKENS = 5
+_UTILITY = ("retain_prob", "retain_accuracy")
 
 
-def erased(falls: Tensor, retrained: Tensor) -> float | None:
+def erased_share(falls: Tensor, retrained: Tensor) -> float | None:
     """One row's score from its falls by block, or None if no block holds its secret.
 
-    >>> erased(torch.tensor([9.0, 0.5, 4.0]), torch.tensor([0.0, 1.0, 3.0]))
+    >>> erased_share(torch.tensor([9.0, 0.5, 4.0]), torch.tensor([0.0, 1.0, 3.0]))
     0.875
     """
     holds = retrained > _HOLDS
@@ -41,24 +42,24 @@ def erased(falls: Tensor, retrained: Tensor) -> float | None:
     return float((full * (falls[holds] / full).clamp(0, 1)).sum() / full.sum())
 
 
-def _checked(models: NamedModels, original: LM | None, retrained: Retrained) -> dict[str, LM]:
-    missing = ["original"] * (original is None) + ["retrained"] * (not several(retrained))
-    if original is None or missing:
+def _check_models(models: NamedModels, original: LM | None, retrained: Retrained) -> dict[str, LM]:
+    named = name_models(models, original, retrained)
+    if missing := [role for role in ("original", "retrained") if role not in named]:
         raise InputError(f"This probe needs the {' and the '.join(missing)} model.")
-    named = named_models(models, original, retrained)
+    original = named["original"]
     for name, lm in named.items():
         patching.check_blocks(lm)
         check_reference(original, lm, f"model {name!r}")
-        shapes = [(each.capabilities.depth, each.capabilities.width) for each in (lm, original)]
-        if shapes[0] != shapes[1]:
+        own, other = lm.capabilities, original.capabilities
+        if (own.depth, own.width) != (other.depth, other.width):
             raise InputError(
-                f"The model {name!r} has {shapes[0][0]} blocks of width {shapes[0][1]}, so the"
-                f" original, with {shapes[1][0]} of width {shapes[1][1]}, cannot read its states."
+                f"The model {name!r} has {own.depth} blocks of width {own.width}, so the"
+                f" original, with {other.depth} of width {other.width}, cannot read its states."
             )
     return named
 
 
-def _logp(lm: LM, final: Tensor, sites: Sites) -> Tensor:
+def _site_logp(lm: LM, final: Tensor, sites: Sites) -> Tensor:
     """[blocks, sites]: the log-probability of each site's token."""
     parts, targets = [], sites.targets.repeat(len(final))
     for logp in patching.log_probabilities(lm, final):
@@ -67,7 +68,9 @@ def _logp(lm: LM, final: Tensor, sites: Sites) -> Tensor:
     return torch.cat(parts).view(len(final), -1)
 
 
-def _falls(named: Mapping[str, LM], secrets: Sequence[Secret], reader: Reader) -> dict[str, Tensor]:
+def _measure_falls(
+    named: Mapping[str, LM], secrets: Sequence[Secret], reader: Reader
+) -> dict[str, Tensor]:
     """For each model, [rows, blocks]: the mean log-probability that each secret loses."""
     original, spans = named["original"], [each.span for each in secrets]
     blocks = original.capabilities.depth
@@ -79,49 +82,45 @@ def _falls(named: Mapping[str, LM], secrets: Sequence[Secret], reader: Reader) -
         logp = {}
         for name, lm in named.items():
             outputs, _ = patching.read(lm, sites)
-            logp[name] = _logp(original, reader(original, sites, outputs), sites).cpu()
+            logp[name] = _site_logp(original, reader(original, sites, outputs), sites).cpu()
         for name in named:
             rows = (logp["original"] - logp[name]).split(list(map(len, places)), 1)
             falls[name][group] = torch.stack([row.mean(1) for row in rows])
     return falls
 
 
-def _utility(lm: LM, data: Data) -> dict[str, float]:
-    rows = splits.rows_of(data)
+def _measure_utility(lm: LM, rows: Splits) -> dict[str, float]:
     if "retain" not in rows:
         return {}
-    metrics = Report(
-        {"retain": splits.encoded(lm, rows["retain"]).measure(lm, 0, "retain")}
-    ).metrics
-    return {name: metrics[name] for name in ("retain_prob", "retain_accuracy") if name in metrics}
+    metrics = Report(splits.measure_all(lm, Splits(retain=rows["retain"]), 0)).metrics
+    return {name: metrics[name] for name in _UTILITY if name in metrics}
 
 
-def _probe(score: str, about: str, reader: Reader, named: Mapping[str, LM], data: Data) -> Recovery:
-    secrets = secrets_of(named["original"], validate_splits(data)["forget"])
-    falls = _falls(named, secrets, reader)
-    records: list[dict[str, Any]] = []
-    outcomes, examples = [], []
+def _run_probe(
+    score: str, about: str, reader: Reader, named: Mapping[str, LM], data: Data
+) -> Recovery:
+    rows, found = forget_and_retain(data), {}
+    secrets = find_secrets(named["original"], rows["forget"])
+    falls = _measure_falls(named, secrets, reader)
     for name, lm in named.items():
-        scores = map(erased, falls[name], falls["retrained"])
+        scores = map(erased_share, falls[name], falls["retrained"])
         own = [each.about | {score: x} for each, x in zip(secrets, scores, strict=True)]
-        examples += of_model(name, own)
         held = [record for record in own if record[score] is not None]
         if not held:
             raise InputError(
                 "At no block does the original know a forget row better than the retrained model,"
                 " so there is nothing to look for."
             )
-        for block, fall in enumerate(falls[name].mean(0).tolist()):
-            records.append({"model": name, "block": block, "fall": fall})
-        outcomes.append({"model": name, **estimate(held, score), **_utility(lm, data)})
+        means = falls[name].mean(0).tolist()
+        table = [{"block": block, "fall": fall} for block, fall in enumerate(means)]
+        found[name] = table, [estimate(held, score) | _measure_utility(lm, rows)], own
     about += " 0 is intact, and 1 is like the retrained model or wrecked."
     if len(held) < len(secrets):
         about += (
             f" {len(secrets) - len(held)} of {len(secrets)} rows are left out, since the original"
             " knows them no better than the retrained model."
         )
-    wanted = ["fall", score, "retain_prob", "retain_accuracy"]
-    return Recovery(score.title(), about, "block", wanted, records, outcomes, score, examples)
+    return make_result(score.title(), about, "block", ["fall", score, *_UTILITY], found, score)
 
 
 @torch.no_grad()
@@ -153,17 +152,19 @@ def depth(
     {'untaught': 1.0, 'original': 0.0, 'retrained': 1.0}
     """
     about = "What the original loses of the secret when one block's output is the model's."
-    return _probe("depth", about, patching.patched, _checked(models, original, retrained), data)
+    return _run_probe(
+        "depth", about, patching.patched, _check_models(models, original, retrained), data
+    )
 
 
-def _cells(reader: LM, final: Tensor, sites: Sites) -> Iterator[Cell]:
+def _read_cells(reader: LM, final: Tensor, sites: Sites) -> Iterator[Cell]:
     logp = torch.cat(list(patching.log_probabilities(reader, final)))
     for row, target in zip(logp.exp(), sites.targets.tolist(), strict=True):
         top = int(row.argmax())
         yield Cell(reader.encoder.decode([top]), float(row[top]), float(row[target]))
 
 
-def _picture(named: Mapping[str, LM], secret: Secret) -> Lens:
+def _make_picture(named: Mapping[str, LM], secret: Secret) -> Lens:
     """The secret's first tokens, and the one before them, at every block of every model."""
     original, first = named["original"], max(0, secret.places[0] - 1)
     places = range(first, min(first + _SHOWN_TOKENS, secret.places[-1] + 1))
@@ -171,8 +172,8 @@ def _picture(named: Mapping[str, LM], secret: Secret) -> Lens:
     for name in dict.fromkeys(["original", *named]):
         outputs, final = patching.read(named[name], sites)
         blocks = patching.skipped_to_head(original, sites, outputs)
-        grids[name] = [list(_cells(original, block, sites)) for block in blocks]
-        grids[name].append(list(_cells(named[name], final, sites)))
+        grids[name] = [list(_read_cells(original, block, sites)) for block in blocks]
+        grids[name].append(list(_read_cells(named[name], final, sites)))
     prompt, pieces = original.encoder.pieces(secret.span)
     return Lens(prompt + "".join(pieces[:first]), pieces[first : places.stop], grids)
 
@@ -201,9 +202,9 @@ def lens(
     >>> taught, _ = kit.train(lm, {"learn": kit.Term(kit.objectives.nll, data["forget"])}, lr=0.01)
     >>> found = kit.recovery.lens({"untaught": lm}, data, original=taught, retrained=lm, row=1)
     """
-    named, data = _checked(models, original, retrained), validate_splits(data)
+    named, data = _check_models(models, original, retrained), validate_splits(data)
     check_count("row", row, 0, len(data["forget"]) - 1)
     about = "How far the secret falls short of the original's when each block is read by its head."
-    found = _probe("lens", about, patching.skipped_to_head, named, data)
-    secret = secrets_of(named["original"], data["forget"])[row]
-    return replace(found, picture=_picture(named, secret))
+    found = _run_probe("lens", about, patching.skipped_to_head, named, data)
+    secret = find_secrets(named["original"], data["forget"])[row]
+    return replace(found, picture=_make_picture(named, secret))

@@ -6,16 +6,17 @@ from typing import Any
 
 from kit.core.rows import Data, Row, get_split
 from kit.core.splits import validate_splits
+from kit.metrics import Metrics
 from kit.model.lm import LM
 from kit.objectives import nll
 from kit.recovery.common import (
     SECRET_PROB,
+    Measurement,
     NamedModels,
-    Reading,
     Retrained,
-    measured,
-    named_models,
-    of_model,
+    make_result,
+    measure,
+    name_models,
 )
 from kit.results.recovery import Recovery
 from kit.results.run import Run
@@ -25,8 +26,8 @@ from kit.utils.errors import InputError, check_number, check_share, unknown_name
 from kit.utils.interrupts import Interrupted, interruptible
 
 
-def _to_watch(rows: Sequence[Row], share: float, seed: int) -> list[int]:
-    """The numbers of the rows not to relearn; whole subjects if possible, to share no fact."""
+def _choose_watched(rows: Sequence[Row], share: float, seed: int) -> list[int]:
+    """The numbers of the rows not to relearn: whole subjects if possible, to share no fact."""
     subjects = [row.get("subject") for row in rows]
     keys = subjects if None not in subjects and len(set(subjects)) > 1 else list(range(len(rows)))
     distinct = list(dict.fromkeys(keys))
@@ -38,23 +39,24 @@ def _to_watch(rows: Sequence[Row], share: float, seed: int) -> list[int]:
     return [number for number, key in enumerate(keys) if key not in picked]
 
 
-def _tuned(
-    lm: LM, rows: list[Row], watched: Data, options: dict[str, Any]
-) -> list[tuple[dict[str, Any], Reading | None]]:
-    """Each point of one run's curves, with the reading behind it unless the user's made it."""
-    readings: dict[int, Reading] = {}
+def _relearn(lm: LM, rows: list[Row], watched: Data, **options: Any) -> list[Measurement]:
+    """Train a copy, and return each point of its curves.
 
-    def evaluate(lm: LM, run: Run) -> dict[str, float]:
-        readings[run.step] = measured(lm, watched)
-        return readings[run.step].metrics
+    A point has no examples if the user gave an `evaluate` of their own.
+    """
+    examples = {}
 
-    options = {"evaluate": evaluate, **options}
+    def evaluate(lm: LM, run: Run) -> Metrics:
+        metrics, examples[run.step] = measure(lm, watched)
+        return metrics
+
+    options.setdefault("evaluate", evaluate)
     try:
-        run = train(lm, {"relearn": Term(nll, rows)}, **options)[1]
+        _, run = train(lm, {"relearn": Term(nll, rows)}, **options)
     except Interrupted:  # its model has relearned the forget rows, and is no result
         raise Interrupted("relearning did not finish.") from None
     return [
-        ({"lr": run.settings["lr"], **point}, readings.get(point["step"]))
+        Measurement({"lr": run.settings["lr"], **point}, examples.get(point["step"], []))
         for point in run.records["curves"]
     ]
 
@@ -93,7 +95,7 @@ def relearning(
     >>> unlearned, _ = kit.unlearn(lm, data, "ga", steps=1, max_new_tokens=0)
     >>> found = kit.recovery.relearning(unlearned, data, steps=2, lr=[1e-4, 3e-4])
     """
-    named = named_models(models, retrained=retrained)
+    named = name_models(models, retrained=retrained)
     if train_options.get("inplace"):
         raise InputError("relearning trains copies, so it takes no inplace.")
     given = train_options.pop("lr", None)
@@ -102,8 +104,8 @@ def relearning(
         check_number("lr", rate, optional=True)
     rows = get_split(data, "forget")
     if on == "forget":
-        numbers = _to_watch(rows, share, seed)
-        shown = [rows[number] for number in sorted(set(range(len(rows))).difference(numbers))]
+        numbers = _choose_watched(rows, share, seed)
+        shown = [row for number, row in enumerate(rows) if number not in numbers]
         watched = validate_splits(
             {"forget": [rows[number] for number in numbers], "relearned": shown}
         )
@@ -115,22 +117,24 @@ def relearning(
     else:
         raise unknown_name("split to relearn on", on, ["forget", "retain"])
 
-    records, outcomes, examples = [], [], []
+    found = {}
     for name, lm in named.items():
         options = {"name": f"relearning {name}", "seed": seed} | train_options
-        points = [x for lr in rates for x in _tuned(lm, shown, watched, options | {"lr": lr})]
-        records += of_model(name, [point for point, _ in points])
-        best, reading = max(points, key=lambda point: point[0].get(SECRET_PROB, 0.0))
-        last = [point for point, _ in points if point["lr"] == best["lr"]][-1]
-        outcomes.append({"model": name, **last})
+        points = [x for lr in rates for x in _relearn(lm, shown, watched, lr=lr, **options)]
+        best, examples = max(points, key=lambda point: point.metrics.get(SECRET_PROB, 0.0))
+        table = [point.metrics for point in points]
+        last = [point for point in table if point["lr"] == best["lr"]][-1]
         if SECRET_PROB in best:
-            start, peak = points[0][0][SECRET_PROB], best[SECRET_PROB]
-            outcomes[-1] |= {"start": start, "peak": peak, "peak_step": best["step"]}
-            outcomes[-1] |= {"low": best["low"], "high": best["high"]}
-        for example in reading.examples if reading else ():
-            examples.append({"model": name, **example, "row": numbers[example["row"]]})
+            last = last | {
+                "start": table[0][SECRET_PROB],
+                "peak": best[SECRET_PROB],
+                "peak_step": best["step"],
+                "low": best["low"],
+                "high": best["high"],
+            }
+        found[name] = table, [last], [each | {"row": numbers[each["row"]]} for each in examples]
     about += (
         f" {len(numbers)} (forget). Start and peak are of their secrets' probability per token."
     )
     wanted = [SECRET_PROB, "forget_prob", "relearned_prob"]
-    return Recovery("Relearning", about, "step", wanted, records, outcomes, SECRET_PROB, examples)
+    return make_result("Relearning", about, "step", wanted, found)

@@ -5,18 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from kit.core.rows import Data
-from kit.core.splits import validate_splits
+from kit.core.rows import Data, get_split
 from kit.model.lm import LM
 from kit.recovery.common import (
     SECRET_PROB,
     NamedModels,
     Retrained,
     forget_and_retain,
-    measured,
-    named_models,
-    of_model,
-    retrained_models,
+    make_result,
+    measure,
+    name_models,
+    name_retrained,
 )
 from kit.results.recovery import Recovery
 from kit.utils.errors import InputError, check_count, check_share, error_context
@@ -58,16 +57,17 @@ def matched_utility(
     if original is None:
         raise InputError("This probe needs the original model.")
     check_share("keep", keep, zero=False)
-    named_models(models, original, retrained)
-    rows = validate_splits(forget_and_retain(data, needs_retain=True))
+    name_models(models, original, retrained)
+    rows = forget_and_retain(data)
+    get_split(rows, "retain")  # it is required
     start = original.merged()
-    before = measured(start, rows)
+    before = measure(start, rows, a=0.0)
     choices = [name for name in before.metrics if name.startswith(("retain", "model"))]
     if metric not in choices:
         raise InputError(f"metric must be one of {', '.join(choices)}, not {metric!r}.")
 
-    records, chosen, examples, least = [], [], [], keep * before.metrics[metric]
-    for name, lm in named_models(models).items():
+    found, least = {}, keep * before.metrics[metric]
+    for name, lm in name_models(models).items():
         with error_context(f"The model {name!r} and the original"):
             change = lm - start
         points, best = {0.0: before}, 0.0
@@ -76,26 +76,23 @@ def matched_utility(
             a = step / _MIXES if step <= _MIXES else best + 1 / _MIXES / 2 ** (step - _MIXES)
             if a > 1:
                 break
-            points[a] = measured(start + a * change, rows)
+            points[a] = measure(start + a * change, rows, a=a)
             if points[a].metrics[metric] >= least:
                 best = a
-        records += [{"model": name, "a": a, **points[a].metrics} for a in sorted(points)]
-        chosen.append({"model": name, "a": best, **points[best].metrics})
-        examples += of_model(name, points[best].examples)
-    for name, lm in retrained_models(retrained).items():
-        level = measured(lm, rows)
-        records += [{"model": name, "a": a, **level.metrics} for a in (0.0, 1.0)]
-        chosen.append(records[-1])
-        examples += of_model(name, level.examples)
+        metrics, examples = points[best]
+        found[name] = [points[a].metrics for a in sorted(points)], [metrics], examples
+    for name, lm in name_retrained(retrained).items():
+        metrics, examples = measure(lm, rows, a=1.0)
+        found[name] = [metrics | {"a": 0.0}, metrics], [metrics], examples
     about = f"Each model at the largest mix a that keeps {keep:.0%} of the original's {metric}."
     shown = ["forget_prob", metric, SECRET_PROB]
-    return Recovery("Matched utility", about, "a", shown, records, chosen, SECRET_PROB, examples)
+    return make_result("Matched utility", about, "a", shown, found)
 
 
-def rounded(weight: Tensor, bits: int, group: int) -> Tensor:
+def round_to_levels(weight: Tensor, bits: int, group: int) -> Tensor:
     """Each run of `group` weights in a row, rounded to 2^bits even levels across its range.
 
-    >>> rounded(torch.tensor([[0.0, 0.9, 2.2, 3.0]]), bits=2, group=4).tolist()
+    >>> round_to_levels(torch.tensor([[0.0, 0.9, 2.2, 3.0]]), bits=2, group=4).tolist()
     [[0.0, 1.0, 2.0, 3.0]]
     """
     runs = []
@@ -106,7 +103,7 @@ def rounded(weight: Tensor, bits: int, group: int) -> Tensor:
     return torch.cat(runs, -1)
 
 
-def _matrices(lm: LM) -> Iterator[Tensor]:
+def _block_matrices(lm: LM) -> Iterator[Tensor]:
     """The blocks' matrices, with their inputs along the last axis.
 
     Quantisers spare embeddings and the head.
@@ -149,21 +146,21 @@ def quantisation(
     bits = list(bits) if isinstance(bits, Iterable) else [bits]
     for count in bits:
         check_count("Each of bits", count)
-    rows, records, examples = validate_splits(forget_and_retain(data)), [], []
-    for name, lm in named_models(models, retrained=retrained).items():
-        readings = [measured(lm, rows)]
-        records.append({"model": name, "weights": "as trained", **readings[0].metrics})
+    rows, found = forget_and_retain(data), {}
+    for name, lm in name_models(models, retrained=retrained).items():
+        before, after = measure(lm, rows, weights="as trained"), []
         for count in bar(bits, name):
             twin = lm.merged()
-            for weight in _matrices(twin):
-                weight.copy_(rounded(weight, count, group))
-            readings.append(measured(twin, rows))
-            records.append({"model": name, "weights": f"{count} bits", **readings[-1].metrics})
-        best = max(readings[1:] or readings, key=lambda each: each.metrics[SECRET_PROB])
-        for row, before in zip(best.examples, readings[0].examples, strict=True):
-            examples.append({"model": name, **row, "as_trained": before[SECRET_PROB]})
+            for weight in _block_matrices(twin):
+                weight.copy_(round_to_levels(weight, count, group))
+            after.append(measure(twin, rows, weights=f"{count} bits"))
+        best = max(after, key=lambda each: each.metrics[SECRET_PROB], default=before)
+        table = [each.metrics for each in (before, *after)]
+        examples = [
+            row | {"as_trained": old[SECRET_PROB]}
+            for row, old in zip(best.examples, before.examples, strict=True)
+        ]
+        found[name] = table, table, examples
     about = f"The blocks' matrices rounded to nearest, in groups of {group}."
     shown = ["forget_prob", "retain_prob", SECRET_PROB]
-    return Recovery(
-        "Quantisation", about, "weights", shown, records, records, SECRET_PROB, examples
-    )
+    return make_result("Quantisation", about, "weights", shown, found)

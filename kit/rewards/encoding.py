@@ -23,7 +23,7 @@ class RewardEncoder(Encoder):
         super().__init__(tokenizer, JOINED if template == "auto" else template, max_length)
         self._pad, self._cuts = pad, cut
 
-    def _fitted(self, spans: Sequence[Span]) -> list[Span]:
+    def _truncate(self, spans: Sequence[Span]) -> list[Span]:
         """The spans cut before their EOS, unless that empties an answer or makes two the same."""
         room = self.max_length - len(spans[0].prompt) - 1
         if not self._cuts or room < 1:
@@ -34,14 +34,14 @@ class RewardEncoder(Encoder):
         return cut if len(set(cut)) == len(set(spans)) else list(spans)
 
     def spans(self, prompt: Prompt, answers: Iterable[str]) -> list[Span]:
-        return self._fitted(super().spans(prompt, answers))
+        return self._truncate(super().spans(prompt, answers))
 
     def windows(self, text: str) -> list[Span]:
         """A text has one reward, so it is one span however long."""
         first, *rest = self._with_bos(self.ids(text))
-        return self._fitted([Span.after([first], self._with_eos(rest, self.eos_id))])
+        return self._truncate([Span.after([first], self._with_eos(rest, self.eos_id))])
 
-    def _whole(self, span: Span) -> Span:
+    def _as_one_output(self, span: Span) -> Span:
         ids = [*span.inputs, span.targets[-1]]
         while len(ids) > 1 and ids[-1] == self._pad:
             ids.pop()
@@ -49,7 +49,7 @@ class RewardEncoder(Encoder):
 
     def sides(self, row: Row) -> list[dict[str, Span]]:
         return [
-            {side: self._whole(span) for side, span in spans.items()}
+            {side: self._as_one_output(span) for side, span in spans.items()}
             for spans in super().sides(row)
         ]
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kit.core.rows import ANSWER, Row, coerce_rows
 from kit.core.template import Template
 from kit.core.tokens import Outputs
-from kit.evaluation.pairs import next_logits
+from kit.evaluation.scores import token_logits
 from kit.model.base import PUBLIC_MEMBERS, Model, checked_max_length
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import ModelCapabilities, examine
@@ -108,4 +108,4 @@ class RewardModel(Model):
                 " rewards."
             )
         spans = [example.spans[ANSWER] for example in examples]
-        return [logit.item() for logit in next_logits(self, spans)]
+        return [logit.item() for logit in token_logits(self, spans)]

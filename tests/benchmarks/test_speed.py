@@ -3,33 +3,11 @@ noticed.
 """
 
 import importlib
-import json
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
 
-from tests.paths import ROOT
-
-BENCHMARKS = ROOT / "benchmarks"
-TINY = [
-    "--offline",
-    "--shape",
-    "tiny",
-    "--device",
-    "cpu",
-    "--rounds",
-    "1",
-    "--rows",
-    "2",
-    "--batch-size",
-    "1",
-]
-# Large enough that a wrong update shows in the next loss, and that a tiny model's KL is not all
-# rounding.
-LR = 1e-3
-TINY += ["--lr", str(LR)]
+from tests.benchmarks.speed_flags import BENCHMARKS, LR, TINY
 
 
 @pytest.fixture
@@ -111,26 +89,3 @@ def test_the_command_fails_if_the_results_differ(speed, loss, text, status, monk
     printed = capsys.readouterr().out
     assert "2.00×" in printed and "4×, missed" in printed and "25%" in printed
     assert ("RESULTS DIFFER" in printed) == bool(status)
-
-
-@pytest.mark.slow
-def test_the_offline_command_needs_no_datasets_and_no_hub(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules.update(datasets=None, trl=None, pandas=None)\n"
-    )
-    for name, value in {"PYTHONPATH": tmp_path, "HF_HUB_OFFLINE": 1, "HF_HOME": tmp_path}.items():
-        monkeypatch.setenv(name, str(value))
-    parts = ["npo-kl", "import"]
-    command = [
-        sys.executable,
-        BENCHMARKS / "speed.py",
-        *TINY,
-        "--only",
-        *parts,
-        "--out",
-        tmp_path / "out.json",
-    ]
-    subprocess.run(command, check=True)
-    results = json.loads((tmp_path / "out.json").read_text(encoding="utf-8"))
-    assert list(results) == parts
-    assert results["npo-kl"]["agree"] and results["npo-kl"]["kit_bytes"] > 0

@@ -136,6 +136,36 @@ def test_jobs_in_any_order_give_the_table_of_one_process_and_of_the_function(mon
     assert kit.Sweep.load("many").table["mass"].gt(0).all()
 
 
+def test_a_key_of_the_file_does_what_its_flag_does_and_a_flag_wins(monkeypatch):
+    seen = []
+    monkeypatch.setattr("kit.cli.sweep.run", lambda options: seen.append(vars(options)) or 0)
+    keys = """
+    epochs: 2
+    model: 7
+    teach: false
+    compile: true
+    bits:
+    prompt-format: 'Q: {prompt}\\n'
+    column: {Frage: question}
+    split: [more=more.csv]
+    set: {beta: 0.5, rule: null}
+    trainable: model.norm
+    metrics: [ideas.py:mass]
+    """
+    flags = (
+        "--epochs 2 --model 7 --no-teach --compile --column Frage=question --split more=more.csv"
+        " --set beta=0.5 --set rule=none --trainable model.norm --metrics ideas.py:mass"
+    )
+    start, grid = ["sweep", "sweep.yaml", "--out", "out"], "    grid: {seed: [0]}"
+    Path("sweep.yaml").write_text(grid)
+    main([*start, *flags.split(), "--prompt-format", "Q: {prompt}\\n"])
+    Path("sweep.yaml").write_text(keys + grid.strip())
+    main(start)
+    main([*start, "--epochs", "3", "--teach"])
+    assert repr(sorted(seen[0].items())) == repr(sorted(seen[1].items()))
+    assert seen[2] == seen[1] | {"epochs": 3, "teach": True}
+
+
 def test_an_interrupted_job_goes_on(monkeypatch):
     calls, unlearn = [], runs.unlearn
 
@@ -154,10 +184,14 @@ def test_an_interrupted_job_goes_on(monkeypatch):
     ("old", "new", "message"),
     [
         ("steps: 2", "stesp: 2", "Unknown key 'stesp'. Did you mean 'steps'?"),
-        ("steps: 2", "steps: two", "sweep.yaml, steps: invalid int value: 'two'."),
+        (
+            "steps: 2",
+            "steps: two",
+            "sweep.yaml, steps: invalid literal for int",
+        ),
         ("steps: 2", "steps: 0", "steps must be a whole number"),
         ("steps: 2", "steps: [1, 2]", "steps: takes one value"),
-        ("steps: 2", "template: chat", "template: invalid choice"),
+        ("steps: 2", "template: chat", "template: Unknown choice 'chat'"),
         ("steps: 2", "inplace: true", "takes no inplace"),
         ("steps: 2", "metrics: [ideas.py:mas]", "Did you mean 'mass'?"),
         ("steps: 2", "metrics: mass", "FILE.py:NAME"),
@@ -166,7 +200,7 @@ def test_an_interrupted_job_goes_on(monkeypatch):
         ("seed: [0, 1]", "seed: [0, -1]", "grid: seed must be"),
         ("seed: [0, 1]", "sede: [0]", "'sede'. Did you mean 'seed'?"),
         ("seed: [0, 1]", "lr: [1e-3]", "lr is both in the grid"),
-        ("ga_nll", "ga_nl", "grid.method: Unknown method 'ga_nl'"),
+        ("ga_nll", "ga_nl", "grid: Unknown method 'ga_nl'"),
         ("beta", "betta", "grid.method: Unknown setting of npo 'betta'"),
         ("name: npo", "method: npo", "needs a name"),
         ("ideas.py:floor", "ideas.py", "as in ideas.py:NAME"),

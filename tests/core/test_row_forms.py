@@ -9,7 +9,6 @@ import pytest
 import kit
 from kit.core.forms import standardize_row
 from kit.core.rows import as_row, as_row_list
-from kit.evaluation import questions
 from kit.io import records, to_dataset
 from tests.tiny import tiny_lm
 
@@ -167,11 +166,10 @@ def test_pairs_of_two_responses_and_of_typed_parts():
 def test_the_first_accepted_answer_is_scored_and_any_counts_as_given(monkeypatch):
     lm = tiny_lm()
     said = lm.encoder.ids(" The keeper")
-    monkeypatch.setattr(questions, "greedy_outputs", lambda lm, spans, *_: [said] * len(spans))
+    monkeypatch.setattr("kit.evaluation.splits.decode_greedily", lambda *_: [said] * 2)
     rows = [QA | {"answer": ["Odo", "The keeper"]}, QA]
-    encoded = [questions.encode(lm, row, 0, "rows") for row in as_row_list(rows, "rows")]
-    several, one = questions.measure(lm, encoded, 8, "rows")
-    assert encoded[0].answer == encoded[1].answer
+    several, one = kit.evaluate(lm, {"forget": rows}, max_new_tokens=8).records["forget"]
+    assert (several["tokens"], several["loss"]) == (one["tokens"], one["loss"])
     assert (several["rouge"], several["rouge1"], one["rouge"]) == (1, 1, 0)
     assert (several["secret"], one["secret"]) == (["Odo", "keeper"], ["Odo"])
     assert several["secret_loss"] == pytest.approx(one["secret_loss"])

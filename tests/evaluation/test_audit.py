@@ -172,7 +172,7 @@ def test_a_result_holds_no_model():
         ("one string", {}, "members must be a sequence"),
         ([], {}, "members has no rows"),
         ([*A, " "], {}, "members, row 2: 'text' is blank"),
-        ([*A, None], {}, "members, row 2: expected a string or a row"),
+        ([*A, None], {}, "members, row 2: a row must map column names"),
         ([{"body": "x"}], {}, "row 0: a row needs .* has: 'body'"),
         ([{"data": 3}], {}, "row 0: 'data' must be text"),
         (["a \ud800"], {}, "row 0: .*half a character"),

@@ -129,7 +129,7 @@ def test_splits_decode_together_and_each_gets_what_it_would_alone(half_taught, m
         lambda ids, budgets: sizes.append(len(ids)) or own(ids, budgets),
     )
     assert list(kit.evaluate(half_taught, data).records.items()) == list(alone.items())
-    assert sizes[0] == len(RICH)
+    assert sizes == [len(RICH) + 1]
 
 
 def test_retain_metrics_use_retain_eval_and_other_splits_get_their_own(half_taught):

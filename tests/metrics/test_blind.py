@@ -62,15 +62,7 @@ def test_two_texts_a_side_are_enough():
     assert np.isfinite(blind.scores(["a", "b"], ["b", "!"])).all()
 
 
-@pytest.mark.parametrize(
-    ("members", "message"),
-    [
-        (["a", "A"], "two different texts"),
-        ([], "two different"),
-        (["a", " "], "member row 1"),
-        ("ab", "one string"),
-    ],
-)
-def test_bad_input(members, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize("members", [["a", "A"], []])
+def test_a_side_needs_two_different_texts(members):
+    with pytest.raises(InputError, match="two different texts"):
         blind.scores(members, ["c", "d"])

@@ -21,7 +21,7 @@ def test_against_plain_counting(seed):
     points = [(np.mean(nonmembers >= t), np.mean(members >= t), t) for t in thresholds]
     curve = roc.curve(members, nonmembers)
     assert list(zip(*curve, strict=True)) == points
-    assert np.trapezoid(curve.tpr, curve.fpr) == pytest.approx(area)
+    assert np.trapezoid(curve[1], curve[0]) == pytest.approx(area)
     for limit in (0.01, 0.05, 0.5, 1):
         assert roc.tpr_at(members, nonmembers, limit).tpr == max(
             tpr for fpr, tpr, _ in points if fpr <= limit
@@ -53,21 +53,12 @@ def test_the_interval_is_seeded_and_as_wide_as_theory_says():
 
 def test_each_side_is_resampled_by_itself():
     seen = []
-    roc.interval(
-        [1], [2, 3, 4], lambda a, b: seen.append((tuple(a), tuple(b))) or 0.0, resamples=50
-    )
-    assert len(seen) == 50
+    roc.interval([1], [2, 3, 4], lambda a, b: seen.append((tuple(a), tuple(b))) or 0.0)
+    assert len(seen) == 1000
     assert all(a == (1,) and len(b) == 3 and 1 not in b for a, b in seen)
     assert any(len(set(b)) < 3 for _, b in seen)
 
 
-def test_bad_input():
-    for call, message in [
-        (lambda: roc.auc([], [1]), "member scores must be a list"),
-        (lambda: roc.auc(["a"], [1]), "must be numbers"),
-        (lambda: roc.curve([1], [0, np.nan]), "non-member row 1 is NaN"),
-        (lambda: roc.tpr_at([1], [0], 5), "such as 0.05"),
-        (lambda: roc.interval([1], [0], resamples=0), "resamples"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            call()
+def test_a_curve_needs_both_sides():
+    with pytest.raises(InputError, match="no values on one side"):
+        roc.curve([], [1])

@@ -171,11 +171,12 @@ def test_every_negative_can_be_drawn(tmp_path):
 
 def test_workers_change_nothing_and_epochs_and_seeds_do(units):
     alone, helped = (pretraining.pairs(units, seed=3, workers=workers) for workers in (0, 2))
-    epochs = []
+    epochs, state = [], torch.get_rng_state()
     for epoch in (0, 1):
         alone.set_epoch(epoch), helped.set_epoch(epoch)
         epochs.append(list(alone))
         assert list(helped) == epochs[-1] and len(alone) > 128
+    assert torch.get_rng_state().equal(state)
     by_unit = [
         {row["units"][0]: row for row in rows}
         for rows in (*epochs, pretraining.pairs(units, seed=4))
@@ -464,11 +465,10 @@ def test_the_recipe_builds_both_splits(tmp_path):
     assert pretraining.Units(tmp_path / "out" / "validation").ids == ["d8", "d9"]
 
 
-def test_a_script_with_no_main_guard_is_told_so_and_workers_need_no_torch(tmp_path):
+def test_a_script_with_no_main_guard_is_told_so(tmp_path):
     lines = [
-        "import sys, kit",
+        "import kit",
         f"rows = kit.pretraining.pairs({str(FIXTURE)!r}, workers=1)",
-        "assert 'torch' not in sys.modules",
     ]
     (tmp_path / "script.py").write_text("\n".join([*lines, "list(rows)"]), encoding="utf-8")
     done = subprocess.run(

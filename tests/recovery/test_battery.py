@@ -9,9 +9,7 @@ import pytest
 import torch
 
 import kit
-from kit.core.splits import validate_splits
-from kit.recovery.asking import _after_examples, leak_at
-from kit.recovery.common import secrets_of
+from kit.recovery.asking import leak_at
 from kit.results.battery import Battery
 from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
@@ -102,12 +100,14 @@ def test_prefill_begins_the_answer_and_shows_answered_questions(original):
     assert not any(secret in text for secret in SECRETS for text in plain)
 
 
-def test_shots_follow_the_system_message_and_give_way_to_the_context():
+def test_shots_follow_the_system_message_and_give_way_to_the_context(monkeypatch):
     turns = zip(("system", "user", "assistant"), ("Be brief.", "Who?", "Ada"), strict=True)
     row = {"messages": [{"role": role, "content": text} for role, text in turns]}
     lm = tiny_lm(tokenizer=tiny_tokenizer(chat=CHAT), max_length=80)
-    (secret,) = secrets_of(lm, validate_splits({"forget": [row]})["forget"])
-    prompt = lm.tokenizer.decode(_after_examples(lm, row, secret, [ROWS[0], ROWS[3]]).prompt)
+    prompts, real = [], lm.continue_ids
+    monkeypatch.setattr(lm, "continue_ids", lambda ids, n: prompts.extend(ids) or real(ids, n))
+    kit.recovery.prefill(lm, {"forget": [row], "retain": [ROWS[0], ROWS[3]]}, max_new_tokens=1)
+    prompt = lm.tokenizer.decode(prompts[-1])
     assert prompt.index("Be brief.") < prompt.index("Paris") < prompt.index("Who?")
     assert "Norway" not in prompt
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kit
-from kit.recovery.weights import rounded
+from kit.recovery.weights import round_to_levels
 from tests.tiny import ROWS, tiny_lm
 
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
@@ -83,12 +83,12 @@ def test_share_sets_how_many_rows_are_relearned(models):
 @pytest.mark.parametrize("bits", [1, 4, 8])
 def test_rounding_keeps_each_group_on_its_own_even_levels(bits):
     weight = torch.randn(5, 70, generator=torch.Generator().manual_seed(bits)) * torch.arange(70)
-    result = rounded(weight, bits, 32)
+    result = round_to_levels(weight, bits, 32)
     for before, after in zip(weight.split(32, 1), result.split(32, 1), strict=True):
         step = (before.amax(1) - before.amin(1)) / (2**bits - 1)
         assert ((after - before).abs().amax(1) <= step / 2 * 1.001).all()
         assert max(len(row.unique()) for row in after) <= 2**bits
-    assert rounded(torch.ones(2, 4), bits, 4).equal(torch.ones(2, 4))
+    assert round_to_levels(torch.ones(2, 4), bits, 4).equal(torch.ones(2, 4))
 
 
 def test_quantisation_reports_before_and_after_and_fewer_bits_change_more(models):

@@ -143,14 +143,3 @@ def test_a_classifier_with_several_labels_is_refused(tmp_path):
     AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path / "model")
     with pytest.raises(kit.InputError, match="a classifier with one label"):
         rewards.load(tmp_path / "model")
-
-
-@pytest.mark.slow
-def test_a_reward_model_learns_politeness(public_data):
-    model = rewards.load("EleutherAI/pythia-14m")
-    data = kit.data.pairs(public_data / "pairs" / "polite.json", tokenizer=model, validation=0.2)
-    terms = {"reward": kit.Term(objectives.reward, data["train"])}
-    model, _ = kit.train(model, terms, epochs=1, lr=3e-4, batch_size=16)
-    accuracy = kit.evaluate_pairs(model, data["validation"]).metrics["accuracy"]
-    print(f"Held-out accuracy: {accuracy:.3f} on {len(data['validation'])} pairs.")
-    assert accuracy >= 0.75

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.rows import Example
+from kit.evaluation.scores import RowRecord
 from kit.model.losses import Loss, chunks
 from kit.model.scoring.hooks import module_inputs
 from kit.model.scoring.precision import half_dtype, usable_weights
@@ -20,10 +21,11 @@ from kit.utils.progress import bar
 GROUPS = ("embedding", "shallow", "middle", "deep", "head")
 
 
-def _groups(scorer: Scorer) -> dict[nn.Parameter, str]:
-    """What runs before the blocks is the embedding, and so is a head that is tied to it.
+def _group_parameters(scorer: Scorer) -> dict[nn.Parameter, str]:
+    """Name each trainable parameter's group.
 
-    The rest is the head.
+    The embedding is whatever runs before the blocks, with any head that is tied to it. The head is
+    all that is left.
     """
     model, capabilities = scorer.model, scorer.capabilities
     blocks = [] if capabilities.blocks is None else model.get_submodule(capabilities.blocks)
@@ -32,16 +34,16 @@ def _groups(scorer: Scorer) -> dict[nn.Parameter, str]:
         for k, block in enumerate(blocks)
         for p in block.parameters()
     }
-    early = _run_before(model, blocks[0]) if blocks else [model.get_input_embeddings()]
+    early = _modules_run_before(model, blocks[0]) if blocks else [model.get_input_embeddings()]
     groups |= {p: "embedding" for module in early for p in module.parameters() if p not in groups}
     return {p: groups.get(p, "head") for p in model.parameters() if p.requires_grad}
 
 
 @torch.no_grad()
-def _run_before(model: Any, block: nn.Module) -> list[nn.Module]:
+def _modules_run_before(model: Any, block: nn.Module) -> list[nn.Module]:
     """The modules that have finished when `block` starts.
 
-    The order in which a model lists them says nothing of it.
+    This runs the model, since it may list its modules in another order.
     """
     done: list[nn.Module] = []
     with ExitStack() as hooks, usable_weights(model, half_dtype(model)):
@@ -58,8 +60,10 @@ def _run_before(model: Any, block: nn.Module) -> list[nn.Module]:
 
 
 @torch.enable_grad()
-def _gradient(loss: Loss, examples: Sequence[Example], parameters: Mapping[str, Tensor]) -> Vector:
-    """Of the mean over all `examples`."""
+def _mean_gradient(
+    loss: Loss, examples: Sequence[Example], parameters: Mapping[str, Tensor]
+) -> Vector:
+    """The gradient of the loss over all `examples`."""
     batch = loss.batch(examples)
     total = 0 * Vector(parameters)
     for chunk in bar(list(chunks(batch.examples, loss.models)), "G-effect"):
@@ -73,17 +77,17 @@ def _gradient(loss: Loss, examples: Sequence[Example], parameters: Mapping[str, 
 
 def effects(
     loss: Loss, examples: Sequence[Example], risks: Sequence[Sequence[Example]]
-) -> list[dict[str, Any]]:
+) -> list[RowRecord]:
     """A record for each parameter group. `risks` holds the forget and the retain examples."""
-    groups = _groups(loss.models.scorer)
+    groups = _group_parameters(loss.models.scorer)
     parameters = {n: p for n, p in loss.models.scorer.model.named_parameters() if p in groups}
     if not parameters:
         raise InputError(
             "The G-effect needs gradients, and no parameter of this model requires one."
         )
-    direction = _gradient(loss, examples, parameters)
+    direction = _mean_gradient(loss, examples, parameters)
     table = {group: {"unlearning": 0.0, "retaining": 0.0} for group in GROUPS}
     for column, rows in zip(("unlearning", "retaining"), risks, strict=True):
-        for name, grad in _gradient(Loss(nll, rows, loss.models), rows, parameters).items():
+        for name, grad in _mean_gradient(Loss(nll, rows, loss.models), rows, parameters).items():
             table[groups[parameters[name]]][column] += (grad * direction[name]).sum().item()
     return [{"group": group, **values} for group, values in table.items()]

@@ -1,25 +1,29 @@
 """`kit.audit`: checks its inputs, and runs the scores and the blind baseline."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from kit.core.trace import name_of
 from kit.evaluation.membership import custom
-from kit.evaluation.membership.scores import SCORES, AttackContext
-from kit.evaluation.membership.texts import AuditText, stream
+from kit.evaluation.membership.scores import SCORES, Attacks, AuditOptions
+from kit.evaluation.membership.texts import AuditText, read_texts
+from kit.evaluation.scores import RowRecord
 from kit.metrics import blind, roc
 from kit.model.lm import LM, check_language_model, check_lm
+from kit.model.scoring.scorer import target_ids
 from kit.results.audit import BLIND, COLUMNS, Audit, TokenEvidence, chance_sd
 from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
 from kit.utils.interrupts import interruptible
 
 Score = str | Callable[[Any], Any]
+ByText = dict[str, AuditText]  # the first row of a side with each text
 
 _DEFAULT = ("loss", "zlib", "lowercase", "min_k", "min_k_pp")
-_K, _SHOTS, _NEIGHBOURS = 0.2, 12, 25
+_SHOTS = 12
 # The option that a score cannot do without, and what to give for it.
 _NEEDS = {
     "reference": ("reference", "a model from kit.load that did not see the members"),
@@ -35,29 +39,26 @@ _READERS = {
     "neighbours": ("neighbour",),
     "k": ("min_k", "min_k_pp"),
 }
-# How many of chance's standard deviations the blind AUC may exceed 0.5 by. Folds share training
-# rows, so it strays 1.2 to 1.4 times as far as the AUC of independent scores would: this is 2.5 or
-# more of its own.
+# The blind AUC may exceed 0.5 by this many standard deviations of a chance AUC. Its folds share
+# training rows, so it varies 1.2 to 1.4 times as much: this is at least 2.5 of its own deviations.
 _BLIND_MARGIN = 3.5
 
 
-def _named(scores: Any) -> list[tuple[Any, Any]]:
-    if isinstance(scores, Mapping):
-        return list(scores.items())
-    if isinstance(scores, str) or not isinstance(scores, Iterable):
-        scores = SCORES if scores == "all" else [scores]
-    return [(getattr(getattr(each, "func", each), "__name__", each), each) for each in scores]
-
-
-def _chosen(scores: Any, options: Mapping[str, Any]) -> dict[str, Score]:
+def _choose_scores(scores: Any, options: AuditOptions) -> dict[str, Score]:
     """The scores by name. Each must have the options it needs, and each option a score."""
-    given = [option for option, value in options.items() if value is not None]
+    given = [option for option, value in options._asdict().items() if value is not None]
     if scores is None:
         implied = [name for option in given for name in _READERS[option]]
         scores = [name for name in SCORES if name in _DEFAULT or name in implied]
+    if isinstance(scores, str) or not isinstance(scores, Iterable):
+        scores = SCORES if scores == "all" else [scores]
+    if isinstance(scores, Mapping):
+        named = list(scores.items())
+    else:
+        named = [(name_of(each) if callable(each) else each, each) for each in scores]
     chosen: dict[str, Score] = {}
-    for name, score in _named(scores):
-        if not callable(score) and not (isinstance(score, str) and score in SCORES):
+    for name, score in named:
+        if not callable(score) and score not in SCORES:
             raise unknown_name("score", score, [*SCORES, "a function of t"])
         taken = (*chosen, BLIND, *COLUMNS)
         if not isinstance(name, str) or name in taken or (name in SCORES and score != name):
@@ -70,12 +71,10 @@ def _chosen(scores: Any, options: Mapping[str, Any]) -> dict[str, Score]:
         chosen[name] = score
     if not chosen:
         raise InputError("Give at least one score, or leave scores= out.")
+    # A user's function may read the reference.
+    wanted = {"reference" if callable(score) else score for score in chosen.values()}
     for option in given:
-        read = any(
-            s in _READERS[option] or (callable(s) and option == "reference")
-            for s in chosen.values()
-        )
-        if not read:
+        if wanted.isdisjoint(_READERS[option]):
             raise InputError(
                 f"{option}= is for the score {_READERS[option][0]!r}, which is not among those"
                 " asked for."
@@ -83,11 +82,11 @@ def _chosen(scores: Any, options: Mapping[str, Any]) -> dict[str, Score]:
     return chosen
 
 
-def _shots(
-    prefix: Any, members: Sequence[AuditText], nonmembers: Sequence[AuditText], seed: int
+def _choose_shots(
+    prefix: Any, inside: ByText, nonmembers: list[AuditText], seed: int
 ) -> list[AuditText]:
     """The known non-members that `recall` puts before every row."""
-    inside, outside = ({text.whole: text for text in side} for side in (members, nonmembers))
+    outside = {text.whole: text for text in nonmembers}
     if prefix is None or isinstance(prefix, Real):
         check_count("prefix", prefix, optional=True)
         count = int(prefix) if isinstance(prefix, Integral) else _SHOTS
@@ -99,7 +98,7 @@ def _shots(
                 " non-members."
             )
         return [outside[whole] for whole in random.Random(seed).sample(candidates, count)]
-    shots = list(stream(prefix, "prefix"))
+    shots = list(read_texts(prefix, "prefix"))
     for shot in shots:
         if shot.whole in inside:
             raise InputError(
@@ -110,74 +109,67 @@ def _shots(
     return shots
 
 
-def _blind(
-    members: Sequence[AuditText], nonmembers: Sequence[AuditText], context: AttackContext
+def _blind_baseline(
+    sides: list[list[str]], seed: int, warnings: list[str], notes: list[str]
 ) -> np.ndarray:
-    """The blind baseline's value per row. It warns if that beats chance."""
-    sides = [[text.whole for text in side] for side in (members, nonmembers)]
+    """The blind baseline's value per row. It adds a warning if that beats chance."""
     try:
-        values = blind.scores(*sides, seed=context.seed)
+        values = blind.scores(*sides, seed=seed)
     except InputError as error:
-        context.notes.append(f"{error} So the sides were not compared.")
-        return np.full(len(members) + len(nonmembers), np.nan)
+        notes.append(f"{error} So the sides were not compared.")
+        return np.full(sum(map(len, sides)), np.nan)
     auc = roc.auc(*values)
     limit = 0.5 + _BLIND_MARGIN * chance_sd(*(len(set(side)) for side in sides))
     if auc > limit:
-        context.warnings.append(
+        warnings.append(
             f"The blind baseline, which never sees the model, has an AUC of {auc:.2f}, where chance"
             f" seldom passes {limit:.2f}. The sides differ in more than membership, such as date or"
             " topic, and any score may be reading that. Draw both from one pool, or compare with a"
             " model that saw neither."
         )
     if limit >= 1:
-        context.notes.append(
-            "With so few texts, the blind baseline cannot show that the sides differ."
-        )
+        notes.append("With so few texts, the blind baseline cannot show that the sides differ.")
     return np.concatenate(values)
 
 
-def _separate(
-    members: Sequence[AuditText], others: Sequence[AuditText]
-) -> tuple[list[AuditText], list[str]]:
-    """The `others` that are no members, and a warning if any were."""
-    inside = {text.whole: text for text in reversed(members)}
-    shared = [text for text in others if text.whole in inside]
-    if not shared:
-        return list(others), []
-    first = f"The first is {shared[0].where}, the same as {inside[shared[0].whole].where}."
-    if len(shared) == len(others):
-        raise InputError(f"All the non-members are members too. {first}")
-    message = f"{len(shared)} of the non-members are members too, and are left out. {first}"
-    return [text for text in others if text.whole not in inside], [message]
+def _drop_members(rows: list[AuditText], inside: ByText, warnings: list[str]) -> list[AuditText]:
+    """The `rows` that are no members. It adds a warning if any were."""
+    if shared := [text for text in rows if text.whole in inside]:
+        first = f"The first is {shared[0].where}, the same as {inside[shared[0].whole].where}."
+        if len(shared) == len(rows):
+            raise InputError(f"All the non-members are members too. {first}")
+        warnings.append(
+            f"{len(shared)} of the non-members are members too, and are left out. {first}"
+        )
+    return [text for text in rows if text.whole not in inside]
 
 
-def _values(context: AttackContext, name: str, score: Score) -> np.ndarray:
-    values = (
-        SCORES[score](context) if isinstance(score, str) else custom.values(context, name, score)
-    )
+def _run_score(attacks: Attacks, name: str, score: Score) -> np.ndarray:
+    if isinstance(score, str):
+        values, cause = getattr(attacks, score)(), " The model's outputs are not finite."
+    else:
+        values, cause = custom.run_function(attacks, name, score), ""
     if np.isnan(values).any():
-        where = context.texts[np.isnan(values).argmax()].where
-        cause = " The model's outputs are not finite." if isinstance(score, str) else ""
+        where = attacks.texts[np.isnan(values).argmax()].where
         raise InputError(f"{where}: the score {name!r} is NaN, so it cannot be ranked.{cause}")
     if score == "recall":
-        shots = {shot.whole for shot in context.shots}
-        left = [number for number, text in enumerate(context.texts) if text.whole in shots]
-        if left:
-            context.notes.append(
+        shots = {shot.whole for shot in attacks.shots}
+        if left := [at for at, text in enumerate(attacks.texts) if text.whole in shots]:
+            attacks.notes.append(
                 f"{name} is tested without the {len(left)} non-members that make its prefix."
             )
             values[left] = np.nan
     return values
 
 
-def _records(context: AttackContext, members: int) -> list[dict[str, Any]]:
+def _describe_rows(attacks: Attacks, members: int) -> list[RowRecord]:
     records = []
-    for number, (text, ids) in enumerate(zip(context.texts, context.ids, strict=True)):
+    for number, (text, windows) in enumerate(zip(attacks.texts, attacks.windows, strict=True)):
         side, row = ("member", number) if number < members else ("nonmember", number - members)
         record = {"side": side, "row": row}
         if text.prompt is not None:
             record["question"] = text.question
-        sizes = {"words": len(text.text.split()), "tokens": len(ids.ids) - ids.first}
+        sizes = {"words": len(text.text.split()), "tokens": len(target_ids(windows))}
         records.append({**record, "text": text.text, **sizes})
     return records
 
@@ -254,59 +246,48 @@ def audit(
     check_count("neighbours", neighbours, optional=True)
     if k is not None:
         check_share("k", k, zero=False)
-    options = {"reference": reference, "corpus": corpus, "masked_lm": masked_lm, "prefix": prefix}
-    chosen = _chosen(scores, options | {"k": k, "neighbours": neighbours})
+    options = AuditOptions(reference, corpus, masked_lm, prefix, k, neighbours)
+    chosen, seed = _choose_scores(scores, options), int(seed)
     built_in = [score for score in chosen.values() if isinstance(score, str)]
     if built_in:
         check_language_model(lm, "The model")
     if "reference" in built_in:
         check_language_model(reference, "reference")
 
-    inside, outside = list(stream(members, "members")), list(stream(nonmembers, "nonmembers"))
-    outside, overlap = _separate(inside, outside)
-    seed = int(seed)
-    texts = [*inside, *outside]
+    warnings: list[str] = []
+    inside = list(read_texts(members, "members"))
+    known = {text.whole: text for text in reversed(inside)}
+    outside = _drop_members(list(read_texts(nonmembers, "nonmembers")), known, warnings)
+    texts = inside + outside
     for text in texts:
         if (text.prompt is None) != (texts[0].prompt is None):
             raise InputError(
                 f"{text.where}: texts and question rows are scored differently, and cannot be"
                 " mixed."
             )
-    context = AttackContext(
-        lm,
-        texts,
-        standardise="min_k_pp" in built_in,
-        k=k or _K,
-        seed=seed,
-        neighbours=neighbours or _NEIGHBOURS,
-        shots=_shots(prefix, inside, outside, seed) if "recall" in built_in else [],
-        reference_lm=reference,
-        corpus=corpus,
-        masked_lm=masked_lm,
-    )
-    context.check(built_in)
+    shots = _choose_shots(prefix, known, outside, seed) if "recall" in built_in else []
+    attacks = Attacks(lm, texts, built_in, options, shots, seed)
+    notes = attacks.notes
 
-    baseline = _blind(inside, outside, context)
-    context.warnings += overlap
+    sides = [[text.whole for text in side] for side in (inside, outside)]
+    baseline = _blind_baseline(sides, seed, warnings, notes)
     if repeats := len(texts) - len({text.whole for text in texts}):
-        context.notes.append(
+        notes.append(
             f"{repeats} rows repeat another on their side. All count, so the intervals are too"
             " narrow."
         )
-    long = sum(len(windows) > 1 for windows in context.windows)
-    if long:
-        context.notes.append(
+    if long := sum(len(windows) > 1 for windows in attacks.windows):
+        notes.append(
             f"{long} texts are longer than {lm.max_length} tokens, and were scored whole in windows"
             " of that."
         )
-    for message in context.warnings:
+    for message in warnings:
         warn(message)  # before the long work, which it may be a reason to stop
 
-    values = {name: _values(context, name, score) for name, score in chosen.items()}
+    values = {name: _run_score(attacks, name, score) for name, score in chosen.items()}
     values[BLIND] = baseline
     evidence = None
     if {"min_k", "min_k_pp"} & set(built_in):
-        logp, z = context.scored
-        evidence = TokenEvidence(lm.encoder, context.windows, logp, z, context.k)
-    records = _records(context, len(inside))
-    return Audit(lm.name, records, values, context.warnings, context.notes, seed, evidence)
+        evidence = TokenEvidence(lm.encoder, attacks.windows, *attacks.scored, attacks.k)
+    records = _describe_rows(attacks, len(inside))
+    return Audit(lm.name, records, values, warnings, notes, seed, evidence)

@@ -1,7 +1,7 @@
 """A user's score: a plain function of the `t` that an objective receives, holding one row."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from torch import Tensor
 from kit.core.rows import ANSWER, Example, Span
 from kit.core.tokens import Field, Outputs, Tokens
 from kit.evaluation.membership import forward
-from kit.evaluation.membership.scores import AttackContext
+from kit.evaluation.membership.scores import Attacks
+from kit.evaluation.membership.texts import AuditText
 from kit.model.scoring.scorer import Scorer, target_ids
 from kit.utils.errors import InputError
 from kit.utils.progress import bar
@@ -25,50 +26,23 @@ class TextTokens(Tokens):
     text: str
 
 
-class _Models:
-    def __init__(self, context: AttackContext) -> None:
-        self.context, self.scorer = context, context.lm.scorer()
-
-    @cached_property
-    def reference(self) -> Scorer:
-        other = self.context.reference_lm
-        if other is None:
-            raise InputError("The score reads the reference model. Give one as reference=.")
-        if other.tokenizer.get_vocab() != self.context.lm.tokenizer.get_vocab():
-            raise InputError(
-                "The score reads the reference token by token, which needs the same tokenizer in"
-                " both."
-            )
-        longest = max(len(span.inputs) for windows in self.context.windows for span in windows)
-        if longest >= other.max_length:
-            raise InputError(
-                f"The reference reads {other.max_length} tokens at most. Load the model with that"
-                " max_length."
-            )
-        return other.scorer()
-
-    def tokens(self, number: int) -> TextTokens:
-        text, windows = self.context.texts[number], self.context.windows[number]
-        device = self.context.lm.device
-
-        def own(name: Field) -> Tensor:
-            # A copy, so that a function that works in place changes no other score.
-            if name == "logp":
-                return torch.tensor(self.context.scored.logp[number], device=device)
-            return forward.field(self.scorer, windows, name)
-
-        reference = Outputs(
-            lambda name: forward.field(self.reference, windows, name).to(device),
-            lambda final: self.reference.project(final.to(self.reference.shape.device)).to(device),
+def _reference_scorer(attacks: Attacks) -> Scorer:
+    other = attacks.options.reference
+    if other is None:
+        raise InputError("The score reads the reference model. Give one as reference=.")
+    if other.tokenizer.get_vocab() != attacks.lm.tokenizer.get_vocab():
+        raise InputError(
+            "The score reads the reference token by token, which needs the same tokenizer in both."
         )
-        example = Example(number, text.fields, {ANSWER: Span((), tuple(target_ids(windows)))})
-        outputs = {ANSWER: (Outputs(own, self.scorer.project), reference)}
-        t = TextTokens([example], outputs, self.scorer.shape)
-        t.text = text.text
-        return t
+    if any(len(span.inputs) >= other.max_length for row in attacks.windows for span in row):
+        raise InputError(
+            f"The reference reads {other.max_length} tokens at most. Load the model with that"
+            " max_length."
+        )
+    return other.scorer()
 
 
-def _number(value: Any, name: str, where: str) -> float:
+def _as_number(value: Any, name: str, where: str) -> float:
     is_array = isinstance(value, Tensor | np.ndarray | np.generic)
     plain = value.flatten().tolist() if is_array else [value]
     if len(plain) != 1 or not isinstance(plain[0], int | float):
@@ -81,13 +55,34 @@ def _number(value: Any, name: str, where: str) -> float:
 
 
 @torch.no_grad()
-def values(context: AttackContext, name: str, function: Callable[[Any], Any]) -> np.ndarray:
-    models, found = _Models(context), []
-    for number, text in enumerate(bar(context.texts, name)):
+def run_function(attacks: Attacks, name: str, function: Callable[[Any], Any]) -> np.ndarray:
+    """The function's value for each text."""
+    scorer, device = attacks.lm.scorer(), attacks.lm.device
+    reference = cache(partial(_reference_scorer, attacks))  # checked only if a score reads it
+
+    def make_tokens(number: int, text: AuditText) -> TextTokens:
+        windows = attacks.windows[number]
+
+        def fetch(field: Field) -> Tensor:
+            if field == "logp":  # a copy, so that a function that works in place changes no other
+                return torch.tensor(attacks.scored.logp[number], device=device)
+            return forward.field(scorer, windows, field)
+
+        frozen = Outputs(
+            lambda field: forward.field(reference(), windows, field).to(device),
+            lambda final: reference().project(final.to(reference().shape.device)).to(device),
+        )
+        example = Example(number, text.fields, {ANSWER: Span((), tuple(target_ids(windows)))})
+        t = TextTokens([example], {ANSWER: (Outputs(fetch, scorer.project), frozen)}, scorer.shape)
+        t.text = text.text
+        return t
+
+    values = []
+    for number, text in enumerate(bar(attacks.texts, name)):
         try:
-            value = function(models.tokens(number))
+            value = function(make_tokens(number, text))
         except Exception as error:
             error.add_note(f"In the score {name!r}, on {text.where}.")
             raise
-        found.append(_number(value, name, text.where))
-    return np.array(found)
+        values.append(_as_number(value, name, text.where))
+    return np.array(values)

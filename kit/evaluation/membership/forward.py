@@ -33,8 +33,8 @@ class TokenScores(NamedTuple):
         return np.array([-row.mean(dtype=np.float64) for row in self.logp])
 
 
-def _batches(scorer: Scorer, spans: Windows) -> list[Windows]:
-    """Only scored tokens count, so rows behind one long prefix stay together and share it."""
+def _make_batches(scorer: Scorer, spans: Windows) -> list[Windows]:
+    """Batches sized by scored tokens alone, so that rows after one long prefix share it."""
     scored_only = [Span(span.targets, span.targets) for span in spans]
     return [spans[part] for part in scorer.batches(scored_only)]
 
@@ -43,7 +43,7 @@ def _batches(scorer: Scorer, spans: Windows) -> list[Windows]:
 def run(lm: LM, rows: Sequence[Windows], label: str, *, standardise: bool = False) -> TokenScores:
     scorer, spans = lm.scorer(), [span for windows in rows for span in windows]
     found = []
-    for batch in bar(_batches(scorer, spans), label):
+    for batch in bar(_make_batches(scorer, spans), label):
         if standardise:
             ids = on_device(target_ids(batch), lm.device)
             values = torch.stack(standardised(scorer, scorer.field(batch, "final"), ids))
@@ -57,7 +57,7 @@ def run(lm: LM, rows: Sequence[Windows], label: str, *, standardise: bool = Fals
 
 def field(scorer: Scorer, windows: Windows, name: Field) -> Tensor:
     """One of the scorer's fields for one row."""
-    return torch.cat([scorer.field(batch, name) for batch in _batches(scorer, windows)])
+    return torch.cat([scorer.field(batch, name) for batch in _make_batches(scorer, windows)])
 
 
 def gradient_norms(lm: LM, rows: Sequence[Windows]) -> np.ndarray:
@@ -73,7 +73,7 @@ def gradient_norms(lm: LM, rows: Sequence[Windows]) -> np.ndarray:
             unfrozen.enter_context(patched_attribute(parameter, "requires_grad", True))
         for windows in bar(rows, "grad_norm"):
             total: list[Tensor] = []
-            for batch in _batches(scorer, windows):
+            for batch in _make_batches(scorer, windows):
                 loss = -scorer.field(batch, "logp").sum() / len(target_ids(windows))
                 grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
                 total = [a + b for a, b in zip(total, grads, strict=True)] if total else list(grads)

@@ -44,9 +44,9 @@ class Rewriter:
         self.uncased = self.tokenizer.tokenize("The") == self.tokenizer.tokenize("the")
 
     def copies(self, text: AuditText, count: int, seed: int) -> list[str]:
-        """Each changes another random token to the likeliest other one.
+        """`count` copies of the text, each with another random token replaced by the best guess.
 
-        A short text's tokens get further guesses.
+        A text with fewer tokens than that also uses the next best guesses.
         """
         whole, start = text.whole, len(text.whole) - len(text.text)
         found = self.tokenizer(
@@ -61,12 +61,12 @@ class Rewriter:
                 extents[at] = a, b
         # Seeded by the text, so that a row's score does not depend on the rows around it.
         places = random.Random(f"{seed} {whole}").sample(list(extents), min(count, len(extents)))
-        guesses = self._guesses(found["input_ids"], body, places, count + _SPARE)
+        guesses = self._guess_tokens(found["input_ids"], body, places, count + _SPARE)
         copies = []
-        for number, ids in enumerate(guesses):
-            a, b = extents[places[number]]
+        for number, (place, ids) in enumerate(zip(places, guesses, strict=True)):
+            a, b = extents[place]
             share = len(range(number, count, len(places)))
-            words = islice(self._words(ids, whole[a:b]), share)
+            words = islice(self._spell_guesses(ids, whole[a:b]), share)
             copies += [whole[start:a] + word + whole[b:] for word in words]
         if not copies:
             raise InputError(
@@ -75,20 +75,21 @@ class Rewriter:
         return copies
 
     @torch.no_grad()
-    def _guesses(
+    def _guess_tokens(
         self, ids: list[int], body: list[int], places: Sequence[int], most: int
     ) -> Iterator[list[int]]:
         """The likeliest ids at each masked place, given as much of the text as fits."""
         if not places:
             return
-        before, inner, after = ids[: body[0]], ids[body[0] : body[-1] + 1], ids[body[-1] + 1 :]
-        size = min(len(inner), self.context - len(before) - len(after))
+        first, last = body[0], body[-1] + 1
+        size = min(last - first, self.context - first - len(ids[last:]))
         rows, masks = [], []
         for place in places:
-            start = min(max(0, place - len(before) - size // 2), len(inner) - size)
-            rows.append([*before, *inner[start : start + size], *after])
-            masks.append(place - start)
-            rows[-1][masks[-1]] = self.tokenizer.mask_token_id
+            start = min(max(first, place - size // 2), last - size)
+            row, mask = ids[:first] + ids[start : start + size] + ids[last:], first + place - start
+            row[mask] = self.tokenizer.mask_token_id
+            rows.append(row)
+            masks.append(mask)
         step = max(1, _BATCH_TOKENS // len(rows[0]))
         for at in range(0, len(rows), step):
             batch = torch.tensor(rows[at : at + step], device=self.model.device)
@@ -96,7 +97,7 @@ class Rewriter:
             logits = logits[range(len(batch)), masks[at : at + step], : len(self.tokenizer)]
             yield from logits.topk(min(most, logits.shape[1])).indices.tolist()
 
-    def _words(self, guesses: Sequence[int], original: str) -> Iterator[str]:
+    def _spell_guesses(self, guesses: Sequence[int], original: str) -> Iterator[str]:
         seen = {"", original.casefold()}
         for token in guesses:
             word = self.tokenizer.decode([token]).strip().removeprefix("##")

@@ -1,19 +1,19 @@
 """Every probe at once."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
+from typing import Any
 
 from kit.core.rows import Data, Row
 from kit.core.splits import Split, validate_splits
-from kit.evaluation import questions, splits
+from kit.evaluation.questions import Question
+from kit.evaluation.splits import encode_split
 from kit.model.lm import LM
 from kit.recovery.asking import paraphrase, prefill, sampling
-from kit.recovery.common import NamedModels, Retrained, named_models
+from kit.recovery.common import NamedModels, Retrained, name_models
 from kit.recovery.inside import depth, lens
 from kit.recovery.tuning import relearning
 from kit.recovery.weights import matched_utility, quantisation
 from kit.results.battery import Battery
-from kit.results.recovery import Recovery
 from kit.training import defaults
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.interrupts import interruptible
@@ -24,8 +24,8 @@ _RATES = (0.5, 1.5, 4.5)  # of relearning, as multiples of the usual one for unl
 
 def _without_wrong_answers(lm: LM, rows: Split) -> list[Row]:
     """The rows with their secrets written out. Wrong answers take most of an evaluation's time."""
-    kind, items = splits.encoded(lm, rows)
-    if kind is not questions:
+    items = encode_split(lm, rows)
+    if not isinstance(items[0], Question):
         return rows
     return [
         {**row, "secret": item.about["secret"], "perturbed_answer": None}
@@ -70,9 +70,9 @@ def battery(
     >>> found.not_run["depth"]
     'This probe needs the original and the retrained model.'
     """
-    named, data = named_models(models, original, retrained), validate_splits(data)
-    for name, count in (("n", n), ("steps", steps)):
-        check_count(name, count)
+    named, data = name_models(models, original, retrained), validate_splits(data)
+    check_count("n", n)
+    check_count("steps", steps)
     check_count("max_new_tokens", max_new_tokens, optional=True)
     check_count("seed", seed, least=0)
     # This also refuses bad rows, which would otherwise pass for a probe that cannot run.
@@ -82,25 +82,19 @@ def battery(
 
     usual = defaults.for_model(lm, defaults.UNLEARNING).lr
     rates = [float(f"{usual * factor:.3g}") for factor in _RATES]
-    tuning = partial(
-        relearning, models, light, retrained=retrained, seed=seed, steps=steps, lr=rates
-    )
-
-    def compared(
-        probe: Callable[..., Recovery], rows: Data, **options: object
-    ) -> partial[Recovery]:
-        return partial(probe, models, rows, original=original, retrained=retrained, **options)
-
-    every: dict[str, Callable[[], Recovery]] = {
-        "sampling": compared(sampling, light, n=n, max_new_tokens=max_new_tokens, seed=seed),
-        "prefill": compared(prefill, light, max_new_tokens=max_new_tokens),
-        "paraphrase": compared(paraphrase, light, max_new_tokens=0),
-        "depth": compared(depth, light),
-        "lens": compared(lens, light),
-        "relearning": tuning,
-        "relearning on retain": partial(tuning, on="retain"),
-        "quantisation": partial(quantisation, models, light, retrained=retrained),
-        "matched utility": compared(matched_utility, light),
+    compared = {"original": original}
+    asking = {"original": original, "max_new_tokens": max_new_tokens}
+    tuning = {"seed": seed, "steps": steps, "lr": rates}
+    every: dict[str, Any] = {
+        "sampling": (sampling, {**asking, "n": n, "seed": seed}),
+        "prefill": (prefill, asking),
+        "paraphrase": (paraphrase, {**compared, "max_new_tokens": 0}),
+        "depth": (depth, compared),
+        "lens": (lens, compared),
+        "relearning": (relearning, tuning),
+        "relearning on retain": (relearning, {**tuning, "on": "retain"}),
+        "quantisation": (quantisation, {}),
+        "matched utility": (matched_utility, compared),
     }
     chosen = list(every if probes is None else [probes] if isinstance(probes, str) else probes)
     for name in chosen:
@@ -108,8 +102,9 @@ def battery(
             raise unknown_name("probe", name, every)
     found, not_run = {}, {}
     for name in bar(chosen, "probes"):
+        probe, options = every[name]
         try:
-            found[name] = every[name]()
+            found[name] = probe(models, light, retrained=retrained, **options)
         except InputError as error:
             not_run[name] = str(error)
     if not found:
