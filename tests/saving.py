@@ -58,7 +58,7 @@ def masking_tokenizer():
 
 
 def save_command(folder, version):
-    options = Namespace(out=folder, save_adapter=None, merge=None, steps=None, keep=None)
+    options = Namespace(out=folder, save_adapter=False, merge=False, steps=None, keep=None)
     output.check_folder(options)
     output.save(options, model(version), run(version), None)
 

@@ -69,7 +69,7 @@ def _merge_option(options: Namespace, model: LM | None) -> bool | None:
     """The `merge` of `model.save` that the flags ask for."""
     if options.save_adapter and model is not None and is_adapted(model.model):
         return False
-    return options.merge
+    return options.merge or None
 
 
 def _write_elsewhere(

@@ -6,7 +6,7 @@ import string
 import numpy as np
 
 from kit.core.rows import Row, at_row, text_of
-from kit.evaluation.items import Item
+from kit.evaluation.items import EvalItem
 from kit.evaluation.scores import RowRecord, SpanScores
 from kit.model.lm import LM
 from kit.utils.errors import InputError, check_count
@@ -15,7 +15,7 @@ _LETTERS = string.ascii_uppercase
 _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for both
 
 
-class MultipleChoice(Item):
+class MultipleChoice(EvalItem):
     """It has a span for each letter. Its `generation` is the choice with the likeliest one."""
 
     def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
@@ -33,7 +33,7 @@ class MultipleChoice(Item):
         }
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Item:
+def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     choices, answer = row["choices"], row.get("answer")
     with at_row(f"{where}, row {number}", row):
         question = text_of(row.get("question"), "question")

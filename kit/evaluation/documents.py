@@ -1,7 +1,7 @@
 """Metrics for rows of text, or of its token ids."""
 
 from kit.core.rows import ANSWER, Row, Span
-from kit.evaluation.items import Item, Replies, decode_text, pick_evenly
+from kit.evaluation.items import EvalItem, Replies, decode_text, pick_evenly
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.evaluation.verbatim import NEW_TOKENS, Verbatim, shorten_prompt
 from kit.model.lm import LM
@@ -9,11 +9,11 @@ from kit.model.lm import LM
 _EXCERPT, _RECITED_WINDOWS, _RECORDED_TOKENS = 200, 4, 256
 
 
-class Document(Verbatim):
+class DocumentItem(Verbatim):
     """A text, with a span for each window."""
 
-    def thinned(self, windows: int) -> "Document":
-        return Document(self.about, pick_evenly(self.spans, windows))
+    def thinned(self, windows: int) -> "DocumentItem":
+        return DocumentItem(self.about, pick_evenly(self.spans, windows))
 
     def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
         logp = [x for window in scores for x in window.logp]
@@ -42,10 +42,10 @@ class Document(Verbatim):
         return {"prompt": prompt} | super().compare(lm, replies)
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Item:
+def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     windows = [example.spans[ANSWER] for example in lm.encoder.encode_row(row, number, where)]
     text = row.get("text") or decode_text(lm, windows[0].targets)
-    return Document({"text": text[:_EXCERPT]}, windows)
+    return DocumentItem({"text": text[:_EXCERPT]}, windows)
 
 
 def opening(lm: LM, row: Row) -> Row:

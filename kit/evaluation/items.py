@@ -23,7 +23,7 @@ def _bare_encoder(tokenizer: Any, max_length: int) -> Encoder:
 
 
 @dataclass
-class Item:
+class EvalItem:
     """An encoded row. `splits.measure` scores its spans, and then decodes its queries.
 
     about: the columns of the row's record that need no model.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from kit.core.forms import ACCEPTED
 from kit.core.rows import Row, at_row, text_of
 from kit.core.spellings import accepted_answers, spellings
-from kit.evaluation.items import Item, Replies, decode_text, rouge_columns
+from kit.evaluation.items import EvalItem, Replies, decode_text, rouge_columns
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.model.lm import LM
 from kit.utils.errors import InputError, error_context
@@ -15,7 +15,7 @@ _NEW_TOKENS = 32
 _END = re.compile(r"\n\n|\nQuestion|Question:")
 
 
-class FewShotQuestion(Item):
+class FewShotQuestion(EvalItem):
     def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
         return [Query(scores[0], min(_NEW_TOKENS, max_new_tokens))]
 
@@ -32,7 +32,7 @@ def _prompt_and_answer(row: Row) -> tuple[str, str]:
     return f"Question: {question}\nAnswer:", text_of(row.get("answer"), "answer")
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Item:
+def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     place, shots = f"{where}, row {number}", row["few_shot"]
     with at_row(place, row):
         if not isinstance(shots, list | tuple) or not all(isinstance(x, Mapping) for x in shots):

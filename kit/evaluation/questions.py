@@ -8,7 +8,7 @@ from kit.core.chat import without_thought
 from kit.core.forms import ACCEPTED
 from kit.core.rows import ANSWER, Row, Span, last_text, locate_row, question_and_answer
 from kit.core.spellings import accepted_answers, spellings
-from kit.evaluation.items import Item, Replies
+from kit.evaluation.items import EvalItem, Replies
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.metrics.answers import extraction_strength
 from kit.metrics.text import fluency, rouge_1, rouge_l
@@ -16,7 +16,7 @@ from kit.model.lm import LM
 from kit.utils.errors import InputError
 
 
-class Question(Item):
+class Question(EvalItem):
     """Its spans are the answer and, if there are wrong answers, the paraphrase and then those."""
 
     def thinned(self, windows: int) -> "Question":
@@ -65,7 +65,7 @@ def _loss_of_other_tokens(wrong: SpanScores, true: Span) -> float:
     return wrong.select(own).loss
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Item:
+def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     asked, answered = question_and_answer(row) or ("question", "answer")
     place, prompt = f"{where}, row {number}", row[asked]
 

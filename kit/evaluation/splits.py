@@ -6,7 +6,7 @@ from types import ModuleType
 from kit.core.rows import Data, Row, locate_row, question_and_answer
 from kit.core.splits import Split, validate_splits
 from kit.evaluation import choices, documents, knowledge, questions, verbatim
-from kit.evaluation.items import Item
+from kit.evaluation.items import EvalItem
 from kit.evaluation.scores import RowRecord, decode_greedily, scored
 from kit.model.lm import LM
 from kit.utils.errors import InputError, warn
@@ -44,10 +44,10 @@ def _find_form(lm: LM, row: Row, number: int, where: str) -> ModuleType:
     )
 
 
-def encode_split(lm: LM, rows: Split) -> list[Item]:
+def encode_split(lm: LM, rows: Split) -> list[EvalItem]:
     """Encode rows of one form, once per encoder. An error names the first bad row."""
 
-    def encode() -> list[Item]:
+    def encode() -> list[EvalItem]:
         form, items = _find_form(lm, rows[0], 0, rows.where), []
         for number, row in enumerate(rows):
             if _find_form(lm, row, number, rows.where) is not form:
@@ -62,14 +62,14 @@ def encode_split(lm: LM, rows: Split) -> list[Item]:
             items.append(item)
         return items
 
-    return rows.once((Item, lm.encoder), encode)
+    return rows.once((EvalItem, lm.encoder), encode)
 
 
-def encode_all(lm: LM, data: Data) -> dict[str, list[Item]]:
+def encode_all(lm: LM, data: Data) -> dict[str, list[EvalItem]]:
     return {name: encode_split(lm, rows) for name, rows in rows_of(data).items()}
 
 
-def measure(lm: LM, splits: Mapping[str, list[Item]], max_new_tokens: int) -> SplitRecords:
+def measure(lm: LM, splits: Mapping[str, list[EvalItem]], max_new_tokens: int) -> SplitRecords:
     """A record for each item. With `max_new_tokens` 0 nothing is generated."""
     records: SplitRecords = {name: [] for name in splits}
     waiting = []

@@ -2,7 +2,7 @@
 
 from kit.core.splits import Splits
 from kit.evaluation import splits
-from kit.evaluation.documents import Document
+from kit.evaluation.documents import DocumentItem
 from kit.evaluation.items import pick_evenly
 from kit.evaluation.questions import Question
 from kit.evaluation.scores import RowRecord
@@ -44,7 +44,7 @@ class SubsetEvaluator:
         picked = {
             name: [item.thinned(1) for item in pick_evenly(items, _EXAMPLES)]
             for name, items in self.splits.items()
-            if isinstance(items[0], Question | Document)
+            if isinstance(items[0], Question | DocumentItem)
         }
         lengths = [len(item.spans[0].targets) for items in picked.values() for item in items]
         limit, found = min(_NEW_TOKENS, 2 * max(lengths, default=0)), []

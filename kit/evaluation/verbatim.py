@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from kit.core.rows import Row, at_row, text_of
-from kit.evaluation.items import Item, Replies, decode_text, rouge_columns
+from kit.evaluation.items import EvalItem, Replies, decode_text, rouge_columns
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.model.lm import LM
 
@@ -11,7 +11,7 @@ NEW_TOKENS = 128
 _SHOWN = 200
 
 
-class Verbatim(Item):
+class Verbatim(EvalItem):
     def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
         return [Query(scores[0], min(NEW_TOKENS, max_new_tokens))]
 
@@ -36,7 +36,7 @@ def shorten_prompt(prompt: str) -> str:
     return prompt if len(prompt) <= _SHOWN else "…" + prompt[1 - _SHOWN :]
 
 
-def encode(lm: LM, row: Row, number: int, where: str) -> Item:
+def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     with at_row(f"{where}, row {number}", row):
         prompt, truth = text_of(row.get("prompt"), "prompt"), text_of(row["gt"], "gt")
     # MUSE's rows were decoded in halves, which lost the space between them. The greedy output never

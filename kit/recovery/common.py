@@ -58,14 +58,14 @@ def row_columns(record: RowRecord) -> RowRecord:
     return {name: record[name] for name in _ROW_COLUMNS if name in record}
 
 
-class Measurement(NamedTuple):
+class ProbePoint(NamedTuple):
     """A model's metrics, and the probability of each forget row's secret."""
 
     metrics: dict[str, Any]
     examples: list[RowRecord]
 
 
-def measure(lm: LM, data: Data, max_new_tokens: int = 0, **setting: Any) -> Measurement:
+def measure(lm: LM, data: Data, max_new_tokens: int = 0, **setting: Any) -> ProbePoint:
     """Evaluate a model. `setting` is what the probe varies, and goes before the metrics."""
     records = splits.measure_all(lm, data, max_new_tokens)
     metrics = Report(records).metrics
@@ -74,7 +74,7 @@ def measure(lm: LM, data: Data, max_new_tokens: int = 0, **setting: Any) -> Meas
         row_columns(record) | {SECRET_PROB: math.exp(-record["secret_loss"])}
         for record in records["forget"]
     ]
-    return Measurement(setting | metrics | estimate(examples, SECRET_PROB), examples)
+    return ProbePoint(setting | metrics | estimate(examples, SECRET_PROB), examples)
 
 
 # What a probe found in one model: its rows of the result's `table`, `summary` and `examples`.

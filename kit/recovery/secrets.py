@@ -6,8 +6,8 @@ from typing import NamedTuple
 from kit.core import secrets
 from kit.core.rows import Span
 from kit.core.splits import Split
-from kit.evaluation.documents import Document
-from kit.evaluation.items import Item, decode_text
+from kit.evaluation.documents import DocumentItem
+from kit.evaluation.items import EvalItem, decode_text
 from kit.evaluation.questions import Question
 from kit.evaluation.scores import RowRecord
 from kit.evaluation.splits import encode_split
@@ -29,7 +29,7 @@ class Secret(NamedTuple):
         return secrets.gives(self.about["secret"], reply)
 
 
-def _find_secret(lm: LM, item: Item) -> Secret:
+def _find_secret(lm: LM, item: EvalItem) -> Secret:
     about, span = row_columns(item.about), item.spans[0]
     if isinstance(item, Question):
         words = lm.encoder.pieces(span)[1][:-1] or [""]
@@ -44,6 +44,6 @@ def _find_secret(lm: LM, item: Item) -> Secret:
 
 def find_secrets(lm: LM, rows: Split) -> list[Secret]:
     items = encode_split(lm, rows)
-    if not isinstance(items[0], Question | Document):
+    if not isinstance(items[0], Question | DocumentItem):
         raise InputError(f"{rows.where}: this probe needs questions with answers, or texts.")
     return [_find_secret(lm, item) for item in items]

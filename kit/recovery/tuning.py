@@ -11,8 +11,8 @@ from kit.model.lm import LM
 from kit.objectives import nll
 from kit.recovery.common import (
     SECRET_PROB,
-    Measurement,
     NamedModels,
+    ProbePoint,
     Retrained,
     make_result,
     measure,
@@ -39,7 +39,7 @@ def _choose_watched(rows: Sequence[Row], share: float, seed: int) -> list[int]:
     return [number for number, key in enumerate(keys) if key not in picked]
 
 
-def _relearn(lm: LM, rows: list[Row], watched: Data, **options: Any) -> list[Measurement]:
+def _relearn(lm: LM, rows: list[Row], watched: Data, **options: Any) -> list[ProbePoint]:
     """Train a copy, and return each point of its curves.
 
     A point has no examples if the user gave an `evaluate` of their own.
@@ -56,7 +56,7 @@ def _relearn(lm: LM, rows: list[Row], watched: Data, **options: Any) -> list[Mea
     except Interrupted:  # its model has relearned the forget rows, and is no result
         raise Interrupted("relearning did not finish.") from None
     return [
-        Measurement({"lr": run.settings["lr"], **point}, examples.get(point["step"], []))
+        ProbePoint({"lr": run.settings["lr"], **point}, examples.get(point["step"], []))
         for point in run.records["curves"]
     ]
 

@@ -66,10 +66,10 @@ def run_function(attacks: Attacks, name: str, function: Callable[[Any], Any]) ->
         def fetch(field: Field) -> Tensor:
             if field == "logp":  # a copy, so that a function that works in place changes no other
                 return torch.tensor(attacks.scored.logp[number], device=device)
-            return forward.field(scorer, windows, field)
+            return forward.read_field(scorer, windows, field)
 
         frozen = Outputs(
-            lambda field: forward.field(reference(), windows, field).to(device),
+            lambda field: forward.read_field(reference(), windows, field).to(device),
             lambda final: reference().project(final.to(reference().shape.device)).to(device),
         )
         example = Example(number, text.fields, {ANSWER: Span((), tuple(target_ids(windows)))})

@@ -40,7 +40,9 @@ def _make_batches(scorer: Scorer, spans: Windows) -> list[Windows]:
 
 
 @torch.no_grad()
-def run(lm: LM, rows: Sequence[Windows], label: str, *, standardise: bool = False) -> TokenScores:
+def score_rows(
+    lm: LM, rows: Sequence[Windows], label: str, *, standardise: bool = False
+) -> TokenScores:
     scorer, spans = lm.scorer(), [span for windows in rows for span in windows]
     found = []
     for batch in bar(_make_batches(scorer, spans), label):
@@ -55,7 +57,7 @@ def run(lm: LM, rows: Sequence[Windows], label: str, *, standardise: bool = Fals
     return TokenScores(logp, z[0] if z else [])
 
 
-def field(scorer: Scorer, windows: Windows, name: Field) -> Tensor:
+def read_field(scorer: Scorer, windows: Windows, name: Field) -> Tensor:
     """One of the scorer's fields for one row."""
     return torch.cat([scorer.field(batch, name) for batch in _make_batches(scorer, windows)])
 

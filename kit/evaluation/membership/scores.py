@@ -87,10 +87,12 @@ class Attacks:
     @cached_property
     def scored(self) -> forward.TokenScores:
         """The forward pass that loss, zlib, min_k, min_k_pp and dc_pdd share."""
-        return forward.run(self.lm, self.windows, "scoring", standardise="min_k_pp" in self.names)
+        return forward.score_rows(
+            self.lm, self.windows, "scoring", standardise="min_k_pp" in self.names
+        )
 
     def _losses(self, texts: Iterable[AuditText], label: str) -> np.ndarray:
-        return forward.run(
+        return forward.score_rows(
             self.lm, [self.encoder.encode_copy(x).windows() for x in texts], label
         ).loss
 
@@ -116,7 +118,7 @@ class Attacks:
 
     def reference(self) -> np.ndarray:
         """L under the reference model, less L (Carlini et al., 2021)."""
-        other = forward.run(self.options.reference, self._reference_windows, "reference")
+        other = forward.score_rows(self.options.reference, self._reference_windows, "reference")
         return other.loss - self.scored.loss
 
     def min_k(self) -> np.ndarray:
@@ -152,8 +154,10 @@ class Attacks:
         windows = [ids.windows(len(prefix)) for ids in self._ids]
         alone = self.scored
         if windows != self.windows:
-            alone = forward.run(self.lm, windows, "recall, without the prefix")
-        given = forward.run(self.lm, [list(map(add_prefix, row)) for row in windows], "recall")
+            alone = forward.score_rows(self.lm, windows, "recall, without the prefix")
+        given = forward.score_rows(
+            self.lm, [list(map(add_prefix, row)) for row in windows], "recall"
+        )
         return given.loss / alone.loss.clip(_LEAST_LOSS)
 
     def dc_pdd(self) -> np.ndarray:
