@@ -95,3 +95,13 @@ def test_a_notebook_has_no_outputs_and_asserts_its_lesson(notebook):
     ]
     assert not any(cell["outputs"] for cell in cells)
     assert any(line.lstrip().startswith("assert ") for cell in cells for line in cell["source"])
+
+
+def test_the_reading_path_is_short_and_starts_at_names_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    stops = re.findall(r"^\| `([\w/]+\.py)` \| `(?:\w+\.)?(\w+)` \|", page, re.MULTILINE)
+    sources = {name: (ROOT / "kit" / file).read_text(encoding="utf-8") for file, name in stops}
+    assert stops[0][1] == "train" and stops[-1][1] == "update"
+    for name, source in sources.items():
+        assert re.search(rf"(def|class) {name}\b", source), name
+    assert sum(source.count("\n") for source in sources.values()) <= 3000
