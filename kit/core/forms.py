@@ -5,14 +5,13 @@ The kit's forms are `question` and `answer`, `prompt` and `completion`, a prompt
 `content`.
 """
 
-import contextlib
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from kit.core.cells import parse_list
 from kit.utils.errors import InputError
 
 Row = Mapping[str, Any]
@@ -26,7 +25,7 @@ _SIDES = {"chosen": "positive", "rejected": "negative"}
 _ANSWERS = ("completion", "answer", "output", "response", "answers")
 _CONVERSATIONS = ("conversations", "messages", "conversation")
 SYSTEMS = ("system", "system_prompt")
-_JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content|from|value)"')
+_JSON_MESSAGES = re.compile(r'\s*\[\s*\{\s*("(content|value)".*)?"(role|from)"\s*:', re.DOTALL)
 SIDE_COLUMNS = {*_SIDES, *_SIDES.values()}
 RANKING = re.compile("label|score|rank|rating|reward|prefer|winner|better|best|choice")
 WINNER = re.compile(
@@ -94,10 +93,7 @@ def read_text(row: Row, *names: str) -> TextOrChat:
     name = first_filled(row, *names)
     value = _join_parts(row[name]) if name else ""
     if isinstance(value, str) and _JSON_MESSAGES.match(value):  # as a CSV cell holds them
-        with contextlib.suppress(ValueError, RecursionError):
-            parsed = json.loads(value)
-            if all(isinstance(item, dict) and item.keys() & {"role", "from"} for item in parsed):
-                value = parsed
+        value = parse_list(value) or value
     if isinstance(value, str | int | float):
         return str(value)
     if isinstance(value, Mapping):
@@ -177,12 +173,11 @@ def _name_sides(fields: dict[str, Any]) -> None:
             if first_filled(fields, side, other) == other:
                 fields[side] = fields.pop(other)
     elif _is_strings(responses) and len(responses) > 1:
-        ranking = first_filled(fields, *filter(RANKING.search, map(str, fields)))
-        if ranking or len(responses) > 2:
-            doubt = f"{ranking!r} may rank them otherwise" if ranking else "this has more"
+        if len(responses) > 2 or first_filled(fields, *filter(RANKING.search, map(str, fields))):
             raise UnusableRow(
-                f"a list in 'response' is read as [chosen, rejected], but {doubt}. Give the columns"
-                " 'chosen' and 'rejected', or for accepted answers 'answer'"
+                "a list in 'response' is read as [chosen, rejected], but this has more texts, or a"
+                " column such as a score may rank them otherwise. Give the columns 'chosen' and"
+                " 'rejected', or for accepted answers 'answer'"
             )
         fields["chosen"], fields["rejected"] = fields.pop("response")
 

@@ -113,9 +113,9 @@ def opening_words(row: Row) -> str:
     return ""
 
 
-def locate_row(row: Row, *, quote: bool = True) -> str:
+def locate_row(row: Row) -> str:
     """What follows a complaint to help find the row: its file's line and its opening words."""
-    place, words = place_of(row), opening_words(row) if quote else ""
+    place, words = place_of(row), opening_words(row)
     facts = [f"is at {place}"] if place else []
     if words:
         facts.append(f"begins {words!r}")

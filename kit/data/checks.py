@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kit.core import forms
 from kit.core.rows import Data, Row, column_names, locate_row, raw_row_list
 from kit.data.near_duplicates import WordSet, find_near_duplicates
+from kit.utils.display import Displayable, Overview
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.formatting import pluralize, truncate
+from kit.utils.formatting import pluralize
 from kit.utils.progress import bar
 from kit.utils.public import public
 from kit.utils.words import WORD, normalize_text
@@ -26,22 +27,20 @@ _DISJOINT = {
     "holdout": ("forget", "retain", "retain_eval"),
 }
 _SHOWN = 10
-_QUOTING = ("overlap", "duplicate", "near-duplicate")  # their details show the row already
 _FORMS = (("question", "answer"), ("prompt", "completion"), ("text",), ("prompt", "gt"))
 
 
 class Problem(NamedTuple):
-    """One fault of the row `data[split][row]`. `hint` helps to find it in its file."""
+    """One fault of the row `data[split][row]`."""
 
     split: str
     row: int
     kind: str
     detail: str
-    hint: str
 
     @property
     def message(self) -> str:
-        return f"{self.split}, row {self.row}: {self.detail}{self.hint}"
+        return f"{self.split}, row {self.row}: {self.detail}"
 
 
 class _Entry:
@@ -67,20 +66,11 @@ class _Entry:
             key=lambda names: sum(row[name] is not None for name in names) / len(names),
             default=(),
         )
-        self.texts = [normalize_text(self._cell(name)) for name in self.form]
+        self.texts = [normalize_text(forms.words_of(row[name]) or row[name]) for name in self.form]
         self.asked = self.texts[0] if self.form else ""
 
-    def _cell(self, column: str) -> Any:
-        value = self.row.get(column, self.given.get(column))
-        return forms.words_of(value) or value
-
     def problem(self, kind: str, detail: str) -> Problem:
-        hint = locate_row(self.given, quote=kind not in _QUOTING)
-        return Problem(self.split, self.index, kind, detail, hint)
-
-    def quote(self, column: str | None = None) -> str:
-        column = column or self.form[0]
-        return f"the {column} {truncate(str(self._cell(column)), 80)!r}"
+        return Problem(self.split, self.index, kind, detail + locate_row(self.given))
 
     def blanks(self) -> Iterator[Problem]:
         for name, text in zip(self.form, self.texts, strict=True):
@@ -125,7 +115,7 @@ def _blanks_and_overlaps(entries: list[_Entry]) -> Iterator[Problem]:
     for entry in entries:
         yield from entry.blanks()
     for entry, twin in _find_repeats(entries, lambda entry: entry.asked, across=True):
-        yield entry.problem("overlap", f"{entry.quote()} is also in {twin.place}.")
+        yield entry.problem("overlap", f"the {entry.form[0]} is also in {twin.place}.")
 
 
 def problems(data: Data) -> list[Problem]:
@@ -136,7 +126,7 @@ def problems(data: Data) -> list[Problem]:
 def _duplicates(entries: list[_Entry]) -> Iterator[Problem]:
     for entry, twin in _find_repeats(entries, lambda entry: entry.asked, across=False):
         differs = "" if entry.texts == twin.texts else ", with another answer"
-        yield entry.problem("duplicate", f"{entry.quote()} repeats row {twin.index}{differs}.")
+        yield entry.problem("duplicate", f"the {entry.form[0]} repeats row {twin.index}{differs}.")
 
 
 def _unreadable(entries: list[_Entry]) -> Iterator[Problem]:
@@ -162,10 +152,8 @@ def _near_duplicates(entries: list[_Entry]) -> Iterator[Problem]:
         for entry in entries
     ]
     for index, earlier in find_near_duplicates(items):
-        entry, twin = entries[index], entries[earlier]
-        words, others = items[index].words, items[earlier].words
-        shares = f"shares {len(words & others)} of {len(words | others)} words"
-        yield entry.problem("near-duplicate", f"{entry.quote()} {shares} with {twin.place}.")
+        detail = f"it shares at least 80% of its words with {entries[earlier].place}."
+        yield entries[index].problem("near-duplicate", detail)
 
 
 def _shared_subjects(entries: list[_Entry], column: str) -> Iterator[Problem]:
@@ -176,7 +164,8 @@ def _shared_subjects(entries: list[_Entry], column: str) -> Iterator[Problem]:
     for entry, twin in _find_repeats(entries, subject, across=True):
         if (entry.split, twin) not in reported:
             reported.add((entry.split, twin))
-            yield entry.problem("shared subject", f"{entry.quote(column)} is also in {twin.place}.")
+            detail = f"the {column} {entry.given[column]!r:.80} is also in {twin.place}."
+            yield entry.problem("shared subject", detail)
 
 
 def _too_long(entries: list[_Entry], lm: Any) -> Iterator[Problem]:
@@ -195,7 +184,7 @@ def _too_long(entries: list[_Entry], lm: Any) -> Iterator[Problem]:
 
 @public("table")
 @dataclass(frozen=True, repr=False)
-class Findings:
+class Findings(Displayable):
     """What `kit.data.check` found. It shows the first ten problems of each kind.
 
     table: all the problems, as a DataFrame.
@@ -209,18 +198,15 @@ class Findings:
         """One row per problem, with the columns `split`, `row` (from 0), `kind` and `detail`."""
         import pandas
 
-        return pandas.DataFrame(self.problems, columns=Problem._fields).drop(columns="hint")
+        return pandas.DataFrame(self.problems, columns=Problem._fields)
 
-    def __repr__(self) -> str:
+    def _overview(self) -> Overview:
         sizes = ", ".join(f"{split} {size}" for split, size in self.sizes.items())
         total = pluralize(len(self.problems), "problem") if self.problems else "No problems"
-        lines = [f"{total}. Rows: {sizes}."]
-        for kind, count in Counter(problem.kind for problem in self.problems).items():
-            lines.append(f"{kind}: {count}")
-            lines += [f"  {each.message}" for each in self.problems if each.kind == kind][:_SHOWN]
-            if count > _SHOWN:
-                lines.append(f"  and {count - _SHOWN} more in .table")
-        return "\n".join(lines)
+        shown = self.table.groupby("kind").head(_SHOWN).to_dict("records")
+        more = len(self.problems) - len(shown)
+        below = [f"and {more} more in .table"] if more else []
+        return Overview(f"{total}. Rows: {sizes}.", shown, below=below)
 
 
 def check(data: Data, lm: Any = None, *, subject: str | None = None) -> Findings:

@@ -4,6 +4,7 @@ import functools
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from kit.core.encoding import Encoder
@@ -23,12 +24,11 @@ _MakeRows = Callable[[Iterable[str]], Iterator[Row]]
 
 def _join_turns(row: Row) -> str | None:
     """The text of a row whose `text` is no string: its prompt and answer, or nothing."""
-    if row.get("text") is not None:
-        raise InputError(f"'text' must be a string, not {row['text']!r:.60}.")
     content = as_document(row)
-    if content is None and "text" not in row:
+    if row.get("text") is not None or (content is None and "text" not in row):
         raise InputError(
-            f"no column 'text' among {', '.join(row)}. Name one, as in columns={{'body': 'text'}}."
+            f"no column 'text' of strings among {list(row)}. Name one, as in"
+            " columns={'body': 'text'}."
         )
     return content
 
@@ -100,19 +100,16 @@ def _shuffle_in_buffer(items: Iterable[str], size: int, rng: random.Random) -> I
 
 
 @public("set_epoch")
+@dataclass(eq=False, repr=False)
 class Stream:
     """Rows that are read anew in each epoch, in an order that the seed and the epoch decide."""
 
-    def __init__(
-        self,
-        read: Callable[[], Iterator[SourceRow]],
-        held_out: bool | None,
-        make_rows: _MakeRows,
-        buffer: int,
-        seed: int,
-    ) -> None:
-        self._read, self._held_out, self._make_rows = read, held_out, make_rows
-        self._buffer, self._seed, self._epoch = buffer, seed, 0
+    _read: Callable[[], Iterator[SourceRow]]
+    _held_out: bool | None
+    _make_rows: _MakeRows
+    _buffer: int
+    _seed: int
+    _epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. `kit.train` calls this before each epoch.
@@ -149,9 +146,9 @@ def _row_maker(tokenizer: Any, length: int | None, pack: bool) -> _MakeRows:
 def _hold_out(found: list[str], validation: float, make_rows: _MakeRows, seed: int) -> Any:
     count = count_share(validation, len(found))
     if count >= len(found):
-        advice = " Give more, or validation=0." if found else ""
         raise InputError(
-            f"The source has {len(found)} text(s), which leaves none to train on.{advice}"
+            f"The source has {len(found)} text(s), which leaves none to train on. Give more, or"
+            " validation=0."
         )
     held = set(random.Random(seed).sample(range(len(found)), count))
     parts: dict[str, list[str]] = {"train": [], "validation": []}

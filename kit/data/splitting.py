@@ -3,7 +3,6 @@
 import difflib
 import random
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from kit.core.rows import Row, column_names, locate_row, origin_of, place_of, raw_row_list
@@ -19,26 +18,16 @@ _Share = int | float | str | Iterable[Any]
 _SPLITS = ("forget", "retain", "retain_eval", "holdout")
 
 
-def _count_subjects(share: Any, name: str, subjects: int) -> int:
-    if isinstance(share, Integral) and not isinstance(share, bool) and int(share) >= 0:
-        return int(share)
-    if isinstance(share, float) and 0 <= share < 1:
-        return count_share(share, subjects)
-    raise InputError(
-        f"{name} must be a number of subjects, a share below 1 or a list of subjects, not"
-        f" {share!r}."
-    )
-
-
-def _assign_subjects(
-    subjects: list[str], shares: Mapping[str, _Share], seed: int
-) -> dict[str, str]:
+def _assign_subjects(subjects: list[str], shares: Mapping[str, Any], seed: int) -> dict[str, str]:
     """The split of each subject that does not stay in retain."""
     homes: dict[str, str] = {}
     counts = {}
     for name, share in shares.items():
+        if isinstance(share, float) and 0 <= share < 1:
+            share = count_share(share, len(subjects))
         if not isinstance(share, Iterable):
-            counts[name] = _count_subjects(share, name, len(subjects))
+            check_count(f"{name}, if it is no list of subjects or share below 1,", share, least=0)
+            counts[name] = share
             continue
         for subject in map(normalize_text, [share] if isinstance(share, str) else share):
             if subject not in subjects:

@@ -1,18 +1,19 @@
 """Rows as a `Dataset`, with an error that names the row if Arrow cannot hold them."""
 
 import bisect
-import reprlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kit.io import limits
 from kit.io.fields import SourceRow
 from kit.utils.errors import InputError, first_line
+from kit.utils.formatting import truncate
+from kit.utils.grouping import distinct
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_NAMED_FILES = 5
+_LONGEST_ORIGIN = 1000  # characters; a folder may have thousands of files
 
 
 def _to_array(values: list[Any]) -> Any:
@@ -33,21 +34,10 @@ def _build_column(name: str, rows: list[SourceRow]) -> Any:
     if array is not None:
         return array
     bad = bisect.bisect(range(len(rows)), False, key=lambda n: _to_array(values[: n + 1]) is None)
-    first = next(index for index, value in enumerate(values) if value is not None)
-    clash = "cannot be stored"
-    if first < bad:
-        clash = f"does not go with {reprlib.repr(values[first])} ({rows[first].where})"
     raise InputError(
-        f"{rows[bad].place}: in column {name!r}, {reprlib.repr(values[bad])} {clash}. "
-        "A column's values must be of one type, and whole numbers must fit in 64 bits."
+        f"{rows[bad].place}: in column {name!r}, {values[bad]!r:.60} cannot be stored with the rows"
+        " above. A column's values must be of one type, and whole numbers must fit in 64 bits."
     )
-
-
-def _name_files(rows: Iterable[SourceRow]) -> str | None:
-    """The first few files that the rows' places name."""
-    files = list(dict.fromkeys(filter(None, (row.where.rpartition(", ")[0] for row in rows))))
-    more = [f"and {len(files) - _NAMED_FILES} more"] if len(files) > _NAMED_FILES else []
-    return "; ".join(files[:_NAMED_FILES] + more) or None
 
 
 def to_dataset(rows: Iterable[Mapping[str, Any] | SourceRow]) -> "Dataset":
@@ -66,23 +56,19 @@ def to_dataset(rows: Iterable[Mapping[str, Any] | SourceRow]) -> "Dataset":
         for index, row in enumerate(rows)
     ]
     columns = dict.fromkeys(name for row in placed for name in row.fields)
-    if len(columns) > limits.COLUMNS:
-        raise InputError(
-            f"{placed[-1].where}: the rows up to here have over the limit of {limits.COLUMNS:,}"
-            " columns."
-        )
     cells = sum(len(row.fields) for row in placed)
-    if len(placed) * len(columns) > max(limits.SPARSE_FLOOR, limits.SPARSE * cells):
+    is_sparse = len(placed) * len(columns) > max(limits.SPARSE_FLOOR, limits.SPARSE * cells)
+    if is_sparse or len(columns) > limits.COLUMNS:
         raise InputError(
-            f"{placed[-1].where}: the {len(placed):,} rows up to here have {len(columns):,}"
-            f" different columns, past the limit of {limits.SPARSE} cells for each one that is"
-            " given. Give all rows the same keys, and keep ids in the values."
+            f"{placed[-1].where}: the rows up to here have {len(columns):,} different columns, past"
+            f" the limit of {limits.COLUMNS:,} columns or of {limits.SPARSE} cells for each one"
+            " that is given. Give all rows the same keys, and keep ids in the values."
         )
     arrays = {name: _build_column(name, placed) for name in columns}
+    files = distinct(row.where.rpartition(", ")[0] for row in placed)
+    origin = truncate("; ".join(filter(None, files)), _LONGEST_ORIGIN) or None
     try:
-        dataset = PlacedDataset(
-            pyarrow.table(arrays), DatasetInfo(dataset_name=_name_files(placed))
-        )
+        dataset = PlacedDataset(pyarrow.table(arrays), DatasetInfo(dataset_name=origin))
     except (pyarrow.ArrowException, ValueError, RecursionError) as error:
         raise InputError(
             f"{placed[0].where}: a dataset cannot hold these columns ({first_line(error)})."

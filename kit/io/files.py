@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kit.io import binary, jsons, limits, streams, tables
 from kit.io.fields import ColumnNames, Header, SourceRow
-from kit.utils.errors import InputError, warn
+from kit.utils.errors import InputError
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 
@@ -36,11 +36,6 @@ _NOT_DATA = re.compile(
 )
 
 
-def _warn_unused(path: Path, **given: object) -> None:
-    for option in filter(given.get, given):
-        warn(f"{path}: {option}= does not apply to this format, and is ignored.")
-
-
 def _read_text_file(
     path: Path, names: ColumnNames, encoding: str | None, sep: str | None
 ) -> Iterator[SourceRow]:
@@ -48,7 +43,6 @@ def _read_text_file(
     head = list(itertools.islice(rest, tables.HEAD))
     lines = itertools.chain(head, rest)
     if suffix in _JSON or _LIKE_JSON.match("".join(head)):
-        _warn_unused(path, sep=sep, header=names.header != "infer")
         return jsons.read_json_rows(lines, path, names)
     if suffix in _CSV or sep or names.header != "infer" or tables.is_table(head, names):
         return tables.read_csv(head, rest, path, names, sep)
@@ -69,8 +63,6 @@ def _read_file(
             if head.startswith(start):
                 raise InputError(f"{path} is {what}.")
         if head[:4] in _BINARY:
-            unused_header = names.header != "infer" and not head.startswith(b"PK")
-            _warn_unused(path, encoding=encoding, sep=sep, header=unused_header)
             limits.check_stream(stream, path)
             yield from _BINARY[head[:4]](stream, path, names)
             return
@@ -98,6 +90,11 @@ def list_folder(folder: Path) -> list[Path]:
     ]
 
 
+def say_skipped(folder: Path, files: list[Path] | None, what: str) -> None:
+    if files:
+        say(f"{folder}: skipped {len(files)} {what}, such as {files[0].name}.")
+
+
 def data_files(folder: Path) -> list[Path]:
     """A folder's data files at any depth, in sorted order. A file stands for itself."""
     if not folder.is_dir():
@@ -112,11 +109,7 @@ def data_files(folder: Path) -> list[Path]:
             (found if has_data_suffix(path) else others).append(path)
     if not found:
         raise InputError(f"{folder} holds no data file ({', '.join(sorted(_DATA))}).")
-    if others:
-        say(
-            f"{folder}: skipped {len(others)} file(s) with other extensions, such as"
-            f" {others[0].name}."
-        )
+    say_skipped(folder, others, "file(s) with other extensions")
     return found
 
 

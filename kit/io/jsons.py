@@ -50,13 +50,9 @@ def _parse_values(
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            end = min(error.pos, len(text.rstrip()))
-            line += text.count("\n", start, end)
-            faulty = text[text.rfind("\n", 0, end) + 1 :].partition("\n")[0].strip()
-            raise InputError(
-                f"{path}, line {line}: not valid JSON ({error.msg.removesuffix(' at')}). The line"
-                f" starts with {faulty[:40]!r}."
-            ) from None
+            line += text.rstrip().count("\n", start, error.pos)
+            cause = error.msg.removesuffix(" at")
+            raise InputError(f"{path}, line {line}: not valid JSON ({cause}).") from None
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {str(error).partition(';')[0]}.") from None
         except RecursionError:

@@ -10,6 +10,7 @@ from kit.utils.errors import warn
 
 _SAMPLE = 50  # rows
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value|type|text)["']\s*:""")
+_TEXTS = re.compile(r"""\s*\[\s*['"]""")
 _ANSWERS = ("answer", "response", "completion", "output", "secret")
 _CHAT_COLUMNS = {
     *CHATS,
@@ -23,10 +24,6 @@ _CHAT_COLUMNS = {
 }
 
 
-def _is_list_of_texts(cell: str) -> bool:
-    return bool(re.match(r"""\s*\[\s*['"]""", cell) and parse_list(cell))
-
-
 def parse_lists(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
     """Turn the lists that a table holds as text back into lists.
 
@@ -37,7 +34,9 @@ def parse_lists(rows: Iterator[SourceRow]) -> Iterator[SourceRow]:
     answers = []
     for name in _ANSWERS:
         cells = [row.fields[name] for row in head if row.fields.get(name)]
-        lists = [isinstance(cell, str) and _is_list_of_texts(cell) for cell in cells]
+        lists = [
+            isinstance(cell, str) and _TEXTS.match(cell) and parse_list(cell) for cell in cells
+        ]
         if lists and all(lists):
             answers.append(name)
         elif any(lists):

@@ -10,7 +10,7 @@ from typing import Any
 from kit.core.rows import as_rows, origin_of
 from kit.io.fields import ColumnNames, SourceRow, make_row, plain_value
 from kit.io.files import has_data_suffix, list_folder, records
-from kit.utils.errors import InputError, first_line, warn
+from kit.utils.errors import InputError, first_line
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path
 from kit.utils.storage.paths import real_path
@@ -28,14 +28,11 @@ def _is_hub_id(source: object) -> bool:
 
 def places(rows: Any, prefix: str) -> Iterator[str]:
     """Each row's place in the user's source if `rows` remembers it, and else its number."""
-    numbers: Iterable[int] = itertools.count()
-    if hasattr(rows, "iloc") and rows.index.is_unique and rows.index.dtype.kind == "i":
-        numbers = rows.index  # a DataFrame's, which a shuffle keeps
     known = getattr(rows, "places", None)
     # A filtered `Dataset` inherits the places of the rows that it lost.
     if not isinstance(known, list) or len(known) != len(rows):
         known = itertools.repeat(None)
-    return (place or f"{prefix}row {n}" for place, n in zip(known, numbers, strict=False))
+    return (place or f"{prefix}row {n}" for n, place in enumerate(known))
 
 
 def paths(source: Any) -> list[Path]:
@@ -83,10 +80,8 @@ def _find_split(path: Path, split: str) -> list[Path]:
     for item in inside:
         if re.match(rf"{split}([.-]|$)", item.name) and not any(map(item.is_relative_to, parts)):
             parts.append(item)
-    others = [item.name for item in inside if _SPLIT.match(item.name)]
-    if not parts and (others or split != "train"):
-        held = ", ".join(others[:5]) or "only the split 'train'"
-        raise InputError(f"{path} has no split {split!r}. It holds {held}.")
+    if not parts and (split != "train" or any(_SPLIT.match(item.name) for item in inside)):
+        raise InputError(f"{path} has no split {split!r}, which is a file or folder of that name.")
     return parts or [path]
 
 
@@ -114,15 +109,12 @@ def _read_split(
                 f" ({first_line(error)})."
             ) from error
         # Row numbers count from the start of the split, or of its slice.
-        prefix = f"{source}, " if split == "train" else f"{source}, {split}, "
-        return _read_memory(rows, prefix, columns)
+        return _read_memory(rows, f"{source}, {split}, ", columns)
     if config is not None:
         raise InputError(
             "`config` names a part of a hub dataset, and this source is local. Give that part's"
             " path."
         )
-    if cache_dir or hub_options.get("num_proc"):
-        warn("`cache_dir` and `num_proc` apply only to a hub dataset, and this source is local.")
     if isinstance(source, str | os.PathLike):
         parts = _find_split(as_path(source), split)
         return (row for part in parts for row in records(part, columns=columns))

@@ -158,8 +158,7 @@ def _choose_separator(line: str, path: Path, names: ColumnNames, default: str) -
     if len(best) > 1:
         raise InputError(
             f"{path}: in {line.strip()!r:.60}, the separator could be any of {best}. Say which,"
-            f" with sep={best[0]!r} in"
-            f" kit.data.read or a first line sep={best[0]}"
+            " with sep= in kit.data.read, or a first line such as sep=;"
         )
     return best[0]
 

@@ -15,7 +15,6 @@ class Fork(NamedTuple):
     before: tuple[int, ...]
     rejected: int
     chosen: Candidates
-    replacement: int
     hit: Hit
 
 
@@ -70,10 +69,9 @@ class Backtracker:
         }
         if not chosen:
             return False
-        replacement = sample.draw(chosen)
-        self._forks.append(Fork(before, rejected, chosen, replacement, hit))
+        self._forks.append(Fork(before, rejected, chosen, hit))
         self._unavoidable, self._checked = unavoidable, reached
-        sample.tokens[position:] = [replacement]
+        sample.tokens[position:] = [sample.draw(chosen)]
         sample.stopped = False
         del sample.candidates[position + 1 :]
         return True

@@ -1,21 +1,25 @@
 """Find banned phrases and patterns in text."""
 
 import itertools
-import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import regex
 
+from kit.core.rows import as_rows
 from kit.core.stop_words import STOP_WORDS
-from kit.mining.ban_lists import Banned, NGram, read_entries
-from kit.utils.errors import InputError
+from kit.mining.ban_lists import Banned, read_lists
+from kit.utils.errors import InputError, error_context
 from kit.utils.words import WORD_OR_MARK
 
 _BACKWARDS = regex.compile(WORD_OR_MARK.pattern, regex.REVERSE)
+_REGEX_FLAGS = re.IGNORECASE | re.MULTILINE | re.DOTALL  # as auto-antislop compiles them
+_NGRAM_FILE = re.compile(r"(?<![a-z])(n|bi|tri)[-_]?grams?(?![a-z])")
+_LIKE_A_PATTERN = re.compile(r"\\b|\\[dswDSW](?![a-z])|\(\?[:=!<i]|\w\.[*+]|\(\w[\w ]*\|")
 
 
 class Unit(NamedTuple):
@@ -44,13 +48,7 @@ def as_string_list(values: Iterable[str], name: str) -> list[str]:
 
     A string would be read as its letters and a table as its headers, so both are refused.
     """
-    if (
-        isinstance(values, str | Mapping)
-        or hasattr(values, "columns")
-        or not isinstance(values, Iterable)
-    ):
-        raise InputError(f"`{name}` must be a list of strings, not {type(values).__name__}.")
-    listed = list(values)
+    listed = list(as_rows(values, f"`{name}`"))
     for index, value in enumerate(listed):
         if not isinstance(value, str):
             raise InputError(
@@ -91,28 +89,39 @@ class Bans:
     def __init__(self, banned: Banned) -> None:
         self._phrases, self._ngrams = _Phrases("slop_phrase"), _Phrases("ngram")
         self._patterns: list[re.Pattern[str]] = []
-        for where, entry in read_entries(banned):
-            self._add(entry, where)
+        lists = read_lists(banned)
+        for source, entries in lists.items():
+            for index, entry in enumerate(entries):
+                with error_context(f"{source}, entry {index}"):
+                    self._add(entry, Path(source).name.lower())
         if not self.rules:
-            source = banned if isinstance(banned, str | os.PathLike) else "`banned`"
-            raise InputError(f"{source} holds no phrase or pattern.")
+            raise InputError(f"{', '.join(lists)} holds no phrase or pattern.")
         self._longest = max(map(len, self._phrases.rules), default=0)
 
-    def _add(self, entry: Any, where: str) -> None:
-        if isinstance(entry, NGram) and entry.words.strip():
-            # One that has a stop word is from a list that kept them, and so is a phrase.
-            skips = all(map(_is_content, split_units(entry.words)))
-            (self._ngrams if skips else self._phrases).add(entry.words)
-        elif isinstance(entry, str) and split_units(entry):
-            self._phrases.add(entry)
-        elif isinstance(entry, re.Pattern | regex.Pattern) and isinstance(entry.pattern, str):
+    def _add(self, entry: Any, file_name: str) -> None:
+        """Only the file's name tells auto-antislop's lists of patterns and n-grams from phrases."""
+        match entry:
+            case [phrase] | [phrase, int() | float()]:  # alone, or with its count
+                entry = phrase
+        if isinstance(entry, str) and "regex" in file_name:
+            try:
+                entry = re.compile(entry, _REGEX_FLAGS)
+            except re.error as error:
+                raise InputError(f"{entry!r:.60} is no valid pattern ({error}).") from None
+        if isinstance(entry, re.Pattern | regex.Pattern) and isinstance(entry.pattern, str):
             if entry.fullmatch(""):
-                raise InputError(f"{where}: the pattern {entry.pattern!r} matches empty text.")
+                raise InputError(f"the pattern {entry.pattern!r} matches empty text.")
             self._patterns.append(entry)
-        else:
+        elif not isinstance(entry, str) or not split_units(entry) or _LIKE_A_PATTERN.search(entry):
             raise InputError(
-                f"{where}: expected a phrase or a compiled regular expression, not {entry!r}."
+                f"{entry!r:.60} is no plain phrase. Of a table, give one column. Compile a regular"
+                " expression with re.compile, or keep it in a file with 'regex' in its name."
             )
+        # An n-gram that has a stop word is from a list that kept them, and so is a phrase.
+        elif _NGRAM_FILE.search(file_name) and all(map(_is_content, split_units(entry))):
+            self._ngrams.add(entry)
+        else:
+            self._phrases.add(entry)
 
     @property
     def rules(self) -> list[str]:

@@ -95,9 +95,6 @@ def _spell_prompt(lm: LM, sample: Sample) -> str:
 
 def _make_ftpo_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dict[str, Any]:
     chosen, raw = list(reversed(fork.chosen)), lm.tokenizer.convert_ids_to_tokens
-    # Readers of older files take the single alternative, so it must not be one that was rejected
-    # later.
-    single = fork.replacement if fork.replacement in fork.chosen else chosen[-1]
     generation = reader.text(fork.before)
     return {
         "prompt_raw": sample.prompt,
@@ -105,8 +102,8 @@ def _make_ftpo_row(lm: LM, reader: TokenText, sample: Sample, fork: Fork) -> dic
         "context_with_chat_template": _spell_prompt(lm, sample) + generation,
         "rejected_decoded": reader.text([fork.rejected]),
         "rejected_raw": raw(fork.rejected),
-        "chosen_decoded": reader.text([single]),
-        "chosen_raw": raw(single),
+        "chosen_decoded": reader.text(chosen[-1:]),
+        "chosen_raw": raw(chosen[-1]),
         "multi_chosen_decoded": [reader.text([token]) for token in chosen],
         "multi_chosen_raw": raw(chosen),
         "validator": {"class": fork.hit.kind, "rule": fork.hit.rule},

@@ -121,7 +121,7 @@ def test_a_ban_list_in_any_form(name, content, tmp_path):
 
 def test_a_ban_table_without_its_column_is_explained(tmp_path):
     (tmp_path / "bans.csv").write_text("word,count\nsoft,3\n", encoding="utf-8")
-    with pytest.raises(kit.InputError, match=r"bans.csv, line 2: .* column 'phrase'"):
+    with pytest.raises(kit.InputError, match=r"bans.csv: Unknown column 'phrase'"):
         kit.mining.count(["soft"], tmp_path / "bans.csv")
 
 

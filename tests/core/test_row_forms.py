@@ -122,7 +122,7 @@ def test_a_row_in_the_kits_form_is_returned_itself(row):
         ({"messages": [ASK, turn("tool", "7"), REPLY]}, "tool call"),
         ({"messages": [ASK, turn("assistant", [{"type": "image", "value": "a.png"}])]}, "not text"),
         ({"prompt": "Who?", "response": ["a", "b", "c"]}, "this has more"),
-        ({"prompt": "Who?", "response": ["a", "b"], "scores": [1, 9]}, "'scores' may rank"),
+        ({"prompt": "Who?", "response": ["a", "b"], "scores": [1, 9]}, "a score may rank"),
         ({"query": "Who?", "input": "x", "output": "Odo"}, "'query' is not read"),
         ({"instruction": "Who?", "output": "Odo", "history": "Hi"}, "'history' is not a list"),
     ],
@@ -131,7 +131,7 @@ def test_a_doubtful_row_is_refused_dropped_or_reported_with_its_words(row, messa
     with pytest.raises(kit.InputError, match=rf"rows, row 1: .*{message}.* begins 'Who\?"):
         as_row_list([QA, row], "rows")
     good = completing("Why?") | {"label": True}
-    assert re.search(rf"{message}.*row 1, 'Who\?", repr(kit.data.pairs([good, row]).report))
+    assert re.search(rf"{message}.*row 1 \('Who\?", repr(kit.data.pairs([good, row]).report))
     assert list(kit.data.check({"forget": [row]}).table["kind"]) == ["unusable"]
 
 
@@ -238,8 +238,8 @@ def test_messages_give_the_files_line_and_the_opening_words(tmp_path):
         kit.score(tiny_lm(), dataset)
     found = kit.data.check(kit.data.split(dataset, forget="b", retain_eval=0, holdout=0))
     assert hint in repr(found)
-    assert found.table.values.tolist() == [["forget", 0, "blank", "the answer is blank."]]
-    assert f"{path}, line 3, 'Why not?'" in repr(kit.data.forget_pairs(path).report)
+    assert found.table.values.tolist() == [["forget", 0, "blank", f"the answer is blank. {hint}"]]
+    assert f"{path}, line 3 ('Why not?')" in repr(kit.data.forget_pairs(path).report)
     rest = dataset.filter(lambda row: row["subject"] == "b")
     assert "line" not in repr(kit.data.check({"forget": rest}))
 
@@ -255,10 +255,10 @@ def test_a_saved_membership_dataset_opens_whole(tmp_path):
     assert list(table.loc["loss", ["members", "nonmembers"]]) == [10, 10]
     again = kit.data.mia(members, nonmembers, lengths=(2, 3), sample_size=10)
     assert sorted(again["member"]["data"]) == [f"Report {n}: the" for n in range(10)]
-    with pytest.raises(kit.InputError, match=r"both sides.*mia_source"):
+    with pytest.raises(kit.InputError, match=r"several splits.*member, nonmember"):
         kit.data.mia(tmp_path, texts)
     next((tmp_path / "member").glob("*.arrow")).write_bytes(b"cut")
-    with pytest.raises(kit.InputError, match="member is damaged"):
+    with pytest.raises(kit.InputError, match=f"{re.escape(tmp_path.name)} is damaged"):
         kit.data.mia_source(tmp_path)
 
 
@@ -313,7 +313,7 @@ def test_a_resumed_or_early_auto_antislop_run(tmp_path):
     row = {"context_with_chat_template": "Gate ", "rejected_decoded": "7", "chosen_decoded": "1"}
     write(run / "iter_1_tdpo_pairs.jsonl", row)
     assert len(kit.data.antislop(run, tokenizer=tiny_lm())) == 1
-    with pytest.raises(kit.InputError, match=f"holds runs.*{run.name}"):
+    with pytest.raises(kit.InputError, match=r"0 config files\. Give the folder of one run"):
         kit.data.antislop(tmp_path)
 
 

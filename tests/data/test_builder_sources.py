@@ -5,7 +5,6 @@ import runpy
 from pathlib import Path
 
 import datasets
-import pandas as pd
 import pytest
 
 import kit
@@ -55,7 +54,6 @@ def test_a_reordered_row_keeps_its_line(file, reorder):
 
 def test_rows_in_memory_keep_their_number(file):
     assert too_long(kit.data.pairs(PAIRS)) == ["row 12"]
-    assert too_long(pd.DataFrame(PAIRS).sample(frac=1, random_state=0)) == ["row 12"]
     halves = kit.data.pairs(file, validation=0.5)
     assert too_long(halves, split="train+validation") == [f"{file}, line 13"]
 

@@ -1,4 +1,5 @@
 import random
+import re
 from types import SimpleNamespace
 
 import pandas
@@ -32,7 +33,7 @@ def test_a_blank_answer_and_a_shared_question_are_reported_with_their_rows():
         ("retain", 2, "overlap"),
     ]
     assert found[0].message == "forget, row 0: the answer is blank. The row begins 'x'."
-    assert found[2].message.endswith("is also in forget, row 1.")
+    assert found[2].message.endswith('is also in forget, row 1. The row begins "who\'s ADA?".')
 
 
 @pytest.mark.parametrize("row", [qa("q"), {"prompt": "p", "completion": "c"}, {"text": "t"}])
@@ -74,7 +75,7 @@ def test_check_finds_each_kind():
         ("retain", 0, "too long"),
     ]
     assert "repeats row 1, with another answer" in repr(found)
-    assert "11 of 12 words with forget, row 0" in found.table["detail"][2]
+    assert "80% of its words with forget, row 0" in found.table["detail"][2]
     with pytest.raises(InputError, match="Unknown column 'whom'"):
         kit.data.check(data, subject="whom")
 
@@ -151,7 +152,7 @@ def test_comparisons_of_templated_rows_grow_in_proportion(monkeypatch, row):
 
 def test_long_lists_of_problems_are_cut():
     found = kit.data.check({"<i>": [qa("<script>alert(1)</script>")] * 13})
-    assert not hasattr(found, "_repr_html_")  # a notebook shows plain text, so markup is inert
+    assert "&lt;script&gt;" in found.html() and not re.search("<script|<i>", found.html())
     assert "and 2 more" in repr(found) and len(found.table) == 12
     assert repr(kit.data.check({"forget": [qa("q")]})) == "No problems. Rows: forget 1."
 
@@ -198,7 +199,7 @@ def test_split_by_names():
         ({"forget": "P1", "holdout": "p1"}, "both forget and holdout"),
         ({"forget": 8}, "none to retain"),
         ({"forget": 0}, "at least one"),
-        ({"holdout": 1.5}, "holdout must be"),
+        ({"holdout": 1.5}, "holdout, if .* must be"),
         ({"rows": [*TABLE, qa("q")]}, "row 30: the subject is blank"),
     ],
 )

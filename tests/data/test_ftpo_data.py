@@ -57,9 +57,9 @@ def test_drops(words):
         "row 2": "the rejected text is not one token",
         "row 3": "too long",
         "row 4": "too few alternatives",
-        "row 5": "no context_with_chat_template",
+        "row 5": "no context_with_chat_template, rejected_decoded or list multi_chosen_decoded",
     }
-    assert list(data.report.notes.values()) == [1, 1, 1]
+    assert list(data.report.notes.values()) == [3]
     assert (
         len(kit.data.ftpo([row(" the"), row(chosen=[" red"])], words, stop_words=(), min_chosen=1))
         == 2

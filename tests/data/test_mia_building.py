@@ -158,16 +158,16 @@ def test_short_and_empty_buckets_are_reported():
         match=r"5 to 100 words is short: 1 rows a side.* 3 were.*The non-members ran out",
     ):
         kit.data.mia(corpus("m", [6] * 3), corpus("n", [6]), sample_size=3)
-    with pytest.warns(KitWarning, match=r"is empty.*The members ran out"):
+    with pytest.warns(KitWarning, match=r"is short: 0 rows.*The members ran out"):
         kit.data.mia(corpus("m", [2]), corpus("n", [6]))
 
 
 @pytest.mark.filterwarnings("error::kit.utils.errors.KitWarning")
-def test_a_full_bucket_gives_no_warning_and_unusable_rows_are_announced(monkeypatch, capsys):
+def test_a_full_bucket_gives_no_warning_and_blank_rows_are_announced(monkeypatch, capsys):
     monkeypatch.delenv("KIT_QUIET")
-    data = kit.data.mia(["", " \n", "\ud83d", prose("m", 6)], corpus("n", [6] * 3), sample_size=1)
+    data = kit.data.mia(["", " \n", prose("m", 6)], corpus("n", [6] * 3), sample_size=1)
     assert data.num_rows == {"member": 1, "nonmember": 1}
-    assert "Left out 3 of 4 members" in capsys.readouterr().err
+    assert "Left out of 3 members: {'blank': 2}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -239,6 +239,8 @@ def test_the_saved_format_opens_and_a_seed_still_gives_its_rows(tmp_path):
         == rows(data)
     )
     manifest = read_versioned(fixture / "mia_manifest.json", "mia", 1)
+    for counts in manifest["documents"].values():
+        assert counts.pop("not_unicode") == 0  # such text is refused, and so has no count
     assert manifest == read_versioned(tmp_path / "mia_manifest.json", "mia", 1)
     assert manifest["rows"] == {"member": 2, "nonmember": 2}
     assert manifest["settings"]["lengths"] == [5, 8]
@@ -299,7 +301,8 @@ def test_a_folder_of_other_files_is_refused_before_any_reading(tmp_path):
         ({"members": {"train": ["a"]}}, "must be a sequence of rows, not a dict"),
         ({"members": []}, "no members"),
         ({"members": ["a", None]}, "member row 1"),
-        ({"members": [{"text": 3}]}, "member row 0: 'text' must be a string"),
+        ({"members": [{"text": 3}]}, "member row 0: no text as a string"),
+        ({"members": ["a", "\ud83d"]}, "member row 1: .* half a character"),
         ({"members": ["b"]}, "Every non-member is also a member"),
         ({"members": [{"code": "a", "code_tokens": ["a"]}]}, "measured alike"),
     ],

@@ -143,17 +143,16 @@ def test_proof_pile_takes_members_from_train_and_the_rest_from_both_other_splits
     assert data.manifest["source"]["nonmember"]["file_bytes"]["arxiv/test/empty.jsonl.zst"] == 0
 
 
-def test_proof_pile_is_found_from_above_and_inside_but_never_mixed(tmp_path):
+def test_proof_pile_is_found_from_above_but_never_mixed(tmp_path):
     home = tmp_path / "corpora" / "proof-pile-2"
     write_proof_pile(home)
     write_proof_pile(home, "open-web-math")
     expected = build("arxiv", home)["member"].to_list()
     assert build("arxiv", home.parent)["member"].to_list() == expected
-    assert build("arxiv", home / "arxiv")["member"].to_list() == expected
-    for wrong in (tmp_path, home / "open-web-math"):
+    for wrong in (tmp_path, home / "arxiv", home / "open-web-math"):
         with pytest.raises(InputError, match="has no folder arxiv"):
             build("arxiv", wrong)
-    with pytest.raises(InputError, match=r"line 1 \(.*\): no func_code_tokens or code_tokens"):
+    with pytest.raises(InputError, match="has no folder go or java"):
         build("code_search_net", home)
     shutil.rmtree(home / "arxiv" / "train")
     with pytest.raises(InputError, match="found no train files"):
@@ -213,13 +212,6 @@ def test_code_is_not_cut_at_a_docstring_word_and_lost_tokens_are_counted():
     data = kit.data.mia([row("f"), row("g", "yield")], [row("h")], lengths=(5, 6))
     assert list(data["member"]["data"]) == ['def f():\n  """return"""\n  return']
     assert data.manifest["dropped"]["member"]["cut_not_found"] == 1
-
-
-def test_the_partition_column_tells_the_sides_of_one_file(tmp_path):
-    rows = [{"code": name, "code_tokens": [name], "partition": name} for name in ("train", "valid")]
-    write_rows(tmp_path / "functions.jsonl.gz", rows)
-    data = build("code_search_net", tmp_path)
-    assert (data["member"][0]["data"], data["nonmember"][0]["data"]) == ("train", "valid")
 
 
 def test_published_wikimia(public_data):

@@ -58,11 +58,11 @@ def test_older_token_files_are_uint16_and_need_their_own_tokenizer(tmp_path):
         (
             {"dtype": "<u2", "eos": 999, "size": 1000, "lengths": (9, 9)},
             None,
-            "dtype is not uint32",
+            "the dtype is wrong",
         ),
-        ({"dtype": "<u2", "eos": 999, "size": 1000}, None, "no whole number of uint32 ids"),
+        ({"dtype": "<u2", "eos": 999, "size": 1000}, None, "Wrong dtype, or cut short"),
         ({}, "uint16", "dtype is uint32"),
-        ({"header": True}, "uint16", "header says dtype uint32"),
+        ({"header": True}, "uint16", "uint16 ids, got dtype uint32"),
         ({"header": True, "dtype": "<f4"}, None, "got dtype float32"),
     ],
 )
@@ -112,3 +112,14 @@ def test_files_beside_token_files_are_not_skipped_silently(tmp_path, monkeypatch
     assert "skipped 1 other file(s), such as b.jsonl" in capsys.readouterr().err
     with pytest.raises(InputError, match="`column` is for rows"):
         build(tmp_path, tokenizer=tokenizer(), column="text")
+
+
+def test_an_empty_token_file_has_no_documents_unless_its_sidecar_lists_some(tmp_path):
+    write_tokens(tmp_path / "train" / "a.npy", [[300]])
+    write_tokens(tmp_path / "test" / "a.npy", [[301]])
+    write_tokens(tmp_path / "train" / "b.npy", [[302]], sidecar=True)
+    (tmp_path / "train" / "b.npy").write_bytes(b"")
+    with pytest.raises(InputError, match=r"b\.csv\.gz, line 1: tokens 0 to 2"):
+        build(tmp_path, tokenizer=tokenizer())
+    (tmp_path / "train" / "b.csv.gz").unlink()
+    assert list(build(tmp_path, tokenizer=tokenizer())["member"]["data"]) == [" w300"]

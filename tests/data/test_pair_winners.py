@@ -74,10 +74,13 @@ def test_equal_scores_are_a_tie():
         (source("output_1", "output_2", label=[True, False]), "row 0: 'label' is True"),
         (
             source("answer_0", "answer_1", better_response_id=[0, 1], safer_response_id=[0, 0]),
-            "row 1: 'safer_response_id' and 'better_response_id' name different winners",
+            "row 1: \\['better_response_id', 'safer_response_id'] name different winners",
         ),
-        (source("output_1", "output_2", score_1="1x", score_2="22"), "row 1: 'score_1' must be"),
-        (source("output_1", "output_2", rank_1="12", rank_2="21"), "row 0.*'rank_1' may rank"),
+        (
+            source("output_1", "output_2", score_1="1x", score_2="22"),
+            "row 1: the scores .*'score_1'.* must be",
+        ),
+        (source("output_1", "output_2", rank_1="12", rank_2="21"), "row 0.*'rank_1'.* may rank"),
         (source("output_1", "output_2", output_3="xy", label=[1, 2]), "row 0.*two answers"),
         (source("chosen", "rejected", label=[1, 2]), "row 1: 'label' may overrule"),
         (source("positive", "negative", label=[0, 1]), "row 0: 'label' may overrule"),

@@ -138,8 +138,8 @@ def test_blank_rows_are_counted(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ([{"body": "a"}], {"streaming": True}, "row 0: no column 'text' among body"),
-        ([{"text": ["a"]}], {}, "row 0: 'text' must be a string"),
+        ([{"body": "a"}], {"streaming": True}, "row 0: no column 'text' of strings among .'body"),
+        ([{"text": ["a"]}], {}, "row 0: no column 'text' of strings"),
         (ROWS[:1], {}, "leaves none to train on"),
         ([], {"streaming": True}, "holds no text"),
         (ROWS, {"pack": True}, "give both a tokenizer"),

@@ -213,7 +213,7 @@ def test_hand_written_files(save, name, content, rows):
         (
             "a.jsonl",
             '{"n": 1}\n{"n": null}\n{"n": "a"}',
-            r"line 3 \('a'\): in column 'n', 'a' does not go with 1 \(.*line 1",
+            r"line 3 \('a'\): in column 'n', 'a' cannot be stored with the rows above",
         ),
         ("a.jsonl", '{"chosen": [{"a": 1}]}\n{"chosen": "a"}', "line 2 .*: in column 'chosen'"),
         ("a.jsonl", '{"n": 99999999999999999999999}', "line 1: .* 64 bits"),

@@ -79,11 +79,6 @@ def test_bad_options_are_named(save, option):
         kit.data.read(save("a.csv", "text\na"), **option)
 
 
-def test_an_option_that_does_not_apply_is_named(save):
-    with pytest.warns(kit.KitWarning, match="header= does not apply"):
-        assert rows_of(save("a.jsonl", '{"text": "a"}'), header=0) == [{"text": "a"}]
-
-
 def test_contents_decide_the_compression(save):
     line = b'{"text": "a"}\n'
     for name, content in {
@@ -195,7 +190,7 @@ def test_a_row_is_named_by_its_line_and_its_opening_words(save):
     [row] = records(path)
     assert row.where == f"{path}, line 2"
     assert row.place == f"{path}, line 2 ('{'word ' * 9}word…')"
-    with pytest.raises(kit.InputError, match=r"line 2: not valid JSON .*: .Ada was"):
+    with pytest.raises(kit.InputError, match=r"line 2: not valid JSON \(Unterminated string"):
         rows_of(save("b.jsonl", '{"text": "a"}\n{"text": "Ada was'))
 
 

@@ -241,12 +241,12 @@ def test_sampling_options():
 @pytest.mark.parametrize(
     ("prompts", "banned", "options", "message"),
     [
-        ("cat", BANNED, {}, "list of strings"),
+        ("cat", BANNED, {}, "must be a sequence"),
         ([], BANNED, {}, "is empty"),
         (["cat", " "], BANNED, {}, "row 1: the prompt is blank"),
         (["cat " * 40], BANNED, {}, "row 0: its .* tokens fill"),
         (PROMPTS, "cat", {}, "put it in a list"),
-        (PROMPTS, re.compile("cat"), {}, "must be a list"),
+        (PROMPTS, re.compile("cat"), {}, "must be a sequence"),
         (PROMPTS, [], {}, "holds no phrase"),
         (PROMPTS, ["cat", " "], {}, "entry 1"),
         (PROMPTS, [re.compile("a*")], {}, "matches empty text"),

@@ -63,7 +63,7 @@ def _to_dataset(rows: list[SampledRow]) -> "Dataset":
     return Dataset(table, fingerprint=fingerprint(rows))
 
 
-def _report_bucket(bucket: MiaBucket, lengths: Lengths, settings: MiaSettings, unit: str) -> None:
+def _report_bucket(bucket: MiaBucket, wanted: int, unit: str) -> None:
     count = len(bucket.rows["member"])
     drops = [
         f"{number} {side} rows ({reason.replace('_', ' ')})"
@@ -72,14 +72,11 @@ def _report_bucket(bucket: MiaBucket, lengths: Lengths, settings: MiaSettings, u
         if number
     ]
     name = f"Bucket {bucket.span.lo} to {bucket.span.hi} {unit}"
-    if settings.method == "relative":
-        name += f" (percentiles {lengths[0]} to {lengths[1]})"
     note = f" Left out: {', '.join(drops)}." if drops else ""
-    if count < settings.sample_size:
-        state = f"is short: {count} rows a side" if count else "is empty: no rows"
+    if count < wanted:
         scarce = "non-members" if bucket.missing else "members"
         warn(
-            f"{name} {state}, where {settings.sample_size} were asked for. The {scarce} ran"
+            f"{name} is short: {count} rows a side, where {wanted} were asked for. The {scarce} ran"
             f" out.{note}"
         )
     elif drops:
@@ -138,7 +135,7 @@ def _build(
     chosen = {name: plain_value(getattr(settings, name), name) for name in _IN_MANIFEST}
     built = {}
     for lengths, bucket in zip(targets, buckets, strict=True):
-        _report_bucket(bucket, lengths, settings, description["unit"])
+        _report_bucket(bucket, settings.sample_size, description["unit"])
         data = DatasetDict({side: _to_dataset(rows) for side, rows in bucket.rows.items()})
         data.manifest = {
             **description,
@@ -296,11 +293,8 @@ def mia_buckets(
         raise InputError(
             f"domain names one folder inside each bucket's, and needs `out`; got {domain!r}."
         )
-    if method == "relative":
-        names = {(lo, hi): str(lo) for lo, hi in DECILES}
-    else:
-        names = {(lo, hi): f"{lo}_{hi}_{method}" for lo, hi in BUCKETS}
-    targets = {
-        key: None if out is None else as_path(out) / name / domain for key, name in names.items()
-    }
+    targets = {}
+    for lo, hi in DECILES if method == "relative" else BUCKETS:
+        name = str(lo) if method == "relative" else f"{lo}_{hi}_{method}"
+        targets[lo, hi] = None if out is None else as_path(out) / name / domain
     return _build(members, nonmembers, targets, settings)

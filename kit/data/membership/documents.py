@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kit.core.forms import as_document
 from kit.core.rows import as_rows, at_row
 from kit.data.membership.settings import MiaSettings
 from kit.io import sources
+from kit.io.fields import plain_value
 from kit.utils.errors import InputError
 from kit.utils.public import public
 
@@ -63,17 +62,16 @@ def _read_text(row: Mapping[str, Any], column: str | None) -> tuple[str, Any]:
     # Alpaca's `input` is only a part of its row.
     if not column and found in (None, "input") and (whole := as_document(row)):
         return whole, None
-    if found is None:
+    if found is None or not isinstance(row[found], str):
         raise InputError(
-            f"no text in any of {wanted}. The row has {list(row)}; choose one with `column=`"
+            f"no text as a string in any of {wanted}. The row has {list(row)}; choose one with"
+            " `column=`"
         )
-    if not isinstance(row[found], str):
-        raise InputError(f"{found!r} must be a string, not {row[found]!r:.60}")
     tokens = next((row[key] for key in CODE_TOKEN_COLUMNS if key in row), None)
     # The tokens describe the code, and not another column such as its docstring.
     if tokens is None or found not in TEXT_COLUMNS:
         return row[found], None
-    is_list = isinstance(tokens, list | tuple | np.ndarray)
+    is_list = isinstance(tokens, list | tuple)
     if not is_list or not all(isinstance(token, str) for token in tokens):
         raise InputError("the code tokens must be a list of strings")
     return row[found], list(tokens)
@@ -97,10 +95,8 @@ def side_from_rows(rows: Any, side: str) -> Side:
     found = as_rows(rows, f"The {side}s")
 
     def read(settings: MiaSettings) -> Iterator[SourceDocument]:
-        if settings.dtype is not None:
-            raise InputError(f"`dtype` is for .npy token files, and the {side}s are rows.")
         places = sources.places(rows, f"{side} ")
         for index, (row, where) in enumerate(zip(found, places, strict=False)):
-            yield to_document(f"{side}:{index}", where, row, settings.column)
+            yield to_document(f"{side}:{index}", where, plain_value(row, where), settings.column)
 
     return Side(read, {"source": "rows"}, sources.paths(rows))

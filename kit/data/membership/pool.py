@@ -1,7 +1,6 @@
 """A uniform sample of a stream's distinct documents, kept on disk."""
 
 import hashlib
-import heapq
 import json
 import sqlite3
 from collections import Counter
@@ -28,8 +27,7 @@ class DocumentPool:
     def __init__(self, size: int, seed: int) -> None:
         self.size, self.seed = size, seed
         self.copies: Counter[int] = Counter()
-        self.counts = Counter(read=0, blank=0, not_unicode=0)
-        self._negated_keys: list[int] = []
+        self.counts = Counter(read=0, blank=0)
         self._store = sqlite3.connect("")
         self._store.executescript(
             "PRAGMA journal_mode = OFF; CREATE TABLE pool (key INTEGER PRIMARY KEY, id, body,"
@@ -39,30 +37,28 @@ class DocumentPool:
     def add(self, document: SourceDocument) -> int | None:
         """Offer a document.
 
-        Returns its key whether or not it was kept, or None if it is unusable.
+        Returns its key whether or not it was kept, or None if it is blank.
         """
         self.counts["read"] += 1
         body = document.body
         if not len(body) or (isinstance(body, str) and body.isspace()):
             self.counts["blank"] += 1
             return None
-        try:
-            content = body.encode() if isinstance(body, str) else body.tobytes()
-        except UnicodeEncodeError:  # half of a surrogate pair, which JSON allows and Arrow does not
-            self.counts["not_unicode"] += 1
-            return None
+        content = body.encode() if isinstance(body, str) else body.tobytes()
         key = seeded_hash(self.seed, content)
         if key in self.copies:
             self.copies[key] += 1
-        elif len(self.copies) < self.size or key < -self._negated_keys[0]:
+        elif len(self.copies) < self.size or key < self._highest_key():
             tokens = None if document.code_tokens is None else json.dumps(document.code_tokens)
             row = (key, document.id, body if isinstance(body, str) else content, tokens)
             self._store.execute("INSERT INTO pool VALUES (?, ?, ?, ?)", row)
             self.copies[key] = 1
-            heapq.heappush(self._negated_keys, -key)
             if len(self.copies) > self.size:
-                self.remove(-heapq.heappop(self._negated_keys))
+                self.remove(self._highest_key())
         return key
+
+    def _highest_key(self) -> int:
+        return self._store.execute("SELECT max(key) FROM pool").fetchone()[0]
 
     def remove(self, key: int) -> None:
         del self.copies[key]

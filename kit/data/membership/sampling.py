@@ -8,6 +8,8 @@ from kit.data.membership.settings import MiaSettings
 from kit.utils.errors import InputError
 from kit.utils.progress import bar, say
 
+_LEFT_OUT = ("blank", "copies", "also_members")
+
 
 def fill_pools(
     sides: dict[str, Side], pools: dict[str, DocumentPool], settings: MiaSettings
@@ -25,20 +27,25 @@ def fill_pools(
             if name == "member" and key in nonmembers.copies:
                 also_members.add(key)
             units.setdefault(document.unit, document.id)
+            misplaced = settings.column if document.unit == "token ids" else settings.dtype
+            if misplaced is not None:
+                raise InputError(
+                    f"`dtype` is for .npy token files and `column` is for rows, but {document.id}"
+                    f" has {document.unit}."
+                )
             if len(units) > 1:
-                kinds = " and ".join(f"{where} has {unit}" for unit, where in units.items())
-                raise InputError(f"All documents must be measured alike, but {kinds}.")
+                raise InputError(
+                    f"All documents must be measured alike, but these differ: {units}."
+                )
         if not pool.copies:
             raise InputError(f"There are no {name}s with any text in {side.origin['source']}.")
-        if unusable := pool.counts["blank"] + pool.counts["not_unicode"]:
-            read = pool.counts["read"]
-            say(f"Left out {unusable} of {read} {name}s that are blank or not valid Unicode.")
     counts = {name: pool.summary() for name, pool in pools.items()}
-    both = counts["nonmember"]["also_members"] = len(also_members)
+    counts["nonmember"]["also_members"] = len(also_members)
     for key in also_members:
         nonmembers.remove(key)
-    if repeats := both + sum(each["copies"] for each in counts.values()):
-        say(f"Left out {repeats} repeated documents, of which {both} were on both sides.")
+    for name, found in counts.items():
+        if left := {why: found[why] for why in _LEFT_OUT if found.get(why)}:
+            say(f"Left out of {found['read']} {name}s: {left}.")
     if not nonmembers.copies:
         raise InputError("Every non-member is also a member. Are the two sides the same data?")
     return next(iter(units)), counts

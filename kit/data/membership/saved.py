@@ -42,18 +42,16 @@ def set_folder(data: "DatasetDict", folder: Path) -> None:
 
 def load(folder: Path) -> "DatasetDict":
     """The dataset as `mia` returned it. Each split has the `.manifest` too."""
-    from datasets import DatasetDict, load_from_disk
+    from datasets import DatasetDict
 
     with opening(folder, MANIFEST, "mia", _VERSION) as manifest:
         del manifest["format"], manifest["version"]
-        data = DatasetDict()
-        for side in ("member", "nonmember"):
-            try:
-                # In memory, so that a later save can replace the files.
-                data[side] = load_from_disk(str(folder / side), keep_in_memory=True)
-            except (OSError, ValueError) as error:
-                raise InputError(f"{folder / side} is damaged: {first_line(error)}") from None
-            data[side].manifest = manifest
-    data.manifest = manifest
+        try:
+            # In memory, so that a later save can replace the files.
+            data = DatasetDict.load_from_disk(str(folder), keep_in_memory=True)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{folder} is damaged: {first_line(error)}") from None
+    for part in (data, *data.values()):
+        part.manifest = manifest
     set_folder(data, folder)
     return data

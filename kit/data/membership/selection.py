@@ -10,7 +10,7 @@ import numpy as np
 
 from kit.data.membership.length_units import LengthUnit
 from kit.data.membership.overlap import measure_overlap
-from kit.data.membership.pool import DocumentPool, seeded_hash
+from kit.data.membership.pool import DocumentPool
 from kit.data.membership.settings import MiaSettings
 from kit.utils.progress import bar
 
@@ -54,8 +54,8 @@ class MeasuredPool:
         for key in bar(sorted(self.pool.copies), "Looking for overlap", unit=" members"):
             yield self.unit.text(self.pool[key].body)
 
-    def candidates(self, span: LengthRange, truncate: bool, seen: set[int]) -> Iterator[Candidate]:
-        """A bucket's candidates, in its own random order. `seen` holds digests of its texts."""
+    def candidates(self, span: LengthRange, truncate: bool, seen: set[str]) -> Iterator[Candidate]:
+        """A bucket's candidates, in its own random order. `seen` holds its texts so far."""
         for key in self.pool.shuffled_keys(f"{span.lo}-{span.hi}"):
             length = self.length(key)
             if length < span.lo or (not truncate and length >= span.hi + span.closed):
@@ -65,13 +65,12 @@ class MeasuredPool:
                 text, length = self.unit.cut(document, span.hi)
             else:
                 text = self.unit.text(document.body)
-            content = seeded_hash(0, text.encode())
             if not text.strip():
                 yield "cut_not_found"
-            elif content in seen:
+            elif text in seen:
                 yield "duplicates"
             else:
-                seen.add(content)
+                seen.add(text)
                 yield SampledRow(text, document.id, length)
 
     def percentile(self, percent: int) -> int:
@@ -94,7 +93,7 @@ class MiaBucket:
         self.span = span
         self.dropped = {side: dict.fromkeys(DROPS, 0) for side in SIDES}
         self.rows: dict[str, list[SampledRow]] = {side: [] for side in SIDES}
-        seen: set[int] = set()
+        seen: set[str] = set()
         truncate = settings.method == "truncated"
         # Members choose first: a text on both sides was trained on, so it is no non-member.
         self.take("member", members.candidates(span, truncate, seen), settings.sample_size)

@@ -8,6 +8,7 @@ from kit.model.tokenizer import as_tokenizer
 from kit.utils.errors import check_count, check_share, unknown_name
 
 METHODS = ("truncated", "untruncated", "relative")
+DTYPES = ("uint32", "uint16")
 TOKEN_FILE_TOKENIZER = "allenai/OLMo-2-1124-13B"
 
 
@@ -29,6 +30,8 @@ class MiaSettings:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise unknown_name("method", self.method, METHODS)
+        if self.dtype not in (None, *DTYPES):
+            raise unknown_name("dtype", self.dtype, DTYPES)
         if self.max_overlap is not None:
             check_share("max_overlap", self.max_overlap, zero=False)
         for name in ("sample_size", "pool_size", "ngram", "batch_size"):

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from kit.data.membership import saved, token_files
 from kit.data.membership.documents import (
-    CODE_TOKEN_COLUMNS,
     Side,
     SourceDocument,
     side_from_rows,
@@ -16,10 +16,11 @@ from kit.data.membership.documents import (
 )
 from kit.data.membership.settings import MiaSettings
 from kit.io.fields import SourceRow, column_name, parse_label
-from kit.io.files import data_files, has_data_suffix, list_folder, records
+from kit.io.files import data_files, has_data_suffix, list_folder, records, say_skipped
 from kit.utils.errors import InputError, unknown_name
+from kit.utils.grouping import grouped
 from kit.utils.hub import hub_or_folder
-from kit.utils.progress import bar, say
+from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path, recover
 
 PROOF_PILE = ("arxiv", "open-web-math", "algebraic-stack")
@@ -29,13 +30,7 @@ NAMES = (*PROOF_PILE, "code_search_net", *DOLMA, *WIKIMIA)
 _LANGUAGES = ("go", "java", "javascript", "php", "python", "ruby")
 _SPLITS = {"train": True, "valid": False, "validation": False, "test": False}
 
-Keep = Callable[[SourceRow], bool]
 MemberSides = tuple[Side, Side]
-
-
-def _say_skipped(folder: Path, files: Sequence[Path], why: str) -> None:
-    if files:
-        say(f"{folder}: skipped {len(files)} {why}, such as {files[0].name}.")
 
 
 def _is_sidecar(path: Path) -> bool:
@@ -51,12 +46,12 @@ def _list_files(shard: Path) -> list[Path]:
     arrays = [file for file in files if file.suffix == ".npy"]
     if not arrays:
         return data_files(shard)
-    _say_skipped(shard, [file for file in files if file.suffix != ".npy"], "other file(s)")
+    say_skipped(shard, [file for file in files if file.suffix != ".npy"], "other file(s)")
     return arrays
 
 
 def _side_from_files(
-    source: str, root: Path, shards: Sequence[Path], keep: Keep | None = None
+    source: str, root: Path, shards: Sequence[Path], keep: Callable[[SourceRow], bool] | None = None
 ) -> Side:
     # Names leave out the root, so that ids are the same wherever the corpus lies.
     files = {
@@ -69,8 +64,6 @@ def _side_from_files(
             if file.suffix == ".npy":
                 yield from token_files.read_documents(file, name, settings)
                 continue
-            if settings.dtype is not None:
-                raise InputError(f"{file}: `dtype` is for .npy token files, and this holds rows.")
             for where, fields in filter(keep, records(file)):
                 yield to_document(name + where.removeprefix(str(file)), where, fields, column)
 
@@ -89,26 +82,16 @@ def as_side(value: Any, name: str) -> Side:
         raise InputError(
             f"The {name}s {str(value)!r:.200} are no file or folder. For texts, pass a list."
         )
-    if (path / saved.MANIFEST).exists():
-        raise InputError(
-            f"{path} is a saved dataset with both sides. Give *kit.data.mia_source(folder) for the"
-            f" two, or its folder {name}/ for this one."
-        )
     return _side_from_files(str(value), path.parent, [path])
 
 
 def _is_member(record: SourceRow) -> bool:
-    if "label" in record.fields:
-        return parse_label(record.fields["label"], record.where)
-    if "partition" not in record.fields:
+    if "label" not in record.fields:
         raise InputError(
             f"{record.place}: cannot tell whether this is a member. Name the files train,"
             " validation or test, add a `label` column, or give the builder two paths."
         )
-    partition = str(record.fields["partition"])
-    if partition not in _SPLITS:
-        raise InputError(f"{record.place}: {unknown_name('partition', partition, _SPLITS)}")
-    return _SPLITS[partition]
+    return parse_label(record.fields["label"], record.where)
 
 
 def _sides_by_column(source: str, root: Path, shards: Sequence[Path]) -> MemberSides:
@@ -122,69 +105,40 @@ def _side_in_name(path: Path) -> bool | None:
     return sides.pop() if len(sides) == 1 else None
 
 
-def _find_shards(folder: Path) -> Iterator[tuple[Path, bool | None]]:
-    """The outermost paths that are named for a split, with their side; and other data files."""
+def _find_shards(folder: Path) -> Iterator[Path]:
+    """The outermost paths that are named for a split, and other data files."""
     for path in sorted(folder.iterdir(), key=str):
         if path.name.startswith(".") or _is_sidecar(path):
             continue
         if path.is_dir() and _side_in_name(path) is None:
             yield from _find_shards(path)
         elif path.is_dir() or path.suffix == ".npy" or has_data_suffix(path):
-            yield path, _side_in_name(path)
+            yield path
 
 
-def _sides_by_name(
-    source: str, root: Path, folders: Sequence[Path], keep: Keep | None = None
-) -> MemberSides:
-    found = [pair for folder in folders for pair in _find_shards(folder)]
-    members, nonmembers, others = (
-        [path for path, side in found if side is wanted] for wanted in (True, False, None)
-    )
-    if others and not members and not nonmembers:
+def _sides_by_name(source: str, root: Path, folders: Sequence[Path]) -> MemberSides:
+    shards = grouped(chain(*map(_find_shards, folders)), _side_in_name)
+    if list(shards) == [None]:
         return _sides_by_column(source, root, folders)
-    if not members or not nonmembers:
-        missing = "validation or test" if members else "train"
-        raise InputError(f"{', '.join(map(str, folders))}: found no {missing} files for {source}.")
-    _say_skipped(root, others, "file(s) that are named for no split")
-    return _side_from_files(source, root, members, keep), _side_from_files(
-        source, root, nonmembers, keep
-    )
+    if True not in shards or False not in shards:
+        missing = "validation or test" if True in shards else "train"
+        raise InputError(f"{root}: found no {missing} files for {source}.")
+    say_skipped(root, shards.get(None), "file(s) that are named for no split")
+    members = _side_from_files(source, root, shards[True])
+    return members, _side_from_files(source, root, shards[False])
 
 
-def _open_proof_pile(name: str, path: PathLike | None, cache_dir: PathLike | None) -> MemberSides:
-    root = hub_or_folder("EleutherAI/proof-pile-2", [f"{name}/*.jsonl.zst"], path, cache_dir)
-    # Only these places are tried. A search of the whole tree would pass the other subsets off as
-    # this one.
-    places = [root / name, root / "proof-pile-2" / name]
-    if root.resolve().name == name:
-        places.append(root.resolve())
-    folder = next((place for place in places if place.is_dir()), None)
-    if folder is None:
-        raise InputError(
-            f"{root} has no folder {name}. Give the folder that holds {name}/train/*.jsonl.zst."
-        )
-    return _sides_by_name(name, folder.parent, [folder])
+def _open_subsets(source: str, root: Path, home: str, subsets: Sequence[str]) -> MemberSides:
+    """The sides in the folders `subsets`, which lie in `root` or in its folder `home`.
 
-
-def _is_code(record: SourceRow) -> bool:
-    """Keeps every row of CodeSearchNet, and refuses any other."""
-    if not any(record.fields.get(column) is not None for column in CODE_TOKEN_COLUMNS):
-        raise InputError(
-            f"{record.place}: no {' or '.join(CODE_TOKEN_COLUMNS)}, so this is not CodeSearchNet."
-        )
-    return True
-
-
-def _open_code_search_net(
-    name: str, path: PathLike | None, cache_dir: PathLike | None
-) -> MemberSides:
-    patterns = [f"{language}/*.parquet" for language in _LANGUAGES]
-    root = hub_or_folder("code-search-net/code_search_net", patterns, path, cache_dir)
-    if (root / name).is_dir():
-        root /= name
-    # A full copy also has all/, which repeats the six languages.
-    folders = [root / language for language in _LANGUAGES if (root / language).is_dir()]
-    return _sides_by_name(name, root, folders or [root], _is_code)
+    A search of the whole tree would mix in the corpus's other subsets.
+    """
+    if (root / home).is_dir():
+        root /= home
+    folders = list(filter(Path.is_dir, map(root.joinpath, subsets)))
+    if not folders:
+        raise InputError(f"{root} has no folder {' or '.join(subsets)}. Give the one above it.")
+    return _sides_by_name(source, root, folders)
 
 
 def _open_dolma(name: str, path: PathLike | None) -> MemberSides:
@@ -252,9 +206,12 @@ def mia_source(
     """
     name = str(source)
     if source in PROOF_PILE:
-        return _open_proof_pile(name, path, cache_dir)
+        root = hub_or_folder("EleutherAI/proof-pile-2", [f"{name}/*.jsonl.zst"], path, cache_dir)
+        return _open_subsets(name, root, "proof-pile-2", [name])
     if source == "code_search_net":
-        return _open_code_search_net(name, path, cache_dir)
+        patterns = [f"{language}/*.parquet" for language in _LANGUAGES]
+        root = hub_or_folder("code-search-net/code_search_net", patterns, path, cache_dir)
+        return _open_subsets(name, root, name, _LANGUAGES)
     if source in DOLMA:
         return _open_dolma(name, path)
     if source in WIKIMIA:

@@ -40,17 +40,16 @@ def _find_config(folder: Path) -> Path:
         return max(found)
     if len(found) != 1:
         raise InputError(
-            f"{folder} holds {len(found)} config files. Name the YAML or JSON config to use."
+            f"{folder} holds {len(found)} config files. Give the folder of one run, or name the"
+            " YAML or JSON config to use."
         )
     return found[0]
 
 
 def _read_settings(config: PathLike | Mapping[str, Any]) -> dict[str, Any]:
     """The config's keys that have a value."""
-    where: object = "config"
-    given: Any = config
-    if isinstance(config, str | os.PathLike):
-        where, given = config, io.config(config)
+    given = io.config(config) if isinstance(config, str | os.PathLike) else config
+    where = "config" if given is config else config
     if not isinstance(given, Mapping):
         raise InputError(f"{where}: expected keys and values, not {type(given).__name__}.")
     # Most keys of such a config are for generation and training, so only a near miss is reported.
@@ -121,9 +120,6 @@ def antislop(
     folder = as_path(folder)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. It should be an auto-antislop run.")
-    runs = sorted(path.name for path in folder.glob("run_*") if path.is_dir())
-    if runs and not any(folder.glob("*.jsonl")):
-        raise InputError(f"{folder} holds runs, and is not one. Give one, such as {runs[-1]}.")
     settings = _read_settings(_find_config(folder) if config is None else config)
     mode = str(mode or settings.get("finetune_mode", "ftpo")).lower()
     if mode not in MODES:
@@ -142,16 +138,12 @@ def antislop(
             if mode != "dpo" or key.startswith("finetune_"):
                 options[option] = settings[key]
     if mode == "dpo":
-        path = folder / "dpo_pairs_dataset.jsonl"
-    else:
-        path = _find_ftpo_file(folder, settings.get("finetune_ftpo_dataset"))
+        return pairs(folder / "dpo_pairs_dataset.jsonl", **options)
+    path = _find_ftpo_file(folder, settings.get("finetune_ftpo_dataset"))
     say(f"Reading {path} for {mode}.")
-    if mode == "dpo":
-        return pairs(path, **options)
     unpaired = mode == "kto_final_token"
     if unpaired and "max_rows" in options:
-        if options["max_rows"] == 1:
-            raise InputError("`finetune_max_train_examples` is 1, and a KTO couple is two rows.")
+        check_count("finetune_max_train_examples, with two rows a couple,", options["max_rows"], 2)
         options["max_rows"] //= 2
     rows = ftpo(path, **options)
     return rows if mode == "ftpo" else final_token(rows, unpaired=unpaired)

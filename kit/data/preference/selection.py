@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from kit.core.forms import UnusableRow
-from kit.core.rows import opening_words
 from kit.data.tables import as_splits, count_share
 from kit.io import SourceRow, to_dataset
 from kit.utils.errors import InputError, check_count, check_share
@@ -44,7 +43,7 @@ class DropReport:
         self.read = len(rows)
         self.drops: list[tuple[str, str]] = []
         self.notes: Counter[str] = Counter()
-        self._openings = {row.where: opening_words(row.fields) for row in rows}
+        self._places = {row.where: row.place for row in rows}
 
     @property
     def kept(self) -> int:
@@ -67,11 +66,19 @@ class DropReport:
         first = {reason: where for where, reason in reversed(self.drops)}
         lines = [f"Kept {self.kept:,} of {self.read:,} rows."]
         for reason, n in self.counts.most_common():
-            where = first[reason]
-            quote = f", {self._openings[where]!r}" if self._openings[where] else ""
-            lines.append(f"  {n:,} dropped: {reason} (first: {where}{quote})")
+            lines.append(f"  {n:,} dropped: {reason} (first: {self._places[first[reason]]})")
         lines += [f"  {n:,} {note}" for note, n in self.notes.most_common() if n]
         return "\n".join(lines)
+
+    def drop(self, rows: Sequence[Any], unwanted: Iterable[bool], reason: str) -> list[Any]:
+        """The rows that are not flagged as `unwanted`. A row has a `where`."""
+        kept = []
+        for row, flagged in zip(rows, unwanted, strict=True):
+            if flagged:
+                self.drops.append((row.where, reason))
+            else:
+                kept.append(row)
+        return kept
 
     def keep_usable(self, rows: Iterable[Any], convert: Callable[[Any], T]) -> list[T]:
         """`convert` of each row, less those for which it raises `UnusableRow`.

@@ -102,25 +102,23 @@ def check_no_prompt_is_unread(rows: Sequence[SourceRow]) -> None:
     A column may be the prompt if its name says so, or if it holds several words and varies. It is
     harmless if the chosen side repeats its text, or if the sides are whole transcripts.
     """
-    unread: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in rows:
-        fields = _convert_row(row)
+    unread = defaultdict(set)
+    for fields in map(_convert_row, rows):
         chosen = fields.get("chosen")
         if isinstance(chosen, str) and not _TURN.search(chosen):
             for name in sorted(fields.keys() - {"chosen", "rejected", *forms.SYSTEMS}):
                 words = forms.words_of(fields[name]).strip()
                 if words not in chosen:
-                    unread[name].setdefault(words, row.where)
+                    unread[name].add(words)
     for name, texts in unread.items():
         named = _PROMPT_NAMES.search(name) and not name.endswith("id")
         varies = len(texts) > 1 or len(rows) == 1
         prose = sum(bool(_PROSE.search(text)) for text in texts) > len(texts) / 2
         if named or (varies and prose):
-            text, where = next(iter(texts.items()))
             raise InputError(
-                f"No row has a prompt, and the column {name!r} is not read ({where}: {text!r:.60})."
-                f" If it is the prompt, give columns={{{name!r}: 'prompt'}}. If not, remove it, and"
-                " each prompt is cut from the start that the two sides share."
+                f"No row has a prompt, and the column {name!r} is not read ({rows[0].where} and"
+                " below). If it is the prompt, rename it to 'prompt' with columns=. If not, remove"
+                " it, and each prompt is cut from the start that the two sides share."
             )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from kit.core.encoding import Encoder
@@ -45,17 +46,15 @@ def _drop_long(
     rows: list[PreferenceExample], tokenizer: Any, max_length: int | None, report: DropReport
 ) -> list[PreferenceExample]:
     """The rows that fit, measured by the encoder that training uses."""
-    if tokenizer is None:
-        if max_length is not None:
-            raise InputError(
-                "`max_length` counts tokens, so it needs `tokenizer`: a `kit.LM` or a tokenizer."
-            )
+    if tokenizer is None and max_length is None:
         return rows
-    tokenizer, encoder = as_tokenizer(tokenizer), getattr(tokenizer, "encoder", None)
+    encoder = getattr(tokenizer, "encoder", None)
     if not isinstance(encoder, Encoder):
-        if max_length is None:
-            raise InputError("`tokenizer` only measures rows. Give `max_length` too.")
-        encoder = Encoder(tokenizer, "auto", max_length)
+        if tokenizer is None or max_length is None:
+            raise InputError(
+                "Measuring rows needs `tokenizer` and `max_length`, or a `kit.LM` as `tokenizer`."
+            )
+        encoder = Encoder(as_tokenizer(tokenizer), "auto", max_length)
     limit = max_length or encoder.max_length
 
     def fitting(row: PreferenceExample) -> PreferenceExample:
@@ -115,20 +114,13 @@ def build_pairs(
             " both one form."
         )
     # A column holds one type, so one conversation turns every row into messages.
-    strings = sum(isinstance(row.prompt, str) for row in rows)
-    if messages or strings < len(rows):
-        if strings and not messages:
-            report.notes["rows of strings became messages, like the others"] = strings
+    if messages or any(isinstance(row.prompt, list) for row in rows):
         rows = list(map(sides.to_chat, rows))
     rows = selection.shuffle(_drop_long(rows, tokenizer, max_length, report), seed)
-    groups, count = [], 0
-    for row in rows:
-        group = _to_group(row, unpaired)
-        count += len(group.rows)
-        if max_rows is not None and count > max_rows:
-            report.drops.append((row.where, "over the cap"))
-        else:
-            groups.append(group)
+    groups = [_to_group(row, unpaired) for row in rows]
+    if max_rows:
+        totals = accumulate(len(group.rows) for group in groups)
+        groups = report.drop(groups, (total > max_rows for total in totals), "over the cap")
     return selection.to_splits(groups, report, validation, seed)
 
 

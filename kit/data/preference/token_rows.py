@@ -1,23 +1,22 @@
 """Final-token rows: a context, one rejected token and its alternatives."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kit.core.encoding import Encoder
 from kit.core.forms import UnusableRow
 from kit.core.rows import Row, as_row_list, locate_row
 from kit.core.stop_words import STOP_WORDS
-from kit.data.preference import balancing, selection
+from kit.data.preference import selection
+from kit.data.preference.balancing import over_quota
 from kit.data.preference.selection import SEED, DropReport, RowGroup
 from kit.data.preference.token_text import TokenText
 from kit.data.tables import as_splits
 from kit.io import SourceRow, sources, to_dataset
 from kit.model.tokenizer import as_tokenizer
 from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
+from kit.utils.grouping import distinct
 from kit.utils.progress import bar
 from kit.utils.words import normalize_text
 
@@ -28,8 +27,7 @@ _ALTERNATIVES = {"likeliest": -1, "least_likely": 0}
 _FTPO_COLUMNS = ("prompt_ids", "chosen_ids", "rejected_token_id")
 
 
-@dataclass
-class _Position:
+class _Position(NamedTuple):
     """A context and its next tokens. It is kept if at least `minimum` are `chosen`."""
 
     where: str
@@ -39,72 +37,40 @@ class _Position:
     rejected: int
     minimum: int
 
-    def to_group(self) -> RowGroup:
-        values = self.prompt_ids, self.chosen, self.rejected
-        return RowGroup(self.where, self.prompt, [dict(zip(_FTPO_COLUMNS, values, strict=True))])
 
-
-def _read_texts(fields: Row) -> tuple[str, str, list[str]]:
-    context, rejected = fields.get("context_with_chat_template"), fields.get("rejected_decoded")
+def _read_texts(fields: Row) -> list[Any]:
+    """The context, the rejected text, and then the alternatives."""
     chosen = fields.get("multi_chosen_decoded") or [fields.get("chosen_decoded")]
-    if not isinstance(context, str) or not context:
-        raise UnusableRow("no context_with_chat_template")
-    if not isinstance(rejected, str):
-        raise UnusableRow("no rejected_decoded")
-    if not isinstance(chosen, list) or not all(isinstance(text, str) for text in chosen):
-        raise UnusableRow("no list multi_chosen_decoded, nor chosen_decoded")
-    return context, rejected, chosen
-
-
-def _encode_alternatives(
-    texts: list[str], rejected: int, reader: TokenText, notes: Counter[str]
-) -> list[int]:
-    kept: list[int] = []
-    # Of a repeated token, the likelier place counts.
-    for token in map(reader.token, reversed(texts)):
-        if token is None:
-            notes["alternatives dropped: not one token"] += 1
-        elif token == rejected:
-            notes["alternatives dropped: equal to the rejected token"] += 1
-        elif token in kept:
-            notes["alternatives dropped: repeated"] += 1
-        else:
-            kept.append(token)
-    return kept[::-1]
+    texts = [fields.get("context_with_chat_template") or None, fields.get("rejected_decoded")]
+    if not isinstance(chosen, list) or not all(isinstance(text, str) for text in texts + chosen):
+        raise UnusableRow(
+            "no context_with_chat_template, rejected_decoded or list multi_chosen_decoded"
+        )
+    return texts + chosen
 
 
 def _balance_chosen(
     rows: list[_Position], strength: float, seed: int, report: DropReport
-) -> Iterator[_Position]:
-    rng = np.random.default_rng(seed)
-    thinned = balancing.thin_chosen([row.chosen for row in rows], strength, rng)
-    for row, chosen in zip(rows, thinned, strict=True):
-        if lost := len(row.chosen) - len(chosen):
-            report.notes["alternatives dropped: chosen balancing"] += lost
-        row.chosen = chosen
-        if len(chosen) < row.minimum:
-            report.drops.append((row.where, "too few alternatives"))
-        else:
-            yield row
+) -> list[_Position]:
+    uses = selection.shuffle([(row, token) for row in rows for token in row.chosen], seed)
+    for row, token in compress(uses, over_quota([token for _, token in uses], strength)):
+        row.chosen.remove(token)
+        report.notes["alternatives dropped: chosen balancing"] += 1
+    short = (len(row.chosen) < row.minimum for row in rows)
+    return report.drop(rows, short, "too few alternatives")
 
 
 def _balance_rejected(
     rows: list[_Position], strength: float, cap: int | None, report: DropReport
-) -> Iterator[_Position]:
-    counts = Counter(row.rejected for row in rows)
-    balanced = balancing.rejected_quotas(counts, strength, None).total()
-    if cap and cap >= len(rows) > balanced:
+) -> list[_Position]:
+    tokens = [row.rejected for row in rows]
+    if cap and cap >= len(rows) and any(over_quota(tokens, strength)):
         warn(
-            f"All {len(rows):,} rows fit the cap of {cap:,}, so rejected tokens stay unbalanced."
-            " Lower or remove it."
+            f"All rows fit the cap of {cap:,}, so rejected tokens stay unbalanced. Lower or remove"
+            " it."
         )
-    quotas = balancing.rejected_quotas(counts, strength, cap)
-    for row in rows:
-        quotas[row.rejected] -= 1
-        if quotas[row.rejected] < 0:
-            report.drops.append((row.where, "over the cap" if cap else "rejected balancing"))
-        else:
-            yield row
+    reason = "over the cap" if cap else "rejected balancing"
+    return report.drop(rows, over_quota(tokens, strength, cap), reason)
 
 
 def ftpo(
@@ -173,7 +139,7 @@ def ftpo(
     skipped = set(map(normalize_text, stop_words))
 
     def encode(row: SourceRow) -> _Position:
-        context, rejected_text, chosen_texts = _read_texts(row.fields)
+        context, rejected_text, *chosen_texts = _read_texts(row.fields)
         if normalize_text(rejected_text) in skipped:
             raise UnusableRow("the rejected token is a stop word")
         rejected = reader.token(rejected_text)
@@ -185,13 +151,22 @@ def ftpo(
             raise UnusableRow("too long")
         generation = str(row.fields.get("generation_raw") or "")
         prompt = row.fields.get("prompt_raw") or context.removesuffix(generation)
-        chosen = _encode_alternatives(chosen_texts, rejected, reader, report.notes)
+        # Of a repeated token, the likelier place counts.
+        tokens = distinct(map(reader.token, reversed(chosen_texts)))
+        chosen = [token for token in reversed(tokens) if token not in (None, rejected)]
+        note = "alternatives dropped: not one token, repeated, or the rejected one"
+        report.notes[note] += len(chosen_texts) - len(chosen)
         minimum = min_chosen if row.fields.get("multi_chosen_decoded") else 1
         return _Position(row.where, normalize_text(prompt), ids, chosen, rejected, minimum)
 
     rows = report.keep_usable(bar(found, "Tokenising"), encode)
-    rows = selection.shuffle(list(_balance_chosen(rows, chosen_strength, seed, report)), seed)
-    items = [row.to_group() for row in _balance_rejected(rows, rejected_strength, max_rows, report)]
+    rows = selection.shuffle(_balance_chosen(rows, chosen_strength, seed, report), seed)
+    items = [
+        RowGroup(where, prompt, [dict(zip(_FTPO_COLUMNS, values, strict=True))])
+        for where, prompt, *values, _ in _balance_rejected(
+            rows, rejected_strength, max_rows, report
+        )
+    ]
     # The quotas leave only rare tokens at the end of the first order.
     return selection.to_splits(selection.shuffle(items, seed + 1), report, validation, seed)
 

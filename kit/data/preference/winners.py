@@ -1,9 +1,9 @@
 """Turn two numbered answers and a label, or their scores, into `chosen` and `rejected`."""
 
-import math
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
 
 from kit.core import forms
 from kit.core.forms import UnusableRow
@@ -15,29 +15,16 @@ from kit.utils.errors import InputError
 ColumnPair = tuple[str, str]
 
 _SUFFIXES = (("0", "1"), ("1", "2"), ("a", "b"))
-_SIDES = ("chosen", "rejected")
 _SCORE = re.compile("score|reward|rating|winner")
 _WORD = re.compile(r"[a-z]+|\d+")
-_TIE = -1
+_FIRST, _TIE, _SECOND = 1, 0, -1  # what a label or a pair of scores says
 
 
-class _Ranking(NamedTuple):
-    """The columns of the two answers, and those that say which is better.
-
-    labels: For each label column, the answer (0 or 1) that each of its values names.
-    """
-
-    answers: ColumnPair
-    labels: dict[str, dict[str, int]]
-    scores: list[ColumnPair]
-
-
-def _score_columns(names: list[str], suffixes: ColumnPair) -> list[ColumnPair]:
+def _score_columns(names: list[str], *suffixes: Sequence[str]) -> list[ColumnPair]:
     """Columns such as `score_a` and `score_b`, or `chosen_rating` and `rejected_rating`."""
-    first, second = suffixes
     found = []
-    for name in filter(_SCORE.search, names):
-        other = _WORD.sub(lambda word: second if word[0] == first else word[0], name)
+    for name, (first, second) in product(filter(_SCORE.search, names), suffixes):
+        other = _WORD.sub(lambda word: second if word[0] == first else word[0], name)  # noqa: B023
         if other != name and other in names:
             found.append((name, other))
     return found
@@ -45,11 +32,11 @@ def _score_columns(names: list[str], suffixes: ColumnPair) -> list[ColumnPair]:
 
 def _numbered_answers(names: list[str], columns: Mapping[str, str]) -> dict[str, str]:
     """The answers' columns by their number or letter, which `columns` may have renamed away."""
-    before = {new: column_name(old) for old, new in columns.items()}
+    before = {new: column_name(old) for old, new in columns.items() if new in forms.SIDE_COLUMNS}
     found = {}
     for name in names:
-        if name in forms.SIDE_COLUMNS:
-            match = re.search(r"(\d|(?<=_)[ab])$", before.get(name, ""))
+        if name in before:
+            match = re.search(r"(\d|(?<=_)[ab])$", before[name])
         else:
             match = forms.NUMBERED_ANSWER.fullmatch(name)
         if match:
@@ -57,77 +44,42 @@ def _numbered_answers(names: list[str], columns: Mapping[str, str]) -> dict[str,
     return dict(sorted(found.items()))
 
 
-def _label_values(rows: list[SourceRow], name: str, suffixes: ColumnPair) -> dict[str, int]:
-    values = {"a": 0, "b": 1, suffixes[0]: 0, suffixes[1]: 1}
-    # Beside letters, 1 is the first answer only if 2 is the second.
-    if "a" in suffixes and any(forms.normalize_winner(row.fields.get(name)) == "2" for row in rows):
-        values |= {"1": 0, "2": 1}
-    return values | {"tie": _TIE}
+def _compare_scores(fields: Mapping[str, Any], scores: list[ColumnPair]) -> Iterator[int]:
+    for pair in scores:
+        if all(forms.first_filled(fields, name) for name in pair):
+            try:
+                first, second = (float(fields[name]) for name in pair)
+            except (TypeError, ValueError):
+                raise InputError(f"the scores {pair} must be numbers") from None
+            yield (first > second) - (first < second)
 
 
-def _read_score(fields: Mapping[str, Any], name: str) -> float:
-    if not forms.first_filled(fields, name):
-        return math.nan
-    try:
-        return float(fields[name])
-    except (TypeError, ValueError):
-        raise InputError(f"{name!r} must be a number, not {fields[name]!r:.60}") from None
-
-
-def _collect_votes(fields: Mapping[str, Any], layout: _Ranking) -> dict[str, int]:
-    """The better answer, or a tie, according to each column that says."""
-    votes = {}
-    for name, values in layout.labels.items():
-        if not forms.first_filled(fields, name):
-            continue
-        label = forms.normalize_winner(fields[name])
-        if label not in values:
-            first, second = layout.answers
-            raise InputError(
-                f"{name!r} is {fields[name]!r:.60}, which could be meant in several ways. Write 'a'"
-                f" if {first!r} is better, 'b' if {second!r} is, or 'tie'. If the column does not"
-                f" rank them, give columns={{{name!r}: 'note'}}"
-            )
-        votes[name] = values[label]
-    for pair in layout.scores:
-        first_score, second_score = (_read_score(fields, name) for name in pair)
-        if not math.isnan(first_score + second_score):
-            votes[pair[0]] = (
-                _TIE if first_score == second_score else int(first_score < second_score)
-            )
-    return votes
-
-
-def _rank_row(row: SourceRow, layout: _Ranking) -> SourceRow:
-    fields = dict(row.fields)
-    with at_row(row.where, fields):
-        votes = _collect_votes(fields, layout)
-        voters = {vote: name for name, vote in votes.items() if vote != _TIE}
-        if len(voters) > 1:
-            raise InputError(
-                f"{voters[0]!r} and {voters[1]!r} name different winners. Rename the one that does"
-                f" not count, as in columns={{{voters[1]!r}: 'note'}}"
-            )
-    if not votes:
-        raise UnusableRow("no label or scores")
-    if not voters or _TIE in map(votes.get, layout.labels):
-        raise UnusableRow("a tie")
-    answers = [fields.pop(name, None) for name in layout.answers]
-    fields["chosen"], fields["rejected"] = answers if 0 in voters else reversed(answers)
-    return SourceRow(row.where, fields)
+def _read_labels(
+    fields: Mapping[str, Any], labels: list[str], meanings: Mapping[str, int]
+) -> Iterator[int]:
+    for name in labels:
+        if forms.first_filled(fields, name):
+            label = forms.normalize_winner(fields[name])
+            if label not in meanings:
+                raise InputError(
+                    f"{name!r} is {fields[name]!r:.60}, which could be meant in several ways. Write"
+                    " 'a' if the first answer is better, 'b' if the second is, or 'tie'. If the"
+                    " column does not rank them, rename it to 'note' with columns="
+                )
+            yield meanings[label]
 
 
 def _check_sorted(rows: list[SourceRow], names: list[str], report: DropReport) -> list[SourceRow]:
     """Rows that name their own chosen side, less those whose scores contradict it."""
-    if scores := [pair for suffixes in _SUFFIXES for pair in _score_columns(names, suffixes)]:
+    if scores := _score_columns(names, *_SUFFIXES):
         raise InputError(f"{rows[0].place}: {forms.explain_unclear_winner(scores[0][0])}.")
-    layout = _Ranking(_SIDES, {}, _score_columns(names, _SIDES))
+    scores = _score_columns(names, ("chosen", "rejected"))
 
     def check(row: SourceRow) -> SourceRow:
         with at_row(row.where, row.fields):
             forms.check_winner(row.fields)
-            votes = _collect_votes(row.fields, layout)
-        if 1 in votes.values():
+            votes = set(_compare_scores(row.fields, scores))
+        if _SECOND in votes:
             raise UnusableRow("the rejected side has the higher score")
         return row
 
@@ -143,27 +95,42 @@ def rank_answers(
     sides = set(names) & forms.SIDE_COLUMNS
     if len(numbered) < 2:
         return _check_sorted(rows, names, report) if sides else rows
-    # The source kept the answers as they were, beside the sorted ones.
-    if len(sides - set(numbered.values())) > 1:
-        return rows
-    others = [name for name in names if name not in numbered.values()]
-    ranking = list(filter(forms.RANKING.search, others))
-    labels = [name for name in others if forms.WINNER.fullmatch(name) or name == "chosen"]
-    if not ranking and not labels:
-        return rows
     suffixes: Any = tuple(numbered)
-    answers: Any = tuple(numbered.values())
-    if suffixes not in _SUFFIXES:
+    answers = list(numbered.values())
+    others = [name for name in names if name not in answers]
+    labels = [name for name in others if forms.WINNER.fullmatch(name) or name == "chosen"]
+    ranking = [name for name in others if name in labels or forms.RANKING.search(name)]
+    # A source may keep the answers as they were, beside the sorted ones.
+    if not ranking or len(sides.difference(answers)) > 1:
+        return rows
+    scores = _score_columns(names, suffixes[:2], answers[:2])
+    if suffixes not in _SUFFIXES or not (labels or scores):
         raise InputError(
-            f"{rows[0].place}: a pair has two answers, numbered 0 and 1, 1 and 2, or a and b. This"
-            f" has {', '.join(answers)}."
+            f"{rows[0].place}: {ranking} may rank {answers}, and cannot be read. A pair has two"
+            " answers, numbered 0 and 1, 1 and 2, or a and b. With columns=, rename the column that"
+            " names the better one to 'label', and any other to 'note'."
         )
-    scores = _score_columns(names, suffixes) + _score_columns(names, answers)
-    if not labels and not scores:
-        raise InputError(
-            f"{rows[0].place}: {ranking[0]!r} may rank the answers, and is not read. Rename it with"
-            " columns=, to 'label' if it names the better one, and else to 'note'."
-        )
-    values = {name: _label_values(rows, name, suffixes) for name in labels}
-    layout = _Ranking(answers, values, scores)
-    return report.keep_usable(rows, lambda row: _rank_row(row, layout))
+    first, second = suffixes
+    # Beside letters, 1 is the first answer only if 2 is the second.
+    given = (forms.normalize_winner(row.fields.get(name)) for row in rows for name in labels)
+    if first == "a" and "2" in given:
+        first, second = "1", "2"
+    meanings = {"a": _FIRST, "b": _SECOND, first: _FIRST, second: _SECOND, "tie": _TIE}
+
+    def rank(row: SourceRow) -> SourceRow:
+        fields = dict(row.fields)
+        with at_row(row.where, fields):
+            named = set(_read_labels(fields, labels, meanings))
+            votes = named.union(_compare_scores(fields, scores))
+            if {_FIRST, _SECOND} <= votes:
+                raise InputError(
+                    f"{ranking} name different winners. With columns=, rename any that does not"
+                    " count to 'note'"
+                )
+        if _TIE in named or not any(votes):
+            raise UnusableRow("a tie" if votes else "no label or scores")
+        texts = [fields.pop(name, None) for name in answers]
+        fields["chosen"], fields["rejected"] = texts if _FIRST in votes else reversed(texts)
+        return SourceRow(row.where, fields)
+
+    return report.keep_usable(rows, rank)
