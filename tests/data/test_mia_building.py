@@ -167,7 +167,7 @@ def test_a_full_bucket_gives_no_warning_and_blank_rows_are_announced(monkeypatch
     monkeypatch.delenv("KIT_QUIET")
     data = kit.data.mia(["", " \n", prose("m", 6)], corpus("n", [6] * 3), sample_size=1)
     assert data.num_rows == {"member": 1, "nonmember": 1}
-    assert "Left out of 3 members: {'blank': 2}" in capsys.readouterr().err
+    assert "Left out of 3 members: 2 blank." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

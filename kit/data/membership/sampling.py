@@ -8,7 +8,7 @@ from kit.data.membership.settings import MiaSettings
 from kit.utils.errors import InputError
 from kit.utils.progress import bar, say
 
-_LEFT_OUT = ("blank", "copies", "also_members")
+_LEFT_OUT = {"blank": "blank", "copies": "repeated", "also_members": "also members"}
 
 
 def fill_pools(
@@ -34,9 +34,8 @@ def fill_pools(
                     f" has {document.unit}."
                 )
             if len(units) > 1:
-                raise InputError(
-                    f"All documents must be measured alike, but these differ: {units}."
-                )
+                kinds = " and ".join(f"{where} has {unit}" for unit, where in units.items())
+                raise InputError(f"All documents must be measured alike, but {kinds}.")
         if not pool.copies:
             raise InputError(f"There are no {name}s with any text in {side.origin['source']}.")
     counts = {name: pool.summary() for name, pool in pools.items()}
@@ -44,8 +43,8 @@ def fill_pools(
     for key in also_members:
         nonmembers.remove(key)
     for name, found in counts.items():
-        if left := {why: found[why] for why in _LEFT_OUT if found.get(why)}:
-            say(f"Left out of {found['read']} {name}s: {left}.")
+        if left := [f"{found[key]} {why}" for key, why in _LEFT_OUT.items() if found.get(key)]:
+            say(f"Left out of {found['read']} {name}s: {', '.join(left)}.")
     if not nonmembers.copies:
         raise InputError("Every non-member is also a member. Are the two sides the same data?")
     return next(iter(units)), counts
