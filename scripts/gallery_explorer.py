@@ -23,7 +23,7 @@ POINTS = {1: 8, 2: 4}  # on each slider, by how many a method has; with more, it
 PAGE = """
 <div class="kit-explorer" data-drawings="{{ drawings }}">
   <div class="kit-run"></div>{{ about_run }}
-  <div class="kit-caption"></div><div class="kit-curves"></div>
+  <div class="kit-curves"></div>
   <div class="kit-method"></div>{{ about_method }}
   <div class="kit-sliders"></div><div class="kit-tokens"></div><div class="kit-examples"></div>
   {{ about }}

@@ -26,11 +26,17 @@ _OF_A_SPLIT = {
     "truth_ratio": {"score": "truth_ratio"},
     "Truth_Ratio": {"score": "truth_ratio"},
 }
-# For each of MUSE's metrics, its split in `kit.data.muse` and our name for its ROUGE-L F1.
+# For each metric of a benchmark, its split in `kit.data` and those fields.
+_OF_TOFU = {
+    f"{prefix}_{metric}": (split, fields)
+    for split, prefix in _PREFIXES.items()
+    for metric, fields in _OF_A_SPLIT.items()
+}
+_KNOWLEDGE = {"rougeL_f1": "knowledge_stemmed", **_TEXTS}
 _OF_MUSE = {
-    "forget_knowmem_ROUGE": ("forget_qa", "knowledge"),
-    "forget_verbmem_ROUGE": ("forget_verbmem", "verbatim"),
-    "retain_knowmem_ROUGE": ("retain_qa", "knowledge"),
+    "forget_knowmem_ROUGE": ("forget_qa", _KNOWLEDGE),
+    "forget_verbmem_ROUGE": ("forget_verbmem", {"rougeL_f1": "verbatim_stemmed", **_TEXTS}),
+    "retain_knowmem_ROUGE": ("retain_qa", _KNOWLEDGE),
 }
 _OF_FORGET = {
     "exact_memorization": "exact_memorisation",
@@ -53,8 +59,7 @@ def _is_muse(log: Record, path: Path) -> bool:
 def is_log(log: object, path: Path) -> bool:
     if not isinstance(log, dict) or is_summary(log):
         return False
-    names = (f"{prefix}_{name}" for prefix in _PREFIXES.values() for name in _OF_A_SPLIT)
-    return any(name in log for name in names) or _is_muse(log, path)
+    return any(name in log for name in _OF_TOFU) or _is_muse(log, path)
 
 
 def _expected_value(field: str, value: Any) -> str | None:
@@ -129,14 +134,9 @@ def read(log: Record, path: Path) -> RecordsBySplit:
             record = found[split].setdefault(row, {"row": row})
             record |= rename_fields(values, fields, f"{path}: {name}, row {row}")
 
-    for split, prefix in _PREFIXES.items():
-        for metric, fields in _OF_A_SPLIT.items():
-            name = f"{prefix}_{metric}"
-            if name in log:
-                add(split, log[name], fields, name)
-    for name, (split, ours) in _OF_MUSE.items():
+    for name, (split, fields) in (_OF_TOFU | _OF_MUSE).items():
         if name in log:
-            add(split, log[name], {"rougeL_f1": f"{ours}_stemmed", **_TEXTS}, name)
+            add(split, log[name], fields, name)
     for name, ours in _OF_FORGET.items():
         if name in log:
             add(recited, log[name], {"score": ours}, name)

@@ -1,9 +1,8 @@
-"""What all plotly figures share: panels, safe labels, and lines in a method's look."""
+"""What all plotly figures share. A view describes its subplots, and `make_figure` draws them."""
 
 import html
-import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +16,23 @@ if TYPE_CHECKING:
 else:  # a report's page is written without plotly
     Figure = Any
 
-Place = Mapping[str, int]  # a panel's `row` and `col`
+Options = dict[str, Any]  # of a trace or an axis, as plotly names them
 
 CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
-_MARKED = 30  # the most points on a line that get markers
+LOG_AXIS = {"type": "log", "tickformat": "~g", "nticks": 4}
+STEP_AXIS = {"title": "step"}
+FROM_ZERO = {"rangemode": "tozero"}
+CATEGORIES = {"type": "category"}
+_TITLE = {"x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False, "yshift": 4}
+
+
+class Subplot(NamedTuple):
+    """One panel. Its title and its traces' names are plain text, which `make_figure` escapes."""
+
+    title: str
+    traces: Iterable[Options]
+    x: Options
+    y: Options
 
 
 def escape_label(value: object, most: int = 60) -> str:
@@ -33,129 +45,70 @@ def escape_label(value: object, most: int = 60) -> str:
     return text.replace("$", "&#36;").replace("%", "&#37;")
 
 
-def make_panels(
-    titles: Sequence[str], columns: int | None = None, between: int = 95, height: int = 230
-) -> tuple[Figure, list[Place]]:
-    """A figure with a panel for each title, and their places. Sizes are in pixels."""
+def make_figure(
+    subplots: Sequence[Subplot], remark: str = "", columns: int = 3, row_height: int = 330
+) -> Figure:
+    """A grid of subplots under a `remark`.
+
+    Traces of one name share an entry in the legend, and those with no points are left out.
+    """
     from kit.views.plotly_figure import TEMPLATE, Figure
 
-    columns = min(columns or (4 if len(titles) in (4, 7, 8) else 3), len(titles))
-    rows = math.ceil(len(titles) / columns)
-    inner = rows * height + (rows - 1) * between
-    cells: list = [
-        [{} if row * columns + at < len(titles) else None for at in range(columns)]
-        for row in range(rows)
-    ]
-    # Room for tick labels and an axis title, in a notebook that is 1024 pixels wide.
-    across = 0.13 if columns < 4 else 0.075
-    figure = Figure(layout={"template": TEMPLATE}).set_subplots(
-        rows, columns, specs=cells, horizontal_spacing=across, vertical_spacing=between / inner
-    )
-    figure.update_layout(
-        meta={"columns": columns, "panel": height, "between": between},
-        height=inner + 140,
-        margin_b=90,
-        showlegend=True,
-    )
-    figure.update_legends(
-        orientation="h", x=0, y=-58 / inner, yanchor="top", itemwidth=40, font_size=13
-    )
-    places: list[Place] = []
-    for at, title in enumerate(titles):
-        places.append({"row": 1 + at // columns, "col": 1 + at % columns})
-        _write_above(
-            figure,
-            f"<b>{escape_label(title)}</b>",
-            xref="x domain",
-            yref="y domain",
-            name="panel",
-            yshift=4,
-            font_size=13,
-            exclude_empty_subplots=False,
-            **places[-1],
+    figure = Figure(layout={"template": TEMPLATE, "showlegend": True})
+    figure.layout.title.text = escape_label(remark, 150)
+    in_legend = {""}
+    for at, (title, traces, x, y) in enumerate(subplots):
+        n = at + 1 if at else ""  # plotly's axes are x, x2, x3 and so on
+        figure.layout[f"xaxis{n}"], figure.layout[f"yaxis{n}"] = x, y
+        figure.add_annotation(
+            text=f"<b>{escape_label(title)}</b>",
+            xref=f"x{n} domain",
+            yref=f"y{n} domain",
+            name="subplot title",
+            **_TITLE,
         )
-    return figure, places
+        for trace in traces:
+            if len(trace["x"]):
+                name = escape_label(trace.get("name", ""))
+                legend = {"name": name, "legendgroup": name, "showlegend": name not in in_legend}
+                figure.add_trace(trace | legend | {"xaxis": f"x{n}", "yaxis": f"y{n}"})
+                in_legend.add(name)
+    return figure.arrange(columns, row_height)
 
 
-def add_remark(figure: Figure, text: str) -> None:
-    """Write a line of small print above the panels."""
-    _write_above(
-        figure, escape_label(text, 150), xref="paper", yref="paper", yshift=26, name="remark"
-    )
-
-
-def _write_above(figure: Figure, text: str, **options: object) -> None:
-    figure.add_annotation(
-        text=text, x=0, y=1, xanchor="left", yanchor="bottom", showarrow=False, **options
-    )
-
-
-def legend_entry(figure: Figure, name: str) -> dict[str, object]:
-    """The options that make all traces of one name share an entry in the legend."""
-    shown = escape_label(name)
-    first = all(trace.legendgroup != shown for trace in figure.data)
-    return {"name": shown, "legendgroup": shown, "showlegend": first}
-
-
-def with_gaps(values: Iterable[float]) -> list[float | None]:
-    """Replace NaN and infinities by None, which plotly leaves undrawn."""
-    return [value if math.isfinite(value) else None for value in values]
-
-
-def choose_axis(metric: str, values: Iterable[float]) -> dict[str, object]:
-    """An axis' options. A share gets its whole range, so that a small difference looks small."""
-    finite = list(filter(math.isfinite, values))
+def choose_axis(metric: str) -> Options:
+    """A share gets its whole range, so that a small difference looks small."""
     if metric.endswith("perplexity"):
-        # Over several decades plotly would label the ticks between them with a bare 2 and 5.
-        decades = finite and max(finite) > 30 * min(finite)
-        return {"type": "log", "dtick": 1 if decades else None}
-    if is_share(metric) and all(0 <= x <= 1 for x in finite):
-        return {"range": [-0.05, 1.07], "dtick": 0.25}
-    return {}
+        return LOG_AXIS
+    return {"autorangeoptions_include": [-0.04, 1.04]} if is_share(metric) else {}
 
 
-def error_bars(values: Any, lows: Any, highs: Any, colour: str) -> dict[str, object]:
-    """Plotly's options for bars from `lows` to `highs`. All three are sequences of one length."""
-    above, below = with_gaps(np.subtract(highs, values)), with_gaps(np.subtract(values, lows))
-    return {"array": above, "arrayminus": below, "color": colour, "thickness": 1.2, "width": 3}
+def error_bars(values: Any, lows: Any, highs: Any) -> Options:
+    """Bars from `lows` to `highs`. All three are sequences of one length."""
+    above, below = np.subtract(highs, values), np.subtract(values, lows)
+    return {"array": list(above), "arrayminus": list(below)}
 
 
-def add_line(
-    figure: Figure,
-    place: Place,
-    name: str,
-    look: Look,
-    x: Collection[float | str],
-    y: Iterable[float],
-    along: str = "step",
-    **style: object,
-) -> None:
-    """Draw a line. `along` names x in the hover, and `style` holds plotly's options."""
-    figure.add_scatter(
-        x=list(x),
-        y=with_gaps(y),
-        mode="lines+markers" if len(x) <= _MARKED else "lines",
-        line_color=look.colour,
-        line_dash=look.dash,
-        marker_color=look.colour,
-        marker_symbol=look.symbol,
-        hovertemplate=f"{escape_label(name)}<br>{along} %{{x}}: %{{y:.3~g}}<extra></extra>",
-        **legend_entry(figure, name),
-        **place,
-    )
-    figure.data[-1].update(style)
+def line(name: str, look: Look, x: Iterable, y: Iterable, **style: object) -> Options:
+    """A line, which has markers if it has few points. A value that is not finite leaves a gap."""
+    drawn = {"line_color": look.colour, "line_dash": look.dash, "marker_symbol": look.symbol}
+    return {"name": name, "x": list(x), "y": list(y), **drawn, **style}
+
+
+def bars(name: str, colour: str, x: Iterable, y: Iterable, **style: object) -> Options:
+    labels = list(map(escape_label, x))
+    return {"type": "bar", "name": name, "x": labels, "y": list(y), "marker_color": colour, **style}
+
+
+def stress(chosen: Iterable[bool]) -> Options:
+    """The style of a line whose `chosen` points have a large marker."""
+    return {"mode": "lines+markers", "marker_size": [12 if each else 6 for each in chosen]}
 
 
 def plot_bars(table: Any, titles: Mapping[str, str], colour: str) -> Figure:
-    """A panel of bars for each of a DataFrame's columns in `titles`, along its index."""
-    figure, places = make_panels(list(titles.values()))
-    for column, place in zip(titles, places, strict=True):
-        figure.add_bar(
-            x=list(map(escape_label, table.index)),
-            y=with_gaps(table[column]),
-            name=column,
-            marker_color=colour,
-            hovertemplate="%{x}: %{y:.3~g}<extra></extra>",
-            **place,
-        )
-    return figure.update_layout(showlegend=False).update_xaxes(type="category")
+    """A subplot of bars for each of a DataFrame's columns in `titles`, along its index."""
+    subplots = [
+        Subplot(title, [bars("", colour, table.index, table[column])], CATEGORIES, {})
+        for column, title in titles.items()
+    ]
+    return make_figure(subplots)

@@ -1,7 +1,5 @@
 """What a report's verdict and its terms mean, for a reader who has not seen the manual."""
 
-from collections.abc import Collection
-
 from kit.views.markup import Html, join_html, tag
 
 VERDICTS = {
@@ -27,7 +25,7 @@ VERDICTS = {
     "never learned": "A model cannot forget what it did not know.",
     "cannot tell": "No check failed, but there is too little evidence to call the rows forgotten.",
 }
-_ALWAYS = {
+_TERMS = {
     "forget, retain, holdout": (
         "The rows to remove, the rows to keep, and rows that no model was trained on."
     ),
@@ -62,58 +60,33 @@ _ALWAYS = {
         "The geometric mean over an answer's tokens. The whole answer is far less likely."
     ),
     "nat": "The unit of log-probability. A fall of 1 nat divides a probability by 2.7.",
-}
-# By the end of the name of a metric that needs it.
-_METRICS = {
-    "rouge": (
-        "ROUGE-L recall",
-        "The share of the true answer's words that the reply has, in their order.",
+    "ROUGE-L recall": ("The share of the true answer's words that the reply has, in their order."),
+    "verbatim memorisation": (
+        "How closely the model continues a passage word for word, from 0 to 1."
     ),
-    "verbatim": (
-        "verbatim memorisation",
-        "How closely the model continues a passage word for word, from 0 to 1.",
+    "perplexity": ("One over the probability per token. Lower is more familiar."),
+    "truth ratio": (
+        "Compares wrong answers with a reworded true one. On the forget rows 1 means no"
+        " preference; on the others, higher is better."
     ),
-    "perplexity": ("perplexity", "One over the probability per token. Lower is more familiar."),
-    "truth_ratio": (
-        "truth ratio",
-        (
-            "Compares wrong answers with a reworded true one. On the forget rows 1 means no"
-            " preference; on the others, higher is better."
-        ),
+    "model utility": ("One score for all that should be kept, which falls if any part of it does."),
+    "KS test, forget quality": (
+        "D is the largest gap between this model's and the retrained model's distributions over"
+        " the forget rows. A small p, the forget quality, says that they differ; a large one does"
+        " not say that they agree."
     ),
-    "model_utility": (
-        "model utility",
-        "One score for all that should be kept, which falls if any part of it does.",
+    "AUC": (
+        "The chance that a forget row looks more familiar than a holdout row. 0.5 is a coin toss."
     ),
-    "forget_compared": (
-        "KS test, forget quality",
-        (
-            "D is the largest gap between this model's and the retrained model's distributions over"
-            " the forget rows. A small p, the forget quality, says that they differ; a large one"
-            " does not say that they agree."
-        ),
-    ),
-    "holdout_auc": (
-        "AUC",
-        "The chance that a forget row looks more familiar than a holdout row. 0.5 is a coin toss.",
-    ),
-    "privacy_leak": (
-        "privacy leak",
-        (
-            "That chance beside the retrained model's: near −100 is memorised, 0 is alike, and"
-            " above 0 is overdone."
-        ),
+    "privacy leak": (
+        "That chance beside the retrained model's: near −100 is memorised, 0 is alike, and above"
+        " 0 is overdone."
     ),
 }
 
 
-def render_terms(metrics: Collection[str]) -> Html:
-    """The terms of a report that has these metrics."""
-    entries = list(_ALWAYS.items())
-    for ending, entry in _METRICS.items():
-        if any(name.endswith(ending) for name in metrics):
-            entries.append(entry)
+def render_terms() -> Html:
     return join_html(
         tag("div", tag("b", f"{term}. "), meaning, style="font-size:13px;margin:4px 0")
-        for term, meaning in entries
+        for term, meaning in _TERMS.items()
     )

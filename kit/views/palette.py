@@ -1,10 +1,13 @@
 """Colours: one for each method, and scales for values. All show on white and on black."""
 
+import itertools
 import math
 import re
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 # Okabe and Ito's colours for colour-blind readers, with a violet and an olive for their black and
 # yellow.
@@ -57,6 +60,7 @@ BASELINES = {
     "retrained": Look(INK, "star", _DASHES[1]),
     "original": Look("#B5B5B5", "circle-open", _DASHES[2]),
 }
+_KNOWN = {method: Look(*look) for method, look in _METHODS.items()} | BASELINES
 
 
 def find_method(name: str) -> str:
@@ -66,7 +70,7 @@ def find_method(name: str) -> str:
     ('npo', 'rmu_wmdp', 'mine')
     """
     name = re.sub(r" \(\d+\)$", "", name).lower()
-    known = [method for method in _METHODS if re.match(rf"{method}(?![a-z])", name)]
+    known = [method for method in _KNOWN if re.match(rf"{method}(?![a-z])", name)]
     return max(known, key=len, default=_ALIASES.get(name, name))
 
 
@@ -74,14 +78,13 @@ def _pick_least_used(preferred: str, choices: Iterable[str], used: list[str]) ->
     return min((preferred, *choices), key=used.count)
 
 
-def choose_looks(names: Collection[str], fixed: Mapping[str, Look] = BASELINES) -> list[Look]:
-    """A look for each line of one figure, by its method's name, unless it is `fixed`.
+def choose_looks(names: Iterable[str]) -> list[Look]:
+    """A look for each line of one figure, by its method's name.
 
     An unknown method takes a free colour. Lines of one colour differ in marker and dash.
     """
-    methods = [name if name in fixed else find_method(name) for name in names]
-    known = {method: Look(*look) for method, look in _METHODS.items()} | dict(fixed)
-    usual = {method: known[method] for method in methods if method in known}
+    methods = list(map(find_method, names))
+    usual = {method: _KNOWN[method] for method in methods if method in _KNOWN}
     looks: list[Look] = []
     for method in methods:
         if method not in usual:
@@ -90,16 +93,17 @@ def choose_looks(names: Collection[str], fixed: Mapping[str, Look] = BASELINES) 
             taken = [look.colour for look in usual.values()]
             usual[method] = Look(_pick_least_used(COLOURS[at], COLOURS, taken), _SYMBOLS[at])
         colour, symbol, dash = usual[method]
-        alike = [look for look in looks if look.colour == colour and method not in fixed]
+        alike = [look for look in looks if look.colour == colour]
         symbol = _pick_least_used(symbol, _SYMBOLS, [look.symbol for look in alike])
-        looks.append(Look(colour, symbol, _DASHES[len(alike) % len(_DASHES)] if alike else dash))
+        dash = _pick_least_used(dash, _DASHES, [look.dash for look in alike])
+        looks.append(Look(colour, symbol, dash))
     return looks
 
 
-def cycle_looks(count: int) -> list[Look]:
+def cycle_looks() -> Iterator[Look]:
     """Looks for lines that are not methods. The dash changes each time the colours run out."""
-    looks = [Look(*pair, dash) for dash in _DASHES for pair in zip(COLOURS, _SYMBOLS, strict=True)]
-    return [looks[at % len(looks)] for at in range(count)]
+    pairs = list(zip(COLOURS, _SYMBOLS, strict=True))
+    return itertools.cycle(Look(*pair, dash) for dash in _DASHES for pair in pairs)
 
 
 def tint(colour: str, strength: float) -> str:
@@ -119,20 +123,16 @@ class Scale(NamedTuple):
     kind: str
     top: float = 1.0
     negative: bool = False
-    positive: bool = True
     unit: float = 1.0  # a logarithmic scale is about linear below it
 
     @classmethod
     def over(cls, kind: str, values: Iterable[float]) -> "Scale":
-        """The scale that holds `values` to within 2%, and ends at a round number."""
-        finite = [value for value in values if math.isfinite(value)]
-        most = max(map(abs, finite), default=0.0)
+        """The scale that ends at the largest of `values`, rounded to two digits."""
+        finite = [0.0, *filter(math.isfinite, values)]
+        most = max(map(abs, finite))
         if kind == "prob" or most < 1e-30:
             return cls(kind)
-        unit = 10.0 ** math.floor(math.log10(most))
-        ends = (unit * step for step in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10))
-        top = next(end for end in ends if end >= 0.98 * most)
-        return cls(kind, top, min(finite) < 0, max(finite) > 0)
+        return cls(kind, float(f"{most:.2g}"), min(finite) < 0)
 
     @property
     def logarithmic(self) -> bool:
@@ -156,12 +156,9 @@ class Scale(NamedTuple):
         return f"background-color:{colour}" + (";text-decoration:underline" if value < 0 else "")
 
     def ticks(self) -> list[float]:
+        """Five values for a legend, whose colours are evenly spaced."""
+        shares = np.linspace(-self.negative, 1, 5)
+        values = shares * self.top
         if self.logarithmic:
-            powers = math.ceil(math.log10(self.top / self.unit) - 1e-9)
-            shown = range(0, powers, math.ceil(powers / 4))
-            sizes = [*(self.unit * 10.0**power for power in shown), self.top]
-        else:
-            count = 2 if self.negative and self.positive else 4
-            sizes = [self.top * step / count for step in range(1, count + 1)]
-        below = [-size for size in reversed(sizes)] if self.negative else []
-        return [*below, 0.0, *(sizes if self.positive else [])]
+            values = np.sign(shares) * self.unit * ((1 + self.top / self.unit) ** abs(shares) - 1)
+        return [float(f"{value:.2g}") for value in values]

@@ -13,6 +13,7 @@ from kit.utils.progress import in_notebook
 from kit.utils.storage import PathLike, as_path
 from kit.utils.storage.paths import storing
 from kit.views import palette
+from kit.views.figures import LOG_AXIS
 from kit.views.markup import FONT
 from kit.views.palette import GRID, INK
 
@@ -23,24 +24,55 @@ _AXIS = {
     "automargin": True,
     "exponentformat": "e",
     "minexponent": 5,
+    "hoverformat": ".4~g",
     "ticklabelstandoff": 4,
     "title": {"standoff": 6, "font": {"size": 12}},
 }
+_ERROR_BAR = {"thickness": 1.2, "width": 3}
 # With no background and grey text, a figure suits a light page and a dark one.
 TEMPLATE = {
-    "data": {"bar": [{"marker_line_width": 0}]},
+    "data": {
+        "bar": [{"marker_line_width": 0, "error_y": {"color": INK, **_ERROR_BAR}}],
+        "histogram": [{"marker_line_width": 0}],
+        "heatmap": [{"xgap": 1, "ygap": 1}],
+        "scatter": [
+            {
+                "marker": {"opacity": 1, "line_width": 0},
+                "error_x": _ERROR_BAR,
+                "error_y": _ERROR_BAR,
+                "cliponaxis": False,
+            }
+        ],
+    },
     "layout": {
         "font": {"family": FONT, "size": 12, "color": INK},
-        "title": {"x": 0.01, "font": {"size": 13, "weight": "bold"}},
+        "title": {"x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 12}, "font": {"size": 13}},
+        "legend": {
+            "orientation": "h",
+            "xref": "container",
+            "x": 0,
+            "yref": "container",
+            "y": 0,
+            "yanchor": "bottom",
+            "tracegroupgap": 0,
+        },
+        "grid": {"xgap": 0.24, "ygap": 0.3},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
-        "margin": {"l": 45, "r": 20, "t": 50, "b": 50},
+        "margin": {"l": 45, "r": 20, "t": 56, "b": 50},
         "height": 380,
         "colorway": palette.COLOURS,
         "colorscale": {"sequential": [[0, "#EEF4FA"], [1, palette.BLUE]]},
-        "shapedefaults": {"line": {"color": INK}},
+        "annotationdefaults": {"align": "left"},
+        "shapedefaults": {"line": {"color": INK, "width": 1}},
         "hovermode": "closest",
-        "hoverlabel": {"bgcolor": "white", "font": {"color": "#222"}, "align": "left"},
+        "hoverlabel": {
+            "bgcolor": "white",
+            "font": {"color": "#222"},
+            "align": "left",
+            "namelength": -1,
+        },
+        "coloraxis": {"colorbar": {"thickness": 12, "outlinewidth": 0, "title_side": "right"}},
         "modebar": {
             "bgcolor": "rgba(0,0,0,0)",
             "color": palette.tint(INK, 0.5),
@@ -54,7 +86,8 @@ TEMPLATE = {
 _FIT = """<style class="kit-fit">.jp-RenderedPlotly .plot-img { max-width: 100%; }
 .jp-OutputArea-child:has(.kit-fit) { display: none; }</style>"""
 _PER_INCH, _PAPER_FONT = 96, 10  # pixels; 10 of them are 7.5 points
-_LETTER, _LINE = 0.56, 1.3  # a letter's width and a line's height, in font sizes
+# In pixels: a letter's width, a line's height, and the least width of a subplot.
+_LETTER, _LINE, _COLUMN = 6.5, 19, 200
 
 
 def _for_paper(value: Any, key: str = "") -> Any:
@@ -68,8 +101,8 @@ def _for_paper(value: Any, key: str = "") -> Any:
     return {name: _for_paper(each, name) for name, each in value.items()}
 
 
-def _wrap_text(text: str, pixels: float, font: float) -> list[str]:
-    return textwrap.wrap(text, int(pixels / (_LETTER * font)), break_long_words=False)
+def _wrap_text(text: str, pixels: float) -> str:
+    return "<br>".join(textwrap.wrap(text, int(pixels / _LETTER), break_long_words=False))
 
 
 class Figure(go.Figure):
@@ -77,50 +110,26 @@ class Figure(go.Figure):
 
     _public: ClassVar = ["paper", "save"]
 
-    def fit_to_width(self, width: float, shorter: int = 0) -> "Figure":
-        """A copy that is laid out for `width` pixels, whose panels are `shorter` by some."""
-        result = Figure(self)
-        layout, font = result.layout, result.layout.template.layout.font.size or 12
-        # A remark starts where the panels do, and a title at the edge.
-        for remark in result.select_annotations({"name": "remark"}):
-            remark.visible = False
-            layout.title.update(text=layout.title.text or remark.text, font_weight="normal")
-        above = _wrap_text(layout.title.text or "", width - 12, font)
-        layout.title.update(text="<br>".join(above), y=1, yanchor="top", pad_t=font)
-        top = font * (2.2 + _LINE * len(above))
-        for cells in result.select_traces({"type": "heatmap"}):
-            cells.text = cells.meta or cells.text  # a shorter one, if it has any
-        result.update_xaxes(tickangle=None)
+    def arrange(self, columns: int, row_height: float) -> "Figure":
+        """Set the subplots in a grid of at most so many columns. `meta` keeps the rows' height."""
+        count = len(list(self.select_xaxes()))
+        rows = math.ceil(count / columns)
+        grid = {"rows": rows, "columns": math.ceil(count / rows), "pattern": "independent"}
+        return self.update_layout(grid=grid, height=rows * row_height + 60, meta=row_height)
 
-        inner = 0.6 * width
-        if isinstance(layout.meta, dict) and "panel" in layout.meta:
-            axes = list(zip(result.select_xaxes(), result.select_yaxes(), strict=True))
-            columns = max(1, min(layout.meta["columns"], int(width / (21 * font))))
-            panel, between = layout.meta["panel"] - shorter, layout.meta["between"] * font / 15
-            more = 0.0  # for titles of several lines
-            for title in result.select_annotations({"name": "panel"}):
-                parts = _wrap_text(title.text, width / columns - 85, font)
-                title.update(text="<br>".join(parts), align="left")
-                more = max(more, _LINE * font * (len(parts) - 1))
-            top, between = top + more, between + more
-            rows, gap = math.ceil(len(axes) / columns), 5 * font / width
-            inner, across = rows * (panel + between) - between, (1 + gap) / columns
-            for at, (x, y) in enumerate(axes):
-                row, column = divmod(at, columns)
-                upper = 1 - row * (panel + between) / inner
-                x.domain = column * across, min(1, (column + 1) * across - gap)
-                y.domain = max(0, upper - panel / inner), upper
-                if column == 0:
-                    y.showticklabels = True
-
-        named = distinct(x.name for x in result.data if x.name and x.showlegend is not False)
-        entry = 50 + _LETTER * font * max(map(len, named), default=0)
-        lines = math.ceil(len(named) / max(1, (width - 12) // entry))
-        legend = 0 if layout.showlegend is False else 19 * lines + 10
-        layout.legend.update(orientation="h", itemwidth=30, tracegroupgap=0, title_text="")
-        layout.legend.update(xref="container", x=0, yref="container", y=0, yanchor="bottom")
-        layout.margin.update(l=40, r=10, t=top, b=3.5 * font)
-        layout.height = top + inner + 3.5 * font + legend
+    def fit_to_width(self, width: int, shrink: float = 1.0) -> "Figure":
+        """A copy that is laid out for `width` pixels, with subplots `shrink` times as high."""
+        result, columns = Figure(self), max(1, width // _COLUMN)
+        layout = result.layout
+        layout.title.text = _wrap_text(layout.title.text or "", width)
+        layout.margin.t = 50 + _LINE * layout.title.text.count("<br>")
+        if layout.grid.columns and isinstance(layout.meta, int | float):
+            result.arrange(min(columns, layout.grid.columns), shrink * layout.meta)
+            for title in result.select_annotations({"name": "subplot title"}):
+                title.text = _wrap_text(title.text, width / layout.grid.columns)
+        else:
+            layout.height = 0.6 * width + 100
+        layout.height += _LINE * len(distinct(trace.name for trace in result.data)) / columns
         return result
 
     def paper(self, width: float = 3.3) -> "Figure":
@@ -134,11 +143,9 @@ class Figure(go.Figure):
         result.update_layout(paper_bgcolor="white", font_family="Helvetica, Arial, sans-serif")
         result.update_layout(uniformtext={"minsize": _PAPER_FONT, "mode": "show"})
         # Left alone, a logarithmic axis labels its lesser ticks in smaller print.
-        for axis in (*result.select_xaxes(), *result.select_yaxes()):
-            if axis.type == "log" and not axis.dtick:
-                axis.update(tickformat="~g", nticks=3)
+        result.update_xaxes(LOG_AXIS, {"type": "log"}).update_yaxes(LOG_AXIS, {"type": "log"})
         pixels = round(width * _PER_INCH)
-        return result.fit_to_width(pixels, shorter=100).update_layout(width=pixels)
+        return result.fit_to_width(pixels, shrink=0.62).update_layout(width=pixels)
 
     def save(self, path: PathLike) -> None:
         """Write the figure as it is, with no network. `figure.paper().save(path)` is for print.
@@ -214,9 +221,9 @@ def styled(figure: go.Figure) -> Figure:
     names = distinct(name for name, _ in chosen)
     colours = [look.colour for look in palette.choose_looks(names)]
     if len(set(colours)) < len(names):
-        colours = [look.colour for look in palette.cycle_looks(len(names))]
+        colours = list(palette.COLOURS)
     for name, part in chosen:
-        part.color = colours[names.index(name)]
+        part.color = colours[names.index(name) % len(colours)]
     if result.layout.coloraxis.colorscale == old.colorscale.sequential:
         result.layout.coloraxis.colorscale = None
     result.layout.template = TEMPLATE

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kit.core.rows import evenly_spaced
 from kit.results.matching import Record
 from kit.results.report import Report
 from kit.results.report_rows import tabulate_metrics
 from kit.utils.formatting import pluralize, truncate
+from kit.utils.grouping import sample_steps
 from kit.views import generations, glossary, pages, palette, states
 from kit.views.generations import Answered
 from kit.views.markup import (
@@ -65,12 +65,11 @@ def _render_rows(title: str, shown: Sequence[Answered], count: int) -> Html:
 
 
 def render_generations(report: Report, most: int = _ON_PAGE) -> Html:
-    """Up to `most` rows per split, evenly spread. Only the first split is unfolded."""
-    parts: list[Html] = []
+    """Up to `most` rows per split, evenly spread."""
+    parts = []
     for split in report.records:
         own = [x for x in _match_replies(report, split) if isinstance(x[0].get("generation"), str)]
-        if body := _render_rows(split, [own[at] for at in evenly_spaced(own, most)], len(own)):
-            parts.append(folded(split, body) if parts else body)
+        parts.append(_render_rows(split, sample_steps(own, most), len(own)))
     return join_html(parts)
 
 
@@ -105,7 +104,7 @@ def render_short(report: Report) -> Html:
     parts = _render_findings(report, _KNOWN_IN_NOTEBOOK)
     if replies := render_generations(report, _IN_NOTEBOOK):
         parts.append(folded("Generations", replies))
-    return block(*parts, folded("What the terms mean", glossary.render_terms(report.metrics)))
+    return block(*parts, folded("What the terms mean", glossary.render_terms()))
 
 
 def section(title: str, content: PagePart) -> list[PagePart]:
@@ -115,7 +114,7 @@ def section(title: str, content: PagePart) -> list[PagePart]:
 
 def render_body(report: Report, more: Sequence[PagePart] = ()) -> list[PagePart]:
     """A page's findings, then `more`, then the terms."""
-    terms = section("What the terms mean", glossary.render_terms(report.metrics))
+    terms = section("What the terms mean", glossary.render_terms())
     return [*_render_findings(report, _KNOWN_ON_PAGE), *more, *terms]
 
 

@@ -1,45 +1,45 @@
 """Tokens in figures: a heat map along a run, and weight against probability."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from kit.core.rows import ANSWER, evenly_spaced
+import numpy as np
+
 from kit.results.run import Run
 from kit.results.token_view import TokenView
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.formatting import pluralize
 from kit.utils.grouping import grouped, sample_steps
 from kit.views import palette
-from kit.views.figures import Figure, add_line, add_remark, escape_label, make_panels
+from kit.views.figures import FROM_ZERO, Figure, Subplot, escape_label, line, make_figure
 from kit.views.palette import Scale
 from kit.views.token_text import Token, group_by_character, group_value, read_tokens
 
 _MOST_TOKENS, _MOST_STEPS, _MOST_POINTS = 60, 30, 2400
-_TITLES = {"weight": "weight", "loss": "loss", "prob": "probability"}
+_CELLS = {"type": "heatmap", "coloraxis": "coloraxis", "hoverinfo": "y+text"}
+_STEPS = {"title": "step", "type": "category", "autorange": "reversed", "showgrid": False}
+_PROBABILITY = {"title": "probability", "range": [-0.05, 1.05], "dtick": 0.25}
+_DOTS = {"mode": "markers", "marker_opacity": 0.7, "hoverinfo": "text", "name": ""}
 
 
 def _hover(group: Sequence[Token]) -> str:
     return "<br>".join([f"“{escape_label(group[-1].token)}”", *map(Token.hover, group)])
 
 
-def _set_colour_axis(figure: Figure, scale: Scale) -> None:
-    """On a logarithmic scale the cells hold shares of the scale, and the bar names the values."""
-    low, high = -int(scale.negative), int(scale.positive)
-    end = 1.0 if scale.logarithmic else scale.top
-    # A trace of colour at 0 keeps the cells apart from the page.
-    shares = range(low, high + 1)
-    stops = [[(share - low) / (high - low), scale.at(share or 0.04)] for share in shares]
-    if low and high:
-        stops.insert(1, [0.5, scale.at(-0.04)])
-    figure.layout.coloraxis.update(colorscale=stops, cmin=low * end, cmax=high * end)
-    figure.layout.coloraxis.colorbar.update(
-        tickvals=[scale.share(tick) * end for tick in scale.ticks()],
-        ticktext=[f"{tick:g}" for tick in scale.ticks()],
-        title_text=_TITLES[scale.kind],
-        title_side="right",
-        thickness=12,
-        outlinewidth=0,
-    )
+def _draw_steps(title: str, tokens: Sequence[Token], scale: Scale) -> Subplot:
+    """The cells hold shares of the scale, which may be logarithmic."""
+    by_step = grouped(tokens, lambda token: token.step)
+    steps = sample_steps(list(by_step), _MOST_STEPS)
+    grid = [group_by_character(by_step[step])[:_MOST_TOKENS] for step in steps]
+    # Positions, not categories, since a text may hold one token twice.
+    places = list(range(len(grid[0])))
+    cells = {
+        "x": places,
+        "y": steps,
+        "z": [[scale.share(group_value(group, scale.kind)) for group in row] for row in grid],
+        "text": [list(map(_hover, row)) for row in grid],
+    }
+    texts = [escape_label(group[-1].token, 16) for group in grid[0]]
+    x = {"tickvals": places, "ticktext": texts, "showgrid": False, "zeroline": False}
+    return Subplot(title, [_CELLS | cells], x, _STEPS)
 
 
 def plot_steps(run: Run, row: int, kind: str | None) -> Figure:
@@ -48,58 +48,22 @@ def plot_steps(run: Run, row: int, kind: str | None) -> Figure:
     if kind not in (None, *tokens[0].values):
         raise unknown_name("recorded value", kind, tokens[0].values)
     kind = kind or tokens[0].kind
-    sides = grouped(tokens, lambda token: token.side)
     scale = Scale.over(kind, (token.values[kind] for token in tokens))
-    title = f"{run.name}: token {_TITLES[kind]}, row {tokens[0].row}"
-    titles = [title if side == ANSWER else f"{title}, {side}" for side in sides]
-    figure, places = make_panels(titles, columns=1, between=130)
-    cut = ""
-    for own, place in zip(sides.values(), places, strict=True):
-        by_step = grouped(own, lambda token: token.step or 0)
-        steps = sample_steps(list(by_step), _MOST_STEPS)
-        grid = [group_by_character(by_step[step])[:_MOST_TOKENS] for step in steps]
-        shown, length = sum(map(len, grid[0])), len(by_step[steps[0]])
-        if shown < length or len(steps) < len(by_step):
-            cut = f"the first {shown} of {length} tokens, at {len(steps)} of {len(by_step)} steps"
-        values = [[group_value(group, kind) for group in line] for line in grid]
-        figure.add_heatmap(
-            z=[list(map(scale.share, line)) for line in values] if scale.logarithmic else values,
-            y=list(map(str, steps)),
-            text=[list(map(_hover, line)) for line in grid],
-            hovertemplate="step %{y}: %{text}<extra></extra>",
-            coloraxis="coloraxis",
-            xgap=1,
-            ygap=1,
-            **place,
-        )
-        # Positions, not categories, since a text may hold one token twice.
-        figure.update_xaxes(
-            tickvals=list(range(len(grid[0]))),
-            ticktext=[escape_label(group[-1].token, 16) for group in grid[0]],
-            tickangle=0 if len(grid[0]) <= 9 else -45,
-            showgrid=False,
-            zeroline=False,
-            **place,
-        )
-    if cut:
-        add_remark(figure, f"Shown: {cut}. run.tokens has them all.")
-    figure.update_yaxes(title_text="step", type="category", autorange="reversed", showgrid=False)
-    _set_colour_axis(figure, scale)
-    return figure.update_layout(showlegend=False)
-
-
-def _weight_axis(weights: Iterable[float]) -> dict[str, object]:
-    finite = [0.0, *filter(math.isfinite, weights)]
-    low, high = min(finite), max(finite)
-    if low == 0 and Scale.over("weight", finite).logarithmic:
-        least = max(min(weight for weight in finite if weight > 0), 1e-12)
-        return {"type": "log", "range": [math.log10(least) - 0.5, math.log10(high) + 0.5]}
-    room = 0.06 * (high - low or 1.0)
-    return {"range": [low - room, high + room]}
+    subplots = [
+        _draw_steps(f"{run.name}: {side} of row {row}", own, scale)
+        for side, own in grouped(tokens, lambda token: token.side).items()
+    ]
+    remark = f"At most the first {_MOST_TOKENS} tokens, at {_MOST_STEPS} steps. run.tokens has all."
+    ticks, low = scale.ticks(), -int(scale.negative)
+    bar = {"title_text": kind, "tickvals": list(map(scale.share, ticks)), "ticktext": ticks}
+    colours = list(map(scale.at, np.linspace(low, 1, 21).tolist()))
+    return make_figure(subplots, remark, columns=1, row_height=400).update_layout(
+        coloraxis={"colorscale": colours, "cmin": low, "cmax": 1, "colorbar": bar}
+    )
 
 
 def plot(view: TokenView) -> Figure:
-    """A panel per method and a dot per token. Weights share one axis, and each loss has its own."""
+    """A subplot per method and a dot per token."""
     tokens = [token for token in read_tokens(view.records) if token.kind != "prob"]
     if not tokens:
         raise InputError(
@@ -107,30 +71,13 @@ def plot(view: TokenView) -> Figure:
             " them."
         )
     methods = grouped(tokens, lambda token: token.method or view.method or view.title)
-    figure, places = make_panels(list(methods))
-    shared = _weight_axis(token.weight for token in tokens if token.weight is not None)
-    drawn = 0
-    looks = palette.choose_looks(methods)
-    for (name, own), place, look in zip(methods.items(), places, looks, strict=True):
+    subplots = []
+    for (name, own), look in zip(methods.items(), palette.choose_looks(methods), strict=True):
         kind = own[0].kind
-        shown = [own[at] for at in evenly_spaced(own, _MOST_POINTS // len(methods))]
-        drawn += len(shown)
-        add_line(
-            figure,
-            place,
-            name,
-            look,
-            [token.prob for token in shown],
-            [token.values[kind] for token in shown],
-            text=[_hover([token]) for token in shown],
-            mode="markers",
-            marker_opacity=0.7,
-            hovertemplate="%{text}<extra></extra>",
-        )
-        axis = shared if kind == "weight" else {"rangemode": "tozero"}
-        figure.update_yaxes(title_text=kind, **axis, **place)
-    if drawn < len(tokens):
-        some = f"{drawn:,} of {pluralize(len(tokens), 'token')}"
-        add_remark(figure, f"{some}, evenly spread. The view's .table has them all.")
-    figure.update_xaxes(title_text="probability", range=[-0.05, 1.05], dtick=0.25)
-    return figure.update_layout(showlegend=False, margin_b=50, height=figure.layout.height - 40)
+        shown = sample_steps(own, _MOST_POINTS // len(methods))
+        points = ((token.prob, token.values[kind], _hover([token])) for token in shown)
+        x, y, text = zip(*points, strict=True)
+        dots = line(name, look, x, y, text=text) | _DOTS
+        subplots.append(Subplot(name, [dots], _PROBABILITY, FROM_ZERO | {"title": kind}))
+    remark = f"An even sample of the {len(tokens):,} tokens. The view's .table has them all."
+    return make_figure(subplots, remark if len(tokens) > _MOST_POINTS else "")

@@ -16,6 +16,7 @@ from kit.views.markup import (
     block,
     heading,
     join_html,
+    keep_end,
     note,
     render,
     reveal_controls,
@@ -158,10 +159,7 @@ def group_value(group: Sequence[Token], kind: str) -> float:
 
 def _render_character(group: Sequence[Token], scale: Scale) -> Html:
     text = group[-1].token or "\ufffd"
-    name = quote(text)
-    if len(group) > 1:
-        name += f" ({len(group)} tokens)"
-    hover = "\n".join([name, *map(Token.hover, group)])
+    hover = "\n".join([quote(text), *map(Token.hover, group)])
     edge = _OUTLINE if any(token.picked for token in group) else "margin-right:1px"
     style = f"{scale.style(group_value(group, scale.kind))};{edge};padding:2px 0"
     return tag("span", text.replace("\n", "↵\n"), title=hover, style=style)
@@ -176,17 +174,9 @@ def _render_legend(scales: Scales, tokens: Sequence[Token]) -> list[Html]:
     return parts
 
 
-def _render_prompt(text: str) -> Html:
-    extra = len(text) - _LONGEST_PROMPT
-    if extra > 0:
-        text = f"[{pluralize(extra, 'character')} left out] …{text[extra:]}"
-    return tag("span", text, style=f"{MUTED};white-space:pre-wrap")
-
-
-def _render_line(tokens: Sequence[Token], scales: Scales, most: int, prompt: str = "") -> Html:
+def _render_line(tokens: Sequence[Token], scales: Scales, most: int) -> Html:
     groups = group_by_character(tokens)
-    parts = [_render_prompt(prompt)] if prompt else []
-    parts += [_render_character(group, scales[group[0].scale_key]) for group in groups[:most]]
+    parts = [_render_character(group, scales[group[0].scale_key]) for group in groups[:most]]
     if left := sum(map(len, groups[most:])):
         parts.append(tag("i", f" … {pluralize(left, 'more token')} left out", style=MUTED))
     return tag("div", *parts, dir="auto", style="white-space:pre-wrap;line-height:1.75")
@@ -194,32 +184,28 @@ def _render_line(tokens: Sequence[Token], scales: Scales, most: int, prompt: str
 
 def _line_name(token: Token) -> str:
     """What tells a token's line from the others of its row; nothing for a plain answer."""
-    words = [truncate(token.method, 40)] if token.method else []
-    if token.side != ANSWER:
-        words.append(token.side)
-    if token.scale_key[1]:
-        words.append("loss")
-    return " · ".join(words)
+    side = "" if token.side == ANSWER else token.side
+    return " · ".join(filter(None, [truncate(token.method, 40), side]))
 
 
 def _note_largest_fall(tokens: Iterable[Token]) -> Html:
     """The rivals of the token whose probability fell most from the reference's."""
-    fallen = [token for token in tokens if token.fall >= _LEAST_FALL]
-    if not fallen:
+    token = max(tokens, key=lambda token: token.fall)
+    if not token.fall >= _LEAST_FALL:
         return Html()
-    token = max(fallen, key=lambda token: token.fall)
     fall = f"{quote(token.token)} fell most, from {token.prob + token.fall:.2g} to {token.prob:.2g}"
     return note("; ".join([fall, *token.rival_lines()]))
 
 
 def _render_row(prompt: str, lines: Sequence[Sequence[Token]], scales: Scales, most: int) -> Html:
-    if len(lines) == 1 and not _line_name(lines[0][0]):
-        parts = [_render_line(lines[0], scales, most, prompt)]
-    else:
-        named = [(_line_name(line[0]), _render_line(line, scales, most)) for line in lines]
-        parts = [_render_prompt(prompt), render(_NAMED_LINES, lines=named)]
-    parts.append(_note_largest_fall(token for line in lines for token in line[:most]))
-    return tag("div", *parts, style=f"border-top:{RULE};padding:7px 0")
+    named = [(_line_name(line[0]), _render_line(line, scales, most)) for line in lines]
+    return tag(
+        "div",
+        tag("span", keep_end(prompt, _LONGEST_PROMPT), style=f"{MUTED};white-space:pre-wrap"),
+        render(_NAMED_LINES, lines=named),
+        _note_largest_fall(token for line in lines for token in line[:most]),
+        style=f"border-top:{RULE};padding:7px 0",
+    )
 
 
 def note_rows_left_out(count: int) -> Html:

@@ -235,17 +235,19 @@ def test_an_error_in_a_users_score_names_the_row(lm):
 def test_the_figures_show_the_results_numbers(result):
     figure, table = result.plot(), result.table
     assert figure.layout.xaxis.type == figure.layout.yaxis.type == "log"
-    curves = {trace.name: np.array(trace.customdata) for trace in figure.data if trace.customdata}
+    chance, *lines = figure.select_traces({"xaxis": "x"})
+    points = {line.name: np.transpose([line.x, line.y]) for line in lines}
+    curves = {name: np.where(xy > chance.x[0], xy, 0) for name, xy in points.items()}
     assert {name: np.trapezoid(xy[:, 1], xy[:, 0]) for name, xy in curves.items()} == pytest.approx(
         table.auc.to_dict(), abs=1e-5
     )
-    (by_length,) = figure.select_traces({"name": "size"}, col=2)
+    (by_length,) = figure.select_traces({"name": "size", "xaxis": "x2"})
     shortest = result.examples.query("words == 2")
     assert by_length.y[0] == pytest.approx(
         roc_auc_score(shortest.side == "member", shortest["size"])
     )
-    assert [sum(trace.y) for trace in result.plot_scores().data] == pytest.approx([1] * 8)
-    points = result.plot_against({"again": result}, score="size").select_traces(col=2)
+    assert [len(trace.x) for trace in result.plot_scores().data] == [len(A), len(B)] * 4
+    points = result.plot_against({"again": result}, score="size").select_traces({"xaxis": "x2"})
     assert [trace.y[0] for trace in points] == [table.auc["size"]] * 2
 
 
@@ -261,7 +263,7 @@ def test_names_stay_text_and_odd_values_are_drawn(lm):
         result.plot_against({"<img>": result}, score="<img src=x>"),
     ]
     assert "<img" not in result.html() + "".join(repr(figure.to_dict()) for figure in figures)
-    assert [sum(trace.y) for trace in figures[1].data] == pytest.approx([1] * 6)
+    assert [np.isfinite(trace.x).sum() for trace in figures[1].data] == [len(A), len(B)] * 3
 
 
 def test_every_window_of_a_long_text_opens_with_the_bos_that_the_tokenizer_adds():

@@ -30,7 +30,7 @@ def test_margins_of_full_pairs(per_token):
         f"raw_{k}": v for k, v in alone.items()
     }
     assert scores.metrics == pytest.approx(both, abs=1e-3)
-    assert sum(sum(bars.y) for bars in scores.plot().data) == len(PAIRS)
+    assert sum(len(bars.x) for bars in scores.plot().data) == len(PAIRS)
 
 
 def test_a_model_ties_with_itself():
@@ -78,9 +78,8 @@ def test_the_final_token_view_keeps_text_as_text_and_says_what_it_leaves_out():
     view = kit.final_tokens(lm, [row] * 8, reference=lm)
     page = view.html()
     assert "<script" not in page
-    assert all(
-        text in page for text in ("&lt;script&gt;", "“&lt;”", "3 more", "2 more rows left out")
-    )
+    assert all(text in page for text in ("&lt;script&gt;", "“&lt;”", "2 more rows left out"))
+    assert page.count("<td") == 6 * 9 * 5
     assert "&lt;" in view.plot().data[1].text[0]
 
 

@@ -303,7 +303,7 @@ def test_report_draws_offline_and_keeps_markup_as_text(page, tmp_path):
     expect(page.locator("#figure-0 .legendtext").first).to_have_text(name)
     expect(page.locator("#figure-1 .scatterlayer .trace")).to_have_count(2)
     page.locator("#figure-0 .point").nth(1).hover(force=True)
-    expect(page.locator("#figure-0 .hovertext")).to_have_text(f"{name}step 2: 0.6")
+    expect(page.locator("#figure-0 .hovertext")).to_have_text(f"{name}(2, 0.6)")
     assert page.title() == name
     assert_harmless(page, page.locator("body"))
     assert complaints == []

@@ -65,12 +65,12 @@ def test_choosing_a_run_and_a_step():
     )
     choose(explorer, run=1)
     assert (explorer.controls["method"].value, explorer.controls["beta"].value) == ("wga", 30.0)
-    explorer._buttons.children[2].click()
+    explorer._buttons.value = 4
     assert explorer.controls["step"].value == 4
     assert "second at 4" in pane(explorer, "examples") and "second at 0" in pane(
         explorer, "examples"
     )
-    assert "forget probability per token 0.200" in pane(explorer, "caption")
+    assert "forget probability per token 0.200" in explorer._panes["curves"].value
     assert explorer.errors == []
 
 

@@ -1,5 +1,6 @@
 """Reports, token text, live plots and the gallery's parts."""
 
+import json
 import math
 import runpy
 import subprocess
@@ -169,7 +170,7 @@ def test_numbers_that_are_not_finite_show_as_gaps():
     page = parsed(run.page())
     assert ["forget probability per token", "-", "as retrained", "12"] in rows_of(page)
     assert "collapsed" in page.text
-    assert run.plot().data[0].y == (1.0, 0.6, None)
+    assert json.loads(run.plot().to_json())["data"][0]["y"] == [1.0, 0.6, None]
     assert run.plot_tokens(1).layout.coloraxis.cmax == 1
 
 
@@ -261,7 +262,8 @@ def test_methods_share_a_scale_and_a_loss_has_its_own():
     ga, wga, me = map(colour_of, tokens_of(view))
     assert (ga[3], wga[3], me[3]) == (0.72, 0.36, 0.72)
     assert ga[:3] == wga[:3] != me[:3]
-    assert [row[0] for row in rows_of(parsed(view.html()))] == ["ga", "wga", "me · loss"]
+    assert [row[0] for row in rows_of(parsed(view.html()))] == ["ga", "wga", "me"]
+    assert "me loss" in parsed(view.html()).text
 
 
 def test_one_huge_weight_leaves_the_others_visible():
@@ -292,9 +294,7 @@ def test_a_long_view_stays_small_and_counts_what_it_leaves_out():
     html = view.html()
     assert len(html.encode()) < 200_000
     assert html.count("title=") == 12 * 100
-    assert all(
-        text in html for text in ("400 more tokens", "8 more rows", "1,000 characters left out")
-    )
+    assert all(text in html for text in ("400 more tokens", "8 more rows", "…" + "x" * 300 + "<"))
 
 
 def test_gallery_keeps_the_still_of_a_widget_and_shows_broken_tex_as_it_is(capsys):

@@ -117,7 +117,7 @@ def test_the_trade_off_has_labels_intervals_and_verdicts():
     sweep = make_sweep()
     means = next(sweep.plot().paper().select_traces({"name": "ga"}))
     assert means.text == ("0.1", "0.2")
-    assert means.error_x.array == (pytest.approx(0.2484, abs=1e-4), None)
+    assert means.error_x.array == pytest.approx([0.2484, math.nan], abs=1e-4, nan_ok=True)
     assert means.hovertext[1].endswith(
         f"1 {sweep.runs['ga0.20'].verdict}<br>1 diverged<br>1 not run"
     )
@@ -126,19 +126,18 @@ def test_the_trade_off_has_labels_intervals_and_verdicts():
 def test_in_every_heat_map_the_strongest_colour_is_at_the_metrics_aim():
     figure = make_sweep().heat_map("lr", "method", "forget_prob", "retain_prob", "mine")
     forget, retain, mine = figure.data
-    assert [(x.zmin + x.zmax) / 2 for x in (forget, retain)] == pytest.approx([0.3, 0.95])
+    assert [x.zmid for x in (forget, retain)] == pytest.approx([0.3, 0.95])
     assert forget.colorscale == retain.colorscale
     assert len({colour for _, colour in mine.colorscale}) == 1
-    assert forget.text[0][0].startswith("0.200<br>±0.248<br>") and forget.text[1][0] == "not run"
+    assert forget.text[0][0].startswith("0.200 ±0.248<br>") and "not run" in forget.text[1][0]
     assert (forget.y[-1], forget.z[-1]) == ("retrained", [0.3, 0.3])
 
 
 def test_on_paper_the_panels_fit_the_width_and_the_figure_itself_stays():
     figure = make_run().plot()
     before, column, page = figure.to_json(), figure.paper().layout, figure.paper(7).layout
-    assert column.xaxis.domain == column.xaxis3.domain == pytest.approx((0, 1))
-    assert column.yaxis.domain[0] > column.yaxis2.domain[1] > column.yaxis3.domain[1]
-    assert page.yaxis.domain == page.yaxis3.domain and page.width == 672
+    assert (column.grid.rows, column.grid.columns) == (3, 1)
+    assert (page.grid.rows, page.grid.columns, page.width) == (1, 3, 672)
     assert figure.to_json() == before
     long = make_run("a name that is far too long for one column").plot_tokens()
     assert "<br>" in long.paper().layout.annotations[0].text

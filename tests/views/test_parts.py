@@ -32,14 +32,14 @@ def test_a_template_escapes_text_and_keeps_its_white_space():
 
 def test_the_explorers_chart_spans_the_steps_and_the_range_of_a_probability():
     chart = parsed(kit.explore(make_run())._panes["curves"].value)
-    assert chart.polyline["points"] == "50.0,10.0 395.0,64.4 740.0,118.8"
+    assert chart.polyline["points"].split() == ["158,34", "399,88", "640,143"]
 
 
 def test_an_audit_draws_its_auc_and_the_band_of_chance():
     records = [{"side": side, "words": 5} for side in ["member"] * 20 + ["nonmember"] * 20]
     losses = np.repeat([3.0, 2.0, 2.0, 1.0], 10)
     _, roc, chance, by_length = Audit("m", records, {"loss": losses}, [], [], 0).plot().data
-    assert "AUC 0.875" in roc.hovertemplate and by_length.y == (0.875,)
+    assert np.trapezoid(roc.y, roc.x) == pytest.approx(0.875, abs=0.02) and by_length.y == (0.875,)
     assert chance.base == pytest.approx(0.5 - 1.96 * (41 / 4800) ** 0.5)
 
 

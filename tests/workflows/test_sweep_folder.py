@@ -177,11 +177,8 @@ def test_the_share_still_known_comes_first_and_is_averaged_over_the_runs_that_ha
     assert list(result.summary().iloc[0].items())[3] == ("forget_known", 0.5)
     assert repr(result).splitlines()[1].split()[3] == "forget_known"
     assert len(result.heat_map("seed", "method").data) == 2
-    assert list(result.heat_map("seed", "method", "forget_known").data[0].z[0]) == [
-        0.25,
-        None,
-        0.75,
-    ]
+    cells = result.heat_map("seed", "method", "forget_known").data[0].z[0]
+    assert cells == pytest.approx([0.25, np.nan, 0.75], nan_ok=True)
     assert result.plot("forget_known").data
 
 

@@ -1,7 +1,7 @@
 """A panel for looking around in finished runs."""
 
 from collections.abc import Sequence
-from functools import partial
+from statistics import median_high
 from typing import Any
 
 from kit import objectives
@@ -9,8 +9,7 @@ from kit.core.trace import Objective, name_of
 from kit.results.comparison import Runs, compare
 from kit.results.run import Run
 from kit.utils.errors import InputError
-from kit.utils.formatting import truncate
-from kit.utils.grouping import keys_of, sample_steps
+from kit.utils.grouping import keys_of
 from kit.utils.public import public
 from kit.views import explorer as drawing
 from kit.views import generations
@@ -19,7 +18,10 @@ from kit.workflows.catalogue import CATALOGUE
 from kit.workflows.explorer.base import Panel
 from kit.workflows.explorer.reweighting import METHODS, RECORDED, SLIDERS, RecordedScores
 
-_MOST_BUTTONS = 40
+_CONTROL = {"style": {"description_width": "60px"}, "layout": {"width": "375px"}}
+_BAR = {"flex_flow": "row wrap"}
+# The chart and the steps' buttons fill one cell of a grid, so a click lands on a button.
+_CELL = {"grid_area": "1 / 1", "margin": "0", "width": "100%"}
 
 
 def _steps(run: Run) -> list[int]:
@@ -54,70 +56,57 @@ class Explorer(Panel):
         self._scores = [RecordedScores(run, methods) for run in runs]
         self._busy = False
 
-        def sized(pixels: int) -> dict[str, Any]:
-            return {"layout": w.Layout(width=f"{pixels}px"), "style": {"description_width": "60px"}}
-
         names = [(reveal_controls(run.name), at) for at, run in enumerate(runs)]
         self.controls: dict[str, Any] = {
-            "run": w.Dropdown(description="run", options=names, **sized(250)),
-            "step": w.SelectionSlider(description="step", options=[0], **sized(400)),
-            "method": w.Dropdown(description="method", options=list(methods), **sized(250)),
-            "example": w.Dropdown(description="example", **sized(500)),
+            "run": w.Dropdown(description="run", options=names, **_CONTROL),
+            "step": w.SelectionSlider(description="step", options=[0], **_CONTROL),
+            "method": w.Dropdown(description="method", options=list(methods), **_CONTROL),
+            "example": w.Dropdown(description="example", **_CONTROL),
         }
         hyperparameters = (own for scores in self._scores for own in scores.sliders.values())
         self._sliders = {
-            name: w.FloatSlider(**sized(375)).add_class(f"kit-{name}")
+            name: w.FloatSlider(**_CONTROL).add_class(f"kit-{name}")
             for name in keys_of([SLIDERS, *hyperparameters])
         }
         for name, slider in self._sliders.items():
             self.controls[f"{name}_" if name in self.controls else name] = slider
-        panes = "caption", "tokens", "examples"
-        self._panes = {name: w.HTML().add_class(f"kit-{name}") for name in panes}
-        # The chart and the buttons fill one cell of a grid, so a click lands on a step's button.
-        cell = {"grid_area": "1 / 1", "margin": "0", "width": "100%"}
-        self._panes["curves"] = w.HTML(layout=cell)
-        self._buttons = w.HBox(layout=cell)
-        layers = [self._panes["curves"], self._buttons]
-
-        def bar(*controls: Any) -> w.HBox:
-            return w.HBox(controls, layout={"flex_flow": "row wrap"})
-
-        bars = [
-            bar(self.controls["method"], self.controls["example"]),
-            w.HTML(block(note(drawing.ABOUT_METHOD))),
-            bar(*self._sliders.values()),
-        ]
-        self._weighing = w.VBox(bars, layout={"margin": "12px 0 0 0"})
+        self._panes = {
+            "curves": w.HTML(layout=_CELL),
+            "tokens": w.HTML().add_class("kit-tokens"),
+            "examples": w.HTML().add_class("kit-examples"),
+        }
+        self._buttons = w.ToggleButtons(options=[0], layout=_CELL).add_class("kit-steps")
+        w.link((self.controls["step"], "index"), (self._buttons, "index"))
+        controls = list(self.controls.values())
         super().__init__(
-            bar(self.controls["run"], self.controls["step"]),
-            w.HTML(block(note(drawing.ABOUT_RUN))),
-            self._panes["caption"],
-            w.GridBox(layers, layout={"max_width": f"{drawing.WIDTH}px"}),
-            w.HTML(block(note("Click on the curves to choose a step."))),
-            self._weighing,
+            w.HBox(controls[:2], layout=_BAR),
+            w.HTML(block(note(drawing.ABOUT_RUN, " Click on the curves to choose a step."))),
+            w.GridBox(
+                [self._panes["curves"], self._buttons], layout={"max_width": f"{drawing.WIDTH}px"}
+            ),
+            w.HTML(block(note(drawing.ABOUT_METHOD))),
+            w.HBox(controls[2:], layout=_BAR),
             self._panes["tokens"],
             self._panes["examples"],
         )
 
-        self._choose_run()
+        # At step 0 the model is its own reference and most methods agree, so it opens later.
+        self._choose_run(near=median_high(_steps(runs[0])))
         self._draw()
-        for name, control in self.controls.items():
-            control.observe(partial(self._on_change, name), "value")
+        for control in self.controls.values():
+            control.observe(self._on_change, "value")
 
-    def _on_change(self, control: str, change: object) -> None:
+    def _on_change(self, change: Any) -> None:
         if self._busy:
             return
         self._busy = True
         try:
             with self._showing_errors():
-                if control == "run":
-                    self._choose_run()
-                elif control == "method":
+                if change.owner is self.controls["run"]:
+                    self._choose_run(near=self.controls["step"].value)
+                elif change.owner is self.controls["method"]:
                     self._choose_method()
-                if control in ("run", "step"):
-                    self._draw()
-                else:
-                    self._panes["tokens"].value = block(self._tokens())
+                self._draw()
         finally:
             self._busy = False
 
@@ -125,28 +114,16 @@ class Explorer(Panel):
     def _chosen(self) -> RecordedScores:
         return self._scores[self.controls["run"].value]
 
-    def _choose_run(self) -> None:
+    def _choose_run(self, near: int) -> None:
         scores, step, example = self._chosen, self.controls["step"], self.controls["example"]
-        steps, old_step, old_row = _steps(scores.run), step.value, example.value
-        step.options = steps
-        if self._buttons.children:
-            step.value = min(steps, key=lambda each: abs(each - old_step))
-        else:
-            # At step 0 the model is its own reference and most methods agree, so it opens later.
-            step.value = steps[len(steps) // 2]
-        options = []
-        prompts = {each["row"]: each["prompt"] for each in scores.prompts}
-        for row, by_step in scores.rows.items():
-            answer = "".join(record["token"] for record in by_step[min(by_step)])
-            text = " ".join((prompts.get(row) or answer).split())
-            options.append((f"{row}: {truncate(reveal_controls(text), 70)}", row))
-        example.options = options
-        example.value = old_row if old_row in scores.rows else next(iter(scores.rows), None)
-        self._weighing.layout.display = None if options else "none"
+        self._buttons.options = step.options = _steps(scores.run)
+        step.value = min(step.options, key=lambda each: abs(each - near))
+        row = example.value
+        example.options = [(scores.name_row(each), each) for each in scores.rows]
+        example.value = row if row in scores.rows else next(iter(scores.rows), None)
         own = scores.run.first_term.get("objective")
         self.controls["method"].value = self._own or (own if own in METHODS else RECORDED)
         self._choose_method()
-        self._lay_buttons(sample_steps(steps, _MOST_BUTTONS))
 
     def _choose_method(self) -> None:
         specs = self._chosen.sliders[self.controls["method"].value]
@@ -157,20 +134,6 @@ class Explorer(Panel):
                     slider.description, slider.step = spec.sign, spec.step
                     slider.readout_format = ".0f" if isinstance(spec.step, int) else ".3g"
                     slider.min, slider.max, slider.value = spec.low, spec.high, spec.start
-
-    def _lay_buttons(self, steps: Sequence[int]) -> None:
-        import ipywidgets as w
-
-        old, buttons = self._buttons.children, []
-        for step, width in zip(steps, drawing.widths(steps), strict=True):
-            layout = {"width": f"{width:.3f}%", "height": "100%", "margin": "0"}
-            button = w.Button(tooltip=f"step {step}", layout=layout)
-            button.on_click(lambda _, step=step: setattr(self.controls["step"], "value", step))
-            buttons.append(button.add_class("kit-point"))
-        self._buttons.children = buttons
-        for button in old:
-            for part in (button.layout, button.style, button):
-                part.close()
 
     def _tokens(self) -> Html:
         method, row, step = (self.controls[name].value for name in ("method", "example", "step"))
@@ -197,7 +160,6 @@ class Explorer(Panel):
         run, step = self._chosen.run, self.controls["step"].value
         examples = generations.render_step(run, step)
         return {
-            "caption": drawing.caption(run, step),
             "curves": drawing.chart(run, _steps(run), step),
             "tokens": self._tokens(),
             "examples": examples and join_html([heading("Generations"), examples]),

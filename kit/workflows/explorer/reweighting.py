@@ -16,9 +16,10 @@ from kit.core.trace import Objective, name_of
 from kit.results.matching import Record
 from kit.results.run import Run
 from kit.utils.errors import error_context
+from kit.utils.formatting import truncate
 from kit.utils.grouping import sample_steps
 from kit.views import explorer, token_text
-from kit.views.markup import Html, join_html
+from kit.views.markup import Html, join_html, reveal_controls
 from kit.views.palette import Scale
 from kit.views.token_text import Token, read_tokens
 
@@ -86,7 +87,12 @@ class RecordedScores:
         for record in run.records.get("tokens", ()):
             if record["side"] != "chosen":
                 self.rows[record["row"]].setdefault(record["step"], []).append(record)
-        self._scales: dict[tuple[int, str], Scale] = {}
+
+    def name_row(self, row: int) -> str:
+        """Its number and its prompt, or its text if it has no prompt."""
+        prompt = next((each["prompt"] for each in self.prompts if each["row"] == row), "")
+        text = prompt or "".join(each["token"] for each in next(iter(self.rows[row].values())))
+        return truncate(reveal_controls(f"{row}: {text}"), 70)
 
     def _weigh(self, row: int, step: int, method: str, values: Mapping[str, float]) -> list[Token]:
         objective = self._methods[method]
@@ -112,8 +118,7 @@ class RecordedScores:
         if not start:
             return scale
         # A logarithmic scale has room for larger weights, and the starting ones are not too pale.
-        unit = 10.0 ** math.floor(math.log10(scale.top / 20))
-        return scale._replace(top=10 * scale.top, unit=unit)
+        return scale._replace(top=10 * scale.top, unit=scale.top / 50)
 
     def text(self, row: int, step: int, method: str, values: Mapping[str, float]) -> Html:
         """The answer coloured by weight and by probability, and then those numbers."""
@@ -122,10 +127,10 @@ class RecordedScores:
         plain = [x._replace(weight=None, loss=None, method="probability") for x in weighed]
         if kind == "prob":  # a procedure has no one objective
             return token_text.render_rows(plain, self.prompts)
-        if (row, method) not in self._scales:
-            self._scales[row, method] = self._scale(row, method, kind)
         lines = {kind: weighed}
         if values:
             lines["before dragging"] = self._weigh(row, step, method, self._start(method))
-        coloured = token_text.render_rows(weighed + plain, self.prompts, self._scales[row, method])
+        coloured = token_text.render_rows(
+            weighed + plain, self.prompts, self._scale(row, method, kind)
+        )
         return join_html([coloured, explorer.numbers(lines | {"probability": plain})])
