@@ -76,7 +76,7 @@ def _find_fences(values: Iterable[float]) -> tuple[float, float]:
 
 
 def plot_scores(audit: Audit) -> Figure:
-    subplots = []
+    subplots: list[Subplot] = []
     for score, sides in audit.usable_scores().items():
         low, high = _find_fences(audit.values[score])
         style = _HISTOGRAM | {"bingroup": len(subplots) + 1}  # both sides get the same bins

@@ -1,7 +1,7 @@
 """What the explorer draws: a run's curves with one step marked, its headings, and its static copy.
 
 A plotly figure that reports clicks would put 5 MB into the notebook. The curves are SVG, and the
-explorer lays a clear button over each step.
+explorer lays a row of clear buttons over them, one for each step.
 """
 
 import base64

@@ -246,7 +246,7 @@ def test_the_figures_show_the_results_numbers(result):
     assert by_length.y[0] == pytest.approx(
         roc_auc_score(shortest.side == "member", shortest["size"])
     )
-    assert [len(trace.x) for trace in result.plot_scores().data] == [len(A), len(B)] * 4
+    assert [len(trace.x) for trace in result.plot_scores().data] == [60, 63] * 4
     points = result.plot_against({"again": result}, score="size").select_traces({"xaxis": "x2"})
     assert [trace.y[0] for trace in points] == [table.auc["size"]] * 2
 
