@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-
-import pandas as pd
+from typing import Any
 
 from kit.results.comparison import Comparison
 from kit.results.metric_names import find_main_metrics, spell_metric
@@ -37,8 +36,10 @@ def title_axis(metric: str) -> Options:
     return {"title": escape_label(spell_metric(metric))}
 
 
-def _find_marks(runs: Sequence[Run], who: str, *names: str) -> pd.DataFrame:
+def _find_marks(runs: Sequence[Run], who: str, *names: str) -> Any:
     """A model's values of `names`: one row, unless the runs started from different models."""
+    import pandas as pd
+
     marks = pd.DataFrame([run.marks.get(who, {}) for run in runs], columns=names)
     return marks.dropna().drop_duplicates()
 
