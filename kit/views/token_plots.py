@@ -9,7 +9,7 @@ from kit.results.token_view import TokenView
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.grouping import grouped, sample_steps
 from kit.views import palette
-from kit.views.figures import FROM_ZERO, Figure, Subplot, escape_label, line, make_figure
+from kit.views.figures import FROM_ZERO, LOG_AXIS, Figure, Subplot, escape_label, line, make_figure
 from kit.views.palette import Scale
 from kit.views.token_text import Token, group_by_character, group_value, read_tokens
 
@@ -63,7 +63,7 @@ def plot_steps(run: Run, row: int, kind: str | None) -> Figure:
 
 
 def plot(view: TokenView) -> Figure:
-    """A subplot per method and a dot per token."""
+    """A subplot per method and a dot per token. Weights share one axis; a loss has its own."""
     tokens = [token for token in read_tokens(view.records) if token.kind != "prob"]
     if not tokens:
         raise InputError(
@@ -71,13 +71,18 @@ def plot(view: TokenView) -> Figure:
             " them."
         )
     methods = grouped(tokens, lambda token: token.method or view.method or view.title)
-    subplots = []
+    scale = Scale.over("weight", (token.weight or 0 for token in tokens))
+    shared = LOG_AXIS if scale.logarithmic and not scale.negative else FROM_ZERO
+    subplots: list[Subplot] = []
     for (name, own), look in zip(methods.items(), palette.choose_looks(methods), strict=True):
         kind = own[0].kind
         shown = sample_steps(own, _MOST_POINTS // len(methods))
         points = ((token.prob, token.values[kind], _hover([token])) for token in shown)
         x, y, text = zip(*points, strict=True)
         dots = line(name, look, x, y, text=text) | _DOTS
-        subplots.append(Subplot(name, [dots], _PROBABILITY, FROM_ZERO | {"title": kind}))
+        axis = shared if kind == "weight" else FROM_ZERO
+        subplots.append(Subplot(name, [dots], _PROBABILITY, axis | {"title": kind}))
+        if kind == "weight":  # later axes follow this one
+            shared = shared | {"matches": f"y{len(subplots)}"}
     remark = f"An even sample of the {len(tokens):,} tokens. The view's .table has them all."
     return make_figure(subplots, remark if len(tokens) > _MOST_POINTS else "")

@@ -145,7 +145,10 @@ def test_weight_against_probability():
     assert titles(figure) == ["ga", "wga", "me"]
     assert points(figure, "", "x2") == [(0.5, 0.25)]
     assert figure.data[1].line.color == palette.GREEN
+    assert (figure.layout.yaxis2.matches, figure.layout.yaxis3.matches) == ("y", None)
     assert figure.layout.yaxis3.title.text == "loss"
+    wide = TokenView([token | {"weight": weight} for weight in (0.1, 1e4)], [], "").plot()
+    assert wide.layout.yaxis.type == "log"
     with pytest.raises(kit.InputError, match="no weights"):
         TokenView([token], [], "").plot()
 

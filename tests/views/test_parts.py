@@ -39,7 +39,9 @@ def test_an_audit_draws_its_auc_and_the_band_of_chance():
     records = [{"side": side, "words": 5} for side in ["member"] * 20 + ["nonmember"] * 20]
     losses = np.repeat([3.0, 2.0, 2.0, 1.0], 10)
     _, roc, chance, by_length = Audit("m", records, {"loss": losses}, [], [], 0).plot().data
-    assert np.trapezoid(roc.y, roc.x) == pytest.approx(0.875, abs=0.02) and by_length.y == (0.875,)
+    # A rate of 0 is drawn at half a row.
+    assert (list(roc.x), list(roc.y)) == ([0.025, 0.025, 0.5, 1], [0.025, 0.5, 1, 1])
+    assert by_length.y == (0.875,)
     assert chance.base == pytest.approx(0.5 - 1.96 * (41 / 4800) ** 0.5)
 
 
