@@ -34,17 +34,15 @@ def check_folder(options: Namespace) -> None:
 
 def check_model(options: Namespace, lm: LM) -> None:
     out = as_path(options.out).resolve()
-    if options.save_adapter:
-        if not is_adapted(lm.model):
-            raise InputError("--save-adapter needs --lora.")
+    if options.save_adapter and not is_adapted(lm.model):
+        raise InputError("--save-adapter needs --lora.")
+    merging_is_inexact = is_adapted(lm.model) and (options.bits or half_dtype(lm.model))
+    if options.save_adapter or (merging_is_inexact and not options.merge):
         if Path(lm.model.config.name_or_path).resolve() == out / "model":
             raise InputError(
-                f"{out / 'model'} is the adapter's base, and the adapter would replace it. "
-                "Choose another --out, or leave out --save-adapter."
+                f"{out / 'model'} is the adapter's base, and the adapter would replace it. Choose"
+                " another --out."
             )
-        return
-    saves_adapter = is_adapted(lm.model) and (options.bits or half_dtype(lm.model))
-    if saves_adapter and not options.merge:
         return
     needed = sum(parameter.nbytes for parameter in lm.model.parameters())
     if trouble := cannot_store(out, needed):

@@ -70,8 +70,8 @@ def save(lm: Model, path: PathLike, merge: bool | None) -> None:
         write_versioned(folder / SETTINGS_FILE, "model", FORMAT_VERSION, settings)
     if has_adapter and not merge:
         say(
-            f"{path} holds an adapter. Its base still knows all that the adapter has unlearned, so"
-            " anyone who has the base can get that back."
+            "The model is saved as an adapter. Its base still knows all that the adapter has"
+            " unlearned, so anyone who has the base can get that back."
         )
 
 

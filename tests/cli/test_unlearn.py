@@ -366,3 +366,12 @@ def test_a_4_bit_run_on_tofu_is_judged_alike_from_its_saved_model(command, publi
     assert (report.verdict.reason, report.metrics) == (run.verdict.reason, run.metrics)
     assert "forget_quality" in report.metrics
     assert main([*judge, "--against", "out", "--system", "Be brief."]) == 2
+
+
+@pytest.mark.parametrize("flags", ["--dtype bfloat16", "--bits 4"])
+def test_an_adapter_that_is_saved_by_default_never_replaces_its_base(command, capsys, flags):
+    assert command(FILES) == 0
+    before = kit.load("out/model").fingerprint()
+    assert command(f"{FILES} --model out/model --lora 2 {flags}") == 2
+    assert "is the adapter's base" in capsys.readouterr().err
+    assert kit.load("out/model").fingerprint() == before
