@@ -83,6 +83,11 @@ def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = Non
     return tensor.to(device)
 
 
+def right_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> Tensor:
+    width = max(map(len, rows))
+    return on_device([[*row, *[pad] * (width - len(row))] for row in rows], device, torch.long)
+
+
 @public(
     "logp ref_logp ids position row step_row depth sum mean column hidden ref_hidden logits"
     " ref_logits map_logits side chosen rejected note under secret answer_ids"
@@ -265,8 +270,7 @@ class Tokens:
                 raise unknown_name(f"column (in row {example.row})", name, example.fields)
             values.append(default if value is None else value)
         if all(map(_is_id_list, values)):
-            longest = max(map(len, values))
-            return self._long_tensor([[*ids, *[-1] * (longest - len(ids))] for ids in values])
+            return right_padded(values, -1, self._shape.device)
         numeric = all(isinstance(value, numbers.Real) for value in values)
         return on_device(values, self._shape.device) if numeric else values
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Example
-from kit.core.tokens import Field, Outputs, OutputsBySide, Shape, Tokens
+from kit.core.tokens import Field, Outputs, Shape, Tokens
 from kit.utils.errors import InputError, short_traceback, unknown_name
 from kit.utils.seeding import seeded
 
@@ -64,43 +64,44 @@ def named_parts(result: Any) -> dict[str, Any]:
     return dict(result) if isinstance(result, Mapping) else {"loss": result}
 
 
-def _blank_outputs(size: int, shape: Shape, name: Any, trained: bool) -> Outputs:
-    def fetch(name: Field) -> Tensor:
-        dimensions = (size,) if name == "logp" else (size, shape.width)
-        return torch.full(dimensions, -1.0, device=shape.device, requires_grad=trained)
+def _fake_tokens(
+    examples: Sequence[Example],
+    shape: Shape,
+    *,
+    varied: bool = False,
+    step_rows: Sequence[int] | None = None,
+) -> tuple[Tokens, dict[Any, Outputs]]:
+    """A `t` with no model behind it, and its outputs by (trained, side, teacher, prompt).
 
-    return Outputs(fetch, lambda final: final[:, :1].repeat(1, shape.vocabulary))
+    Its values are blank. With `varied` they are random, but the same on every call.
+    """
+    made: dict[Any, Outputs] = {}
 
+    def outputs(trained: bool, side: str, teacher: str | None, prompt: str | None) -> Outputs:
+        key = trained, side, teacher, prompt
+        size, width = _size(examples, side), shape.teachers.get(teacher, shape).width
 
-def _without_a_model(
-    examples: Sequence[Example], shape: Shape, outputs: Callable[[int, Shape, Any, bool], Outputs]
-) -> OutputsBySide:
-    """Each side's `outputs(size, shape, name, trained)`, for the model and for frozen models."""
-
-    def pair(side: str) -> tuple[Outputs, Outputs]:
-        size = _size(examples, side)
-        reference = outputs(size, shape, side, False)
-        reference.under = functools.cache(
-            lambda teacher, prompt: outputs(
-                size, shape.teachers.get(teacher, shape), (side, teacher, prompt), False
+        def fetch(field: Field) -> Tensor:
+            values = torch.full(
+                (size,) if field == "logp" else (size, width), -1.0, device=shape.device
             )
-        )
-        return outputs(size, shape, side, True), reference
+            if varied:
+                generator = torch.Generator().manual_seed(zlib.crc32(repr((key, field)).encode()))
+                noise = torch.randn(values.shape, generator=generator).to(shape.device)
+                values = -(2 * noise - 2).exp() if field == "logp" else noise
+            return values.requires_grad_(trained)
 
-    return {side: pair(side) for side in examples[0].spans}
+        def project(final: Tensor) -> Tensor:
+            return 4 * final[:, torch.arange(shape.vocabulary, device=shape.device) % width]
 
+        under = functools.partial(outputs, False, side)
+        return made.setdefault(key, Outputs(fetch, project, under=under))
 
-def _random_outputs(size: int, shape: Shape, name: Any, trained: bool) -> Outputs:
-    """Unlike blank values these vary, but they are the same for the same `name`."""
-
-    def fetch(field: Field) -> Tensor:
-        generator = torch.Generator().manual_seed(zlib.crc32(repr((name, trained, field)).encode()))
-        dimensions = (size,) if field == "logp" else (size, shape.width)
-        values = torch.randn(dimensions, generator=generator).to(shape.device)
-        return (-(2 * values - 2).exp() if field == "logp" else values).requires_grad_(trained)
-
-    columns = torch.arange(shape.vocabulary, device=shape.device) % shape.width
-    return Outputs(fetch, lambda final: 4 * final[:, columns])
+    sides = {
+        side: (outputs(True, side, None, None), outputs(False, side, None, None))
+        for side in examples[0].spans
+    }
+    return Tokens(examples, sides, shape, step_rows=step_rows), made
 
 
 def probe_batch(examples: Sequence[Example]) -> list[Example]:
@@ -149,20 +150,20 @@ class Trace:
                 _level(self.objective, parts[name], examples, [level])
         return {name: values_of(part) for name, part in parts.items()}
 
+    @torch.no_grad()
     def counts(self, examples: Sequence[Example], constants: Mapping[str, Any]) -> dict[str, Any]:
         """What each part's sum is divided by, when `examples` are the whole step."""
-        counts: dict[str, Any] = {
-            name: _size(examples, level) for name, level in self.levels.items() if level != OWN
-        }
-        if len(counts) < len(self.levels):
-            with torch.no_grad():
-                t = Tokens(
-                    examples, _without_a_model(examples, self.shape, _blank_outputs), self.shape
-                )
-                parts = named_parts(self.objective(t, **constants))
-            totals = {name: part.counts.sum() for name, part in parts.items() if name not in counts}
-            counts |= {name: total.masked_fill(total == 0, 1) for name, total in totals.items()}
-        return {name: counts[name] for name in self.levels}
+        if OWN in self.levels.values():
+            t, _ = _fake_tokens(examples, self.shape)
+            parts = named_parts(self.objective(t, **constants))
+
+        def count(name: str, level: str) -> Any:
+            if level != OWN:
+                return _size(examples, level)
+            total = parts[name].counts.sum()
+            return total.masked_fill(total == 0, 1)
+
+        return {name: count(name, level) for name, level in self.levels.items()}
 
 
 def _level(
@@ -203,57 +204,39 @@ def _first_call(objective: Objective, t: Tokens, constants: Mapping[str, Any]) -
         raise
 
 
-def _check_counts(
-    objective: Objective, blank: Mapping[str, Any], other: Tokens, constants: Mapping[str, Any]
-) -> None:
-    """A step's counts are taken on blank values, so those must not matter to them."""
-    for name, part in named_parts(objective(other, **constants)).items():
-        if isinstance(part, Part) and part.counts.sum() != blank[name].counts.sum():
-            raise InputError(
-                f"{name_of(objective)}: the counts of the part {name!r} depend on the model,"
-                " and may depend only on the rows. Compute them in a prepare step."
-            )
-
-
 def trace_objective(
     objective: Objective, examples: Sequence[Example], shape: Shape, constants: Mapping[str, Any]
 ) -> Trace:
     """Call `objective` on blank values for `examples`, which should come from `probe_batch`."""
-    frozen: dict[Any, Outputs] = {}
-
-    def blank(size: int, shape: Shape, name: Any, trained: bool) -> Outputs:
-        made = _blank_outputs(size, shape, name, trained)
-        if isinstance(name, tuple):
-            frozen[name] = made
-        return made
-
-    outputs = _without_a_model(examples, shape, blank)
+    t, outputs = _fake_tokens(examples, shape)
     with torch.enable_grad():
-        parts = named_parts(_first_call(objective, Tokens(examples, outputs, shape), constants))
-    levels = {
-        name: _level(objective, part, examples, [*outputs, ROW]) for name, part in parts.items()
-    }
+        parts = named_parts(_first_call(objective, t, constants))
+    known = [*examples[0].spans, ROW]
+    levels = {name: _level(objective, part, examples, known) for name, part in parts.items()}
     if not any(values_of(part).requires_grad for part in parts.values()):
         raise InputError(
             f"{name_of(objective)} has no gradient. It must depend on the model through t.logp,"
             " t.hidden or the logits, and not only through .detach(), a comparison or the"
             " reference."
         )
-    if OWN in levels.values():
-        _check_counts(
-            objective,
-            parts,
-            Tokens(examples, _without_a_model(examples, shape, _random_outputs), shape),
-            constants,
-        )
-    return Trace(
-        objective,
-        shape,
-        reads={side: frozenset(model.values) for side, (model, _) in outputs.items()},
-        ref_reads={side: frozenset(reference.values) for side, (_, reference) in outputs.items()},
-        under_reads={key: frozenset(each.values) for key, each in frozen.items()},
-        levels=levels,
-    )
+    if OWN in levels.values():  # a step's counts are taken on blank values, which must not matter
+        varied, _ = _fake_tokens(examples, shape, varied=True)
+        for name, part in named_parts(objective(varied, **constants)).items():
+            if isinstance(part, Part) and part.counts.sum() != parts[name].counts.sum():
+                raise InputError(
+                    f"{name_of(objective)}: the counts of the part {name!r} depend on the model,"
+                    " and may depend only on the rows. Compute them in a prepare step."
+                )
+    reads, ref_reads, under_reads = {}, {}, {}
+    for (trained, side, teacher, prompt), each in outputs.items():
+        fields = frozenset(each.values)
+        if trained:
+            reads[side] = fields
+        elif teacher is None and prompt is None:
+            ref_reads[side] = fields
+        else:
+            under_reads[side, teacher, prompt] = fields
+    return Trace(objective, shape, reads, ref_reads, under_reads, levels)
 
 
 def _shape(value: Any) -> tuple[int, ...]:
@@ -302,8 +285,7 @@ class RowIndexing:
 
         def loss(step_row: int, given: Mapping[str, Any]) -> Tensor:
             row = [examples[place]]
-            outputs = _without_a_model(row, trace.shape, _random_outputs)
-            t = Tokens(row, outputs, trace.shape, step_rows=[step_row])
+            t, _ = _fake_tokens(row, trace.shape, varied=True, step_rows=[step_row])
             with seeded(trace.shape.device, 0):
                 return torch.cat([x.flatten() for x in trace.values(t, row, given).values()])
 

@@ -104,7 +104,7 @@ def load(
     name = adapter_files.located(name_or_path, offline, allow_pickle)
     _refuse_classifier(name)
     saved, base = saved_settings(name), adapter_files.base_of(name)
-    dtype = dtype or saved.get("dtype")
+    dtype = _dtype(dtype or saved.get("dtype"))
     if template == "auto" and saved:
         template = Template(**saved["template"])
     if base and adapters.is_wanted(lora):
@@ -125,7 +125,7 @@ def load(
         as_stored=mapped,
         allow_pickle=allow_pickle,
         tokenizer=tokenizer,
-        quantization_config=quantization.config(bits, saved.get("quantization"), _dtype(dtype)),
+        quantization_config=quantization.config(bits, saved.get("quantization"), dtype),
         offline=None if base else offline,
     )
     if base:
@@ -135,8 +135,8 @@ def load(
     elif adapters.is_wanted(lora):
         model = adapters.added(model, lora)
     if shard:
-        sharding.shard(model, chosen_device(device), _dtype(dtype) if mapped else None)
-        model.config.dtype = _dtype(dtype)
+        sharding.shard(model, chosen_device(device), dtype if mapped else None)
+        model.config.dtype = dtype
     max_length = saved.get("max_length") if max_length is None else max_length
     lm = LM(model, tokenizer, template=template, max_length=max_length)
     lm.allow_pickle, lm.history = allow_pickle, saved.get("history", ())

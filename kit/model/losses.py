@@ -189,8 +189,6 @@ def prepare_of(objective: Objective, given: Prepare | None) -> Prepare | None:
     if prepare is None:
         return None
     extra = list(inspect.signature(prepare).parameters.values())[2:]
-    if not extra:
-        return prepare
     own = inspect.signature(objective).parameters
     shared = [each.name for each in extra if each.default is each.empty and each.name in own]
     return partial(prepare, **{name: own[name].default for name in shared})

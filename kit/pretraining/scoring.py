@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kit.core.tokens import Field, Outputs, on_device
+from kit.core.tokens import Field, Outputs, on_device, right_padded
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.head import projected_logp
 from kit.model.scoring.hooks import without_head
-from kit.model.scoring.packing import by_length, padded_inputs, right_padded
+from kit.model.scoring.packing import by_length, padded_inputs
 from kit.model.scoring.scorer import FROM_HEAD, Request, Scorer, target_ids
 from kit.pretraining.encoding import LABELS
 from kit.utils.errors import InputError

@@ -27,40 +27,33 @@ class Totals(NamedTuple):
 
 def accumulate(state: State, batches: Mapping[str, Batch], weights: Mapping[str, float]) -> Totals:
     """Add the gradient of the weighted terms, over the whole step, to the parameters' own."""
-    with state.parallel.summing():
-        parts, noted = _own_share(state, batches, weights)
-    if state.parallel.size > 1:
-        zero = torch.zeros((), device=state.policy.device)
-        return Totals(_summed(parts, zero), _summed(noted, zero))
-    return Totals(parts, noted)
-
-
-def _own_share(state: State, batches: Mapping[str, Batch], weights: Mapping[str, float]) -> Totals:
-    parallel = state.parallel
-    zero = torch.zeros((), device=state.policy.device)
+    parallel, zero = state.parallel, torch.zeros((), device=state.policy.device)
     parts = {(name, part): zero for name, batch in batches.items() for part in batch.counts}
     noted: Sums = {}
     examples = {name: batch.examples for name, batch in batches.items()}
     limits = state.plan.config.micro_batch_size, state.scorer.pass_tokens
-    for micro_batch, idle in parallel.micro_batches(examples, *limits):
-        work = [(state.losses[n].models, rows, batches[n].trace) for n, rows in micro_batch.items()]
-        outputs = shared_outputs(work)
-        loss = zero
-        for (name, rows), sides in zip(micro_batch.items(), outputs, strict=True):
-            t = batches[name].tokens(rows, sides)
-            shares = batches[name].shares(t, rows)
-            for share in shares.values():
-                loss = loss + (0 if name in idle else weights[name]) * share
-            if name in idle:
-                continue
-            for part, share in shares.items():
-                parts[name, part] = parts[name, part] + share.detach()
-            for note, values in notes(t).items():
-                sum_and_count = torch.stack([values.sum(), zero + values.numel()])
-                noted[name, note] = noted.get((name, note), zero) + sum_and_count
-        if loss.requires_grad:
-            parallel.backward(loss)
-        del outputs, sides, t
+    with parallel.summing():
+        for micro_batch, idle in parallel.micro_batches(examples, *limits):
+            work = [(state.losses[n].models, x, batches[n].trace) for n, x in micro_batch.items()]
+            outputs = shared_outputs(work)
+            loss = zero
+            for (name, rows), sides in zip(micro_batch.items(), outputs, strict=True):
+                t = batches[name].tokens(rows, sides)
+                shares = batches[name].shares(t, rows)
+                for share in shares.values():
+                    loss = loss + (0 if name in idle else weights[name]) * share
+                if name in idle:
+                    continue
+                for part, share in shares.items():
+                    parts[name, part] = parts[name, part] + share.detach()
+                for note, values in notes(t).items():
+                    sum_and_count = torch.stack([values.sum(), zero + values.numel()])
+                    noted[name, note] = noted.get((name, note), zero) + sum_and_count
+            if loss.requires_grad:
+                parallel.backward(loss)
+            del outputs, sides, t
+    if parallel.size > 1:
+        return Totals(_summed(parts, zero), _summed(noted, zero))
     return Totals(parts, noted)
 
 

@@ -1,7 +1,7 @@
 """The callbacks that run between the steps. Each callback keeps its own state."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,8 +128,7 @@ class BestModel(Callback):
 class UserCallbacks(Callback):
     """Calls the functions in `callbacks=`. `stopped_by` has the numbers of any that said True."""
 
-    def __init__(self) -> None:
-        self.stopped_by: set[int] = set()
+    stopped_by: Collection[int] = ()
 
     def on_step(self, state: State) -> None:
         answers = [each(state.policy, state.run) for each in state.plan.config.callbacks]

@@ -72,7 +72,7 @@ def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
         ways.append("leave out g_effect=")
     elif "apply_rule" in running and "accumulate" not in running:
         where = "the rule, whose vectors each take 4 bytes per trained parameter"
-    elif running & {"accumulate", "prefill", "_constants"}:
+    elif running & {"accumulate", "prefill", "_run_prepare"}:
         where = "a forward or backward pass"
         rows = options.get("micro_batch_size") or 2
         if rows > 1:

@@ -1,7 +1,7 @@
 """A step's gradient under a rule, which gets each term's gradient and combines them."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from kit.training.accumulation import Totals, accumulate
 from kit.training.rules import Rule, Step
 from kit.training.set_up import State
 from kit.utils.errors import InputError
+from kit.utils.process_settings import patched_attribute
 
 
 def _as_vector(value: Any, like: Mapping[str, Tensor], what: str) -> Vector:
@@ -31,14 +32,10 @@ def _as_vector(value: Any, like: Mapping[str, Tensor], what: str) -> Vector:
 @contextmanager
 def _shifted(parameters: Mapping[str, nn.Parameter], by: Vector) -> Iterator[None]:
     """The parameters point to other memory inside the block, so their own is never rounded."""
-    own = Vector(parameters)
-    try:
-        for name, value in (own + by).items():
-            parameters[name].data = value
+    with ExitStack() as stack:
+        for name, value in (Vector(parameters) + by).items():
+            stack.enter_context(patched_attribute(parameters[name], "data", value))
         yield
-    finally:
-        for name, value in own.items():
-            parameters[name].data = value
 
 
 def apply_rule(

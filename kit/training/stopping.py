@@ -35,8 +35,8 @@ def stop_when(
     high = math.inf if at_most is None else at_most
 
     def reached(lm: Any, run: RunRecord) -> bool:
-        tables = filter(None, map(run.records.get, ("curves", "details", "history")))
-        columns = {column: table for table in reversed(list(tables)) for column in table[-1]}
+        tables = filter(None, map(run.records.get, ("history", "details", "curves")))
+        columns = {column: table for table in tables for column in table[-1]}
         if name not in columns:
             raise unknown_name("column to stop on", name, columns)
         last = columns[name][-window:]

@@ -117,8 +117,7 @@ def exists_on_all_ranks(file: Path) -> bool:
 
 def map_across_ranks(work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
     """`work(items)`, which gives one result per item, with each process doing its share."""
-    if (processes := world_size()) == 1:
-        return list(work(items))
+    processes = world_size()
     shares = all_gather(list(work(items[rank() :: processes])))
     return [shares[number % processes][number // processes] for number in range(len(items))]
 

@@ -43,24 +43,18 @@ def _notebook_bar() -> Any:
     return Line
 
 
-def bar(
-    items: Iterable[Any] | None, label: str, *, total: float | None = None, **options: Any
-) -> Any:
+def bar(items: Iterable[Any] | None, label: str, **options: Any) -> Any:
     """A tqdm bar that appears only once the work has taken a moment, and goes when it ends."""
     from tqdm import tqdm
 
-    settings: dict[str, Any] = {
-        "leave": False,
-        "delay": 2.0,
-        "maxinterval": 30.0,
-        "disable": quiet(),
-    }
     if in_notebook():
-        settings |= {"mininterval": 1.0, "file": io.StringIO(), "ascii": False, "ncols": 110}
-        return _notebook_bar()(items, desc=label, total=total, **settings | options)
-    # A log file keeps every redraw, so it gets few.
-    settings["mininterval"] = 0.2 if sys.stderr.isatty() else 15.0
-    return tqdm(items, desc=label, total=total, **settings | options)
+        make = functools.partial(
+            _notebook_bar(), mininterval=1.0, file=io.StringIO(), ascii=False, ncols=110
+        )
+    else:  # a log file keeps every redraw, so it gets few
+        make = functools.partial(tqdm, mininterval=0.2 if sys.stderr.isatty() else 15.0)
+    usual = functools.partial(make, leave=False, delay=2.0, maxinterval=30.0, disable=quiet())
+    return usual(items, desc=label, **options)
 
 
 def say(message: str) -> None:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
+from unittest.mock import patch
 
 from torch import Tensor, nn
 
@@ -17,16 +18,11 @@ class _StopForward(Exception):
 @contextmanager
 def wrapped_forwards(blocks: Iterable[nn.Module], wrapper: Callable[..., Any]) -> Iterator[None]:
     """Inside this, each block runs `wrapper(block, its_own_forward, *args, **kwargs)`."""
-    before = {block: vars(block).get("forward") for block in blocks}
-    try:
-        for block in before:
-            block.forward = functools.partial(wrapper, block, block.forward)
+    with ExitStack() as stack:
+        for block in set(blocks):
+            forward = functools.partial(wrapper, block, block.forward)
+            stack.enter_context(patch.object(block, "forward", forward))
         yield
-    finally:
-        for block, own in before.items():
-            vars(block).pop("forward", None)
-            if own is not None:
-                block.forward = own
 
 
 def module_inputs(

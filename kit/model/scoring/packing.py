@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from kit.core.rows import Span
-from kit.core.tokens import on_device
+from kit.core.tokens import on_device, right_padded
 from kit.utils.process_settings import patched_attribute
 
 _ATTENTION = "kit_rows"  # the name of our attention, and of the argument that it reads
@@ -28,12 +28,10 @@ class ForwardBatch(NamedTuple):
     """The inputs of one forward pass.
 
     places: by a span's index, the positions in the flattened output that predict its targets.
-    size: the length of that output.
     """
 
     inputs: dict[str, Any]
     places: Mapping[int, Sequence[int]]
-    size: int
 
 
 class PaddedRows(NamedTuple):
@@ -92,7 +90,7 @@ def _build_pack(
         "position_ids": on_device([positions], device),
         _ATTENTION: rows,
     }
-    return ForwardBatch(pack, places, len(ids))
+    return ForwardBatch(pack, places)
 
 
 def by_length(rows: Sequence[Sequence[int]], most_tokens: int) -> Iterator[list[int]]:
@@ -120,11 +118,6 @@ def split_by_size(sizes: Sequence[int], limit: int) -> Iterator[slice]:
         yield slice(start, len(sizes))
 
 
-def right_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> Tensor:
-    width = max(map(len, rows))
-    return on_device([[*row, *[pad] * (width - len(row))] for row in rows], device)
-
-
 def padded_inputs(
     rows: Sequence[Sequence[int]], pad: int, device: torch.device
 ) -> dict[str, Tensor]:
@@ -143,7 +136,7 @@ def pad_spans(
         for row, number in enumerate(group):
             end = row * len(rows[0]) + len(rows[row])
             places[number] = range(end - len(spans[number].targets), end)
-        yield ForwardBatch(padded_inputs(rows, 0, device), places, len(rows) * len(rows[0]))
+        yield ForwardBatch(padded_inputs(rows, 0, device), places)
 
 
 def _attend(

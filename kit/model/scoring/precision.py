@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -38,20 +39,13 @@ def half_dtype(model: nn.Module) -> torch.dtype | None:
 def swapped_weights(model: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
     """Let the model compute with `change(weight)` for each weight outside its sharded blocks."""
     skipped = {module for block in sharding.units(model) for module in block.modules()}
-    own = [
-        (module._parameters, name, parameter)
-        for module in model.modules()
-        if module not in skipped
-        for name, parameter in module._parameters.items()
-        if parameter is not None
-    ]
-    try:
-        for parameters, name, parameter in own:
-            parameters[name] = change(parameter)  # type: ignore[assignment]
+    with ExitStack() as stack:
+        for module in model.modules():
+            if module._parameters and module not in skipped:
+                own = module._parameters
+                changed = {name: change(each) for name, each in own.items() if each is not None}
+                stack.enter_context(patch.dict(own, changed))
         yield
-    finally:
-        for parameters, name, parameter in own:
-            parameters[name] = parameter
 
 
 @contextmanager

@@ -84,10 +84,10 @@ class Scorer:
             capabilities.depth, capabilities.width, capabilities.vocabulary, model.device
         )
         self.pass_tokens = _PASS_TOKENS.get(model.device.type, _PASS_TOKENS["cpu"])
-        self._live_head = (
+        self._live_head: Any = (
             None if capabilities.head is None else model.get_submodule(capabilities.head)
         )
-        self._head = self._live_head  # until `keep_head` puts a copy here
+        self._head: Any = self._live_head  # until `keep_head` puts a copy here
         self._half = half_dtype(model)
         self._plain_weights = not self._half and not sharding.units(model)
         self.activation_checkpointing = self.compile = False
@@ -108,7 +108,7 @@ class Scorer:
 
     def project(self, final: Tensor) -> Tensor:
         """[n, vocabulary] fp32 logits, exactly as the model would give them."""
-        if self._head is None or self._live_head is None:
+        if self._head is None:
             return final.float()
         with self._computing(self._head):
             logits = self._head(final.to(next(self._head.parameters()).dtype))
@@ -120,11 +120,7 @@ class Scorer:
 
     def linear(self, final: Tensor) -> LinearLogits | None:
         """The same logits, not yet computed, if they are a plain linear map of `final`."""
-        if (
-            self._head is None
-            or not self.capabilities.linear_head
-            or final.shape[-1] != self._head.weight.shape[1]
-        ):
+        if not self.capabilities.linear_head or final.shape[-1] != self._head.weight.shape[1]:
             return None
         weight, bias = map(sharding.whole, (self._head.weight, self._head.bias))
         return LinearLogits(final.to(self.dtype or final.dtype), weight, bias)
@@ -170,13 +166,8 @@ class Scorer:
             _distribute(group, {"logp": logp, "top": top})
 
     def _outputs(self, spans: Sequence[Span], values: dict[Field, Tensor]) -> Outputs:
-        with_gradient = torch.is_grad_enabled()
-
-        def fetch(name: Field) -> Tensor:
-            # The value is cached, so it must not depend on the grad mode of its first reader.
-            with torch.set_grad_enabled(with_gradient):
-                return self.field(spans, name)
-
+        # A value is cached, so it must not depend on the grad mode of its first reader.
+        fetch = torch.set_grad_enabled(torch.is_grad_enabled())(partial(self.field, spans))
         return Outputs(fetch, self.project, values, self.linear)
 
     def _logp(self, final: Tensor, ids: Tensor) -> TensorPair:
@@ -243,8 +234,9 @@ class Scorer:
         with self._running(packs):
             for batch in batches:
                 index = on_device([at for places in batch.places.values() for at in places], device)
+                size = batch.inputs["input_ids"].numel()
                 for name, tensor in self._run_batch(batch.inputs, fields).items():
-                    pieces[name].append(tensor.reshape(batch.size, -1).index_select(0, index))
+                    pieces[name].append(tensor.reshape(size, -1).index_select(0, index))
                 for number, places in batch.places.items():
                     owners += [number] * len(places)
         # Batches hold the spans in another order, so sort the tokens back.
