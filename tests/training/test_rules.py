@@ -174,15 +174,15 @@ def test_a_sweep_varies_rules_and_their_settings_and_notices_an_edit(tmp_path, m
 
 
 def test_settings_go_to_the_objective_first_and_then_to_the_rule():
-    def own(t, rule=1.0, gamma=1.0):
-        return rule * gamma * t.logp
+    def own(t, gamma=1.0):
+        return gamma * t.logp
 
     method = kit.method("wga_nll", rule="gru", gamma=0.5, beta=2.0)
     assert repr(method) == (
         "<wga_nll+gru: wga(beta=2.0) on forget + 1 × nll on retain, rule=gru(gamma=0.5)>"
     )
-    mine = kit.method(own, rule=3.0, gamma=2.0)
-    assert (dict(mine.hyperparameters), dict(mine.options)) == ({"rule": 3.0, "gamma": 2.0}, {})
+    mine = kit.method(own, rule="gru", gamma=2.0)
+    assert (dict(mine.hyperparameters), mine.options["rule"].keywords) == ({"gamma": 2.0}, {})
 
 
 @pytest.mark.parametrize(
@@ -193,15 +193,20 @@ def test_settings_go_to_the_objective_first_and_then_to_the_rule():
         ("gd", lambda step: step.gradient("retian"), "Unknown term.*Did you mean 'retain'"),
         ("gd", lambda step: kit.Vector({"x": torch.ones(1)}), "different parameters"),
         ("ga", "gru", "Unknown term in the rule 'retain'. Known: forget"),
-        ("gd", "grue", "Unknown rule 'grue'. Did you mean 'gru'"),
     ],
 )
-def test_a_bad_rule_is_refused_before_any_evaluation(method, rule, message, monkeypatch):
+def test_a_bad_rule_is_refused_before_any_update(method, rule, message):
+    lm = tiny_lm()
+    before = lm.fingerprint()
+    with pytest.raises(kit.InputError, match=message):
+        kit.train(lm, kit.method(method).terms(DATA), rule=rule, inplace=True)
+    assert lm.fingerprint() == before
+
+
+def test_an_unknown_rule_is_refused_before_any_evaluation(monkeypatch):
     monkeypatch.setattr("kit.workflows.unlearning.evaluate", lambda *_, **__: pytest.fail("long"))
-    with pytest.raises(kit.InputError, match=message):
-        kit.unlearn(tiny_lm(), DATA, method, rule=rule)
-    with pytest.raises(kit.InputError, match=message):
-        kit.train(tiny_lm(), kit.method(method).terms(DATA), rule=rule)
+    with pytest.raises(kit.InputError, match=r"Unknown rule 'grue'\. Did you mean 'gru'"):
+        kit.unlearn(tiny_lm(), DATA, "gd", rule="grue")
 
 
 def test_a_rule_is_refused_by_name_in_a_sharded_run(monkeypatch):
