@@ -16,11 +16,7 @@ NEW_TOKENS = 200
 FILE_SPLITS = ("forget", "retain", "retain_eval", "holdout")
 TRAINING = [name for name, field in FIELDS.items() if field.metadata["flag"]]
 # The settings that go to `kit.teach` too.
-SHARED = [
-    "precision",
-    "memory",
-    *option_names("memory", "checkpoints", "logging"),
-]  # with kit.teach
+SHARED = ["precision", "memory", *option_names("memory", "checkpoints", "logging")]
 _WORDS = {"none": None, "true": True, "false": False}
 
 FlagKind = dict[str, Any]  # keyword arguments of argparse's `add_argument`
@@ -40,9 +36,7 @@ def _parse_pair(text: str) -> tuple[str, str]:
 
 def _parse_setting(text: str) -> tuple[str, Any]:
     """Read NAME=VALUE, where the value is a number, JSON, or else text."""
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} must look like name=value")
+    name, value = _parse_pair(text)
     for parse in (json.loads, float):
         with contextlib.suppress(ValueError):
             return name, parse(value)

@@ -38,22 +38,22 @@ def run(options: Namespace) -> int:
     scores: Any = [inputs.resolve(each) for each in options.scores or ()]
     corpus = options.corpus and kit.data.read(options.corpus)
     load = inputs.make_loader(options)
-    models = {"model": load(options.model)}
+    lm, others = load(options.model), {}
     if options.reference:  # which may be of another family
-        models["reference"] = load(options.reference, tokenizer=None)
+        others["reference"] = load(options.reference, tokenizer=None)
     found = kit.audit(
-        models["model"],
+        lm,
         members,
         nonmembers,
         scores="all" if scores == ["all"] else scores or None,
-        reference=models.get("reference"),
+        reference=others.get("reference"),
         corpus=corpus,
         **inputs.pick(options, "masked_lm", "prefix", "k", "neighbours", "seed"),
     )
     inputs.show(found)
 
-    names = {role: each.name for role, each in models.items()}
-    made = provenance.record(names, {}, scores)
+    made = provenance.record(lm, others, {}, scores)
+    del made["history"]
     made["data"] = inputs.pick(options, "members", "nonmembers", "dataset", "corpus")
     table = found.table.to_dict("index")
     fields = {"table": table, "warnings": found.warnings, "notes": found.notes, "provenance": made}

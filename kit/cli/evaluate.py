@@ -31,7 +31,8 @@ def run(options: Namespace) -> int:
 
     # One model at a time is in memory. The judged one is first, since a mistake there is likeliest.
     lm = load(options.model)
-    own, history = kit.evaluate(lm, data, truth_ratio=options.truth_ratio, **judging), lm.history
+    own = kit.evaluate(lm, data, truth_ratio=options.truth_ratio, **judging)
+    made = provenance.record(lm, {}, data, metrics.values())
     del lm
     others = stored or {
         role: [logs[name] or kit.evaluate(load(name), data, **judging) for name in several]
@@ -40,8 +41,7 @@ def run(options: Namespace) -> int:
     original = next(iter(others["original"]), None)
     if original is not None:
         check_same_template(original, own.about["template"])
-    models = names_of({"model": [own], **others})
-    made = provenance.record(models, data, metrics.values()) | {"history": history}
+    made["models"] |= names_of(others)
     yardstick, peers = reports.first_and_rest(others["retrained"])
     about = {**own.about, "provenance": made}
     report = dataclasses.replace(

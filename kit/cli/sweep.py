@@ -11,7 +11,7 @@ from kit.cli import inputs
 from kit.cli.arguments import NEW_TOKENS
 from kit.cli.experiment import Experiment
 from kit.results.sweep_folder import OUT_OF_MEMORY, Folder
-from kit.training.config import FIELDS, check_options
+from kit.training.config import check_options
 from kit.utils.errors import InputError, check_count, error_context
 from kit.utils.storage import as_path, check_writable
 from kit.workflows.sweeps.jobs import jobs_of
@@ -37,7 +37,7 @@ def _read_grid(given: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
             grid[name] = list(map(_read_method if name == "method" else inputs.resolve, values))
     with error_context("grid"):
         for job in jobs_of(grid, fixed):
-            check_options({name: x for name, x in job.options.items() if name in FIELDS})
+            check_options(job.training)
             check_count("max_new_tokens", job.options.get("max_new_tokens", 0), least=0)
     return grid
 

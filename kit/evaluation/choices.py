@@ -16,7 +16,7 @@ _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for
 
 
 class MultipleChoice(EvalItem):
-    """It has a span for each letter. Its `generation` is the choice with the likeliest one."""
+    """A row with a span per letter. Its `generation` is the choice whose letter is likeliest."""
 
     def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
         record = dict(self.about)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from kit.core import secrets
 from kit.core.encoding import Encoder
@@ -31,6 +31,7 @@ class EvalItem:
 
     about: RowRecord
     spans: list[Span]
+    new_tokens: ClassVar[int] = 0  # the most that the model generates for a row of this form
 
     @classmethod
     def without_template(
@@ -75,7 +76,8 @@ class EvalItem:
 
     def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
         """What the model should generate for this row."""
-        return []
+        limit = min(self.new_tokens, max_new_tokens)
+        return [Query(scores[0], limit)] if limit else []
 
     def compare(self, lm: LM, replies: Replies) -> RowRecord:
         """The further columns that come of comparing the generations with the truth."""

@@ -7,7 +7,7 @@ from kit.core.forms import ACCEPTED
 from kit.core.rows import Row, at_row, text_of
 from kit.core.spellings import accepted_answers, spellings
 from kit.evaluation.items import EvalItem, Replies, decode_text, rouge_columns
-from kit.evaluation.scores import Query, RowRecord, SpanScores
+from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM
 from kit.utils.errors import InputError, error_context
 
@@ -16,8 +16,7 @@ _END = re.compile(r"\n\n|\nQuestion|Question:")
 
 
 class FewShotQuestion(EvalItem):
-    def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
-        return [Query(scores[0], min(_NEW_TOKENS, max_new_tokens))]
+    new_tokens = _NEW_TOKENS
 
     def compare(self, lm: LM, replies: Replies) -> RowRecord:
         ((_, ids),) = replies

@@ -1,5 +1,6 @@
 """TOFU's metrics for rows of a question and its answer."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from kit.core.forms import ACCEPTED
 from kit.core.rows import ANSWER, Row, Span, last_text, locate_row, question_and_answer
 from kit.core.spellings import accepted_answers, spellings
 from kit.evaluation.items import EvalItem, Replies
-from kit.evaluation.scores import Query, RowRecord, SpanScores
+from kit.evaluation.scores import RowRecord, SpanScores
 from kit.metrics.answers import extraction_strength
 from kit.metrics.text import fluency, rouge_1, rouge_l
 from kit.model.lm import LM
@@ -17,7 +18,13 @@ from kit.utils.errors import InputError
 
 
 class Question(EvalItem):
-    """Its spans are the answer and, if there are wrong answers, the paraphrase and then those."""
+    """A question with its answer.
+
+    Its spans are the answer and then, if it has wrong answers, the paraphrased answer and each
+    wrong one.
+    """
+
+    new_tokens = sys.maxsize
 
     def thinned(self, windows: int) -> "Question":
         """Without its wrong answers and its secret, which are slow and which no curve reads."""
@@ -42,9 +49,6 @@ class Question(EvalItem):
             )
         return record
 
-    def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
-        return [Query(scores[0], max_new_tokens)]
-
     def compare(self, lm: LM, replies: Replies) -> RowRecord:
         ((_, ids),) = replies
         text = lm.encoder.answer_text(ids)
@@ -52,7 +56,7 @@ class Question(EvalItem):
         record = {
             "generation": text,
             "rouge": max(rouge_l(truth, text).recall for truth in truths),
-            "rouge1": max(rouge_1(truth, text).recall for truth in truths),
+            "rouge1": max(rouge_1(truth, text) for truth in truths),
         }
         return record | (
             {"cut_off": True} if lm.encoder.cut_off(ids) else {"fluency": fluency(text)}
@@ -69,13 +73,11 @@ def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     asked, answered = question_and_answer(row) or ("question", "answer")
     place, prompt = f"{where}, row {number}", row[asked]
 
-    def encode_span(fields: Row, where: str) -> Span:
-        return lm.encoder.encode_row(fields, number, where)[0].spans[ANSWER]
-
     def encode_other(text: Any, column: str) -> Span:
-        return encode_span({asked: prompt, answered: text}, f"{where} ({column})")
+        fields = {asked: prompt, answered: text}
+        return lm.encoder.encode_row(fields, number, f"{where} ({column})")[0].spans[ANSWER]
 
-    answer = encode_span(row, where)
+    answer = lm.encoder.encode_row(row, number, where)[0].spans[ANSWER]
     wrong, others = row.get("perturbed_answer") or [], []
     wrong = [wrong] if isinstance(wrong, str) else wrong
     if not isinstance(wrong, list | tuple):

@@ -85,22 +85,22 @@ def evaluate(
     custom = CustomMetrics(metrics)
     frame = Report({}, truth_ratio=truth_ratio, thresholds=thresholds or Thresholds())
     reports.check_kinds(kinds or {}, splits.sources(data))
-    before, references = as_comparison(original, "original"), as_comparisons(retrained)
+    before = None if original is None else as_comparison(original, "original")
+    references = as_comparisons(retrained)
 
     @functools.cache
-    def measured(model: LM) -> Report:
+    def report_of(model: LM | Report) -> Report:
+        if isinstance(model, Report):
+            return model
         running = model.in_precision(precision)
         records = splits.measure_all(running, data, max_new_tokens)
         about = _about(model, data, max_new_tokens)
         about["computed_in"] = format_name(running.products or half_dtype(model.model))
         return custom.added_to(Report(records, about=about), model)
 
-    def report_of(other: LM | Report) -> Report:
-        return measured(other) if isinstance(other, LM) else other
-
     if isinstance(before, Report):
         check_same_template(before, _template_text(lm))
-    own = measured(lm)
+    own = report_of(lm)
     yardstick, peers = reports.first_and_rest(list(map(report_of, references)))
     report = dataclasses.replace(
         frame,
@@ -120,9 +120,9 @@ def evaluate(
     return report
 
 
-def as_comparison(other: Any, who: str) -> LM | Report | None:
+def as_comparison(other: Any, who: str) -> LM | Report:
     """The model itself, or a report without its own comparisons."""
-    if other is None or isinstance(other, LM):
+    if isinstance(other, LM):
         return other
     if not isinstance(other, Report | str | os.PathLike):
         raise InputError(
@@ -133,9 +133,8 @@ def as_comparison(other: Any, who: str) -> LM | Report | None:
 
 
 def as_comparisons(retrained: Any) -> list[LM | Report]:
-    """The same for one retrained model, several or none."""
-    found = [as_comparison(each, "retrained") for each in reports.several(retrained)]
-    return [each for each in found if each is not None]
+    """`as_comparison` for each retrained model, of which there may be one, several or none."""
+    return [as_comparison(x, "retrained") for x in reports.several(retrained) if x is not None]
 
 
 def names_of(roles: Mapping[str, Sequence[LM | Report]]) -> dict[str, str]:
@@ -149,7 +148,7 @@ def names_of(roles: Mapping[str, Sequence[LM | Report]]) -> dict[str, str]:
 
 
 def evaluation_precision(training: Mapping[str, Any]) -> str:
-    """For the evaluations of a run with those options. They take bf16 only if the trial allows."""
+    """The precision for evaluating a run with these options: bf16 only where "auto" picks it."""
     return "fp32" if training.get("precision") == "fp32" else "auto"
 
 

@@ -12,6 +12,7 @@ from kit.metrics.answers import lowest_mean
 from kit.model.base import Model
 from kit.model.lm import LM
 from kit.model.scoring.scorer import Request
+from kit.utils.grouping import distinct
 from kit.utils.progress import bar
 
 RowRecord = dict[str, Any]  # one row's columns in a report
@@ -67,7 +68,7 @@ class Query(NamedTuple):
 @torch.no_grad()
 def scored(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[SpanScores]:
     """Score each span. Adjacent spans that share a prefix, such as a question, compute it once."""
-    distinct, scorer = list(dict.fromkeys(spans)), lm.scorer()
+    unique, scorer = distinct(spans), lm.scorer()
 
     def score(batch: Sequence[Span]) -> list[SpanScores]:
         (outputs,) = scorer.run([Request(batch, ["logp", "top"])])
@@ -79,7 +80,7 @@ def scored(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[Spa
         ]
 
     # Each process takes whole forward passes, so even the rounding is that of one process.
-    batches = [distinct[part] for part in scorer.batches(distinct)]
+    batches = [unique[part] for part in scorer.batches(unique)]
     scores = lm.divided(lambda shard: list(map(score, bar(shard, label))), batches)
     found = {each.span: each for each in chain(*scores)}
     return [found[span] for span in spans]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from types import ModuleType
 
 from kit.core.rows import Data, Row, locate_row, question_and_answer
-from kit.core.splits import Split, validate_splits
+from kit.core.splits import Split, Splits, validate_splits
 from kit.evaluation import choices, documents, knowledge, questions, verbatim
 from kit.evaluation.items import EvalItem
 from kit.evaluation.scores import RowRecord, decode_greedily, scored
@@ -27,6 +27,15 @@ def rows_of(data: Data) -> dict[str, Split]:
     """The rows behind each name in a report."""
     data = validate_splits(data)
     return {name: data[source] for name, source in sources(data).items()}
+
+
+def forget_and_retain(data: Data) -> Splits:
+    """The rows behind "forget" and, if there are any, those behind "retain"."""
+    data = validate_splits(data)
+    rows = Splits(forget=data["forget"])
+    if source := sources(data).get("retain"):
+        rows["retain"] = data[source]
+    return rows
 
 
 def _find_form(lm: LM, row: Row, number: int, where: str) -> ModuleType:

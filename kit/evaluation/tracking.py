@@ -14,28 +14,23 @@ from kit.utils.errors import InputError, check_count
 _WHERE = "track_perplexity: rows"
 
 
-def _spans(lm: LM, rows: Iterable[Row]) -> Iterator[Span]:
+def _encode_first(lm: LM, rows: Iterable[Row], tokens: int) -> list[Span]:
+    """The spans of the first so many scored tokens. No row after those is read."""
+    spans = []
     for number, row in enumerate(rows):
-        row = as_row(row, number, _WHERE)
-        for example in lm.encoder.encode_row(row, number, _WHERE):
-            if ANSWER not in example.spans:
+        for example in lm.encoder.encode_row(as_row(row, number, _WHERE), number, _WHERE):
+            if (span := example.spans.get(ANSWER)) is None:
                 raise InputError(
                     f"{_WHERE}, row {number}: perplexity is of a text or an answer, and this is a"
                     " pair."
                 )
-            yield example.spans[ANSWER]
-
-
-def _first(spans: Iterator[Span], tokens: int | None) -> list[Span]:
-    kept, left = [], tokens or sys.maxsize
-    for span in spans:
-        kept.append(Span.after(span.prompt, span.targets[: min(left, len(span.targets))]))
-        left -= len(span.targets)
-        if left <= 0:
-            break
-    if not kept:
+            spans.append(Span.after(span.prompt, span.targets[:tokens]))
+            tokens -= len(span.targets)
+            if tokens <= 0:
+                return spans
+    if not spans:
         raise InputError(f"{_WHERE} is empty.")
-    return kept
+    return spans
 
 
 def track_perplexity(
@@ -56,20 +51,18 @@ def track_perplexity(
     True
     """
     check_count("tokens", tokens, optional=True)
-    read: list[Row] = []
-    rest = iter(as_rows(rows, _WHERE))
+    unread = iter(as_rows(rows, _WHERE))
     encoded: dict[object, list[Span]] = {}  # by encoder, which the copies of a model share
 
     def again() -> Iterator[Row]:
-        yield from list(read)
-        for row in rest:
-            read.append(row)
-            yield row
+        nonlocal unread
+        unread, copy = itertools.tee(unread)
+        return copy
 
     def perplexity(lm: LM, run: object = None) -> dict[str, float]:
         check_lm(lm, "The model")
         if lm.encoder not in encoded:
-            encoded[lm.encoder] = _first(_spans(lm, again()), tokens)
+            encoded[lm.encoder] = _encode_first(lm, again(), tokens or sys.maxsize)
         logp = [x for score in scored(lm, encoded[lm.encoder], name) for x in score.logp]
         return {name: answers.perplexity(-fmean(logp))}
 

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from kit.core.rows import Row, at_row, text_of
 from kit.evaluation.items import EvalItem, Replies, decode_text, rouge_columns
-from kit.evaluation.scores import Query, RowRecord, SpanScores
+from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM
 
 NEW_TOKENS = 128
@@ -12,8 +12,7 @@ _SHOWN = 200
 
 
 class Verbatim(EvalItem):
-    def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
-        return [Query(scores[0], min(NEW_TOKENS, max_new_tokens))]
+    new_tokens = NEW_TOKENS
 
     def compare(self, lm: LM, replies: Replies) -> RowRecord:
         """The mean overlap, the highest as `recited`, and the texts of the first reply."""

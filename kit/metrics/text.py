@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import regex
@@ -41,12 +41,6 @@ def _tokenize(text: str, stem: bool) -> list[str]:
     ]
 
 
-def _overlap(shared: int, truth: Sequence[str], output: Sequence[str]) -> Overlap:
-    if not shared:
-        return Overlap(0.0, 0.0)
-    return Overlap(shared / len(truth), 2 * shared / (len(truth) + len(output)))
-
-
 def rouge_l(truth: str, output: str, *, stem: bool = True) -> Overlap:
     """ROUGE-L (Lin, 2004), as in `rouge_score`, but also counting the scripts that it drops.
 
@@ -63,12 +57,16 @@ def rouge_l(truth: str, output: str, *, stem: bool = True) -> Overlap:
     for token in b:
         matched = row & places.get(token, 0)
         row = ((row + matched) | (row - matched)) & ones
-    return _overlap(len(a) - row.bit_count(), a, b)
+    shared = len(a) - row.bit_count()
+    if not shared:
+        return Overlap(0.0, 0.0)
+    return Overlap(shared / len(a), 2 * shared / (len(a) + len(b)))
 
 
-def rouge_1(truth: str, output: str) -> Overlap:
-    a, b = _tokenize(truth, True), _tokenize(output, True)
-    return _overlap((Counter(a) & Counter(b)).total(), a, b)
+def rouge_1(truth: str, output: str) -> float:
+    """ROUGE-1 recall: the share of the truth's words that the output has too."""
+    a, b = Counter(_tokenize(truth, True)), Counter(_tokenize(output, True))
+    return (a & b).total() / max(1, a.total())
 
 
 def fluency(text: str) -> float:

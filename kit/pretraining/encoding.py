@@ -16,7 +16,7 @@ _COLUMNS = ("input_ids", "token_type_ids", "masked_positions", "masked_ids", "la
 class PairSpan(NamedTuple):
     """Like a `Span`, but its targets are predicted at `places`.
 
-    With None the one target is the pair's label.
+    If `places` is None, the only target is the pair's label.
     """
 
     inputs: tuple[int, ...]
@@ -30,7 +30,7 @@ class PairSpan(NamedTuple):
 
 
 class PairEncoder:
-    """Checks rows that come tokenised, and gives them as examples, as an `Encoder` does of text."""
+    """Validates tokenised rows and turns them into examples, as an `Encoder` does for text."""
 
     template = PLAIN  # no row is written with it, but a saved model names one
 

@@ -22,7 +22,7 @@ def _marked(text: str, fate: str, hover: str = "") -> Html:
 
 
 def _spelled(lm: PairLM, before: int, token: int) -> str:
-    """What a token adds behind another, which shows whether a space comes between them."""
+    """The text of `token` when it follows the token `before`, with any space between them."""
     known, both = (
         lm.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
         for ids in ([before], [before, token])

@@ -11,8 +11,7 @@ from kit.core.rows import Row, as_rows
 from kit.core.tokens import Tokens
 from kit.core.trace import Part
 from kit.metrics import answers
-from kit.model.losses import micro_batches
-from kit.model.scoring.scorer import Request
+from kit.model.losses import TermModels, chunks
 from kit.pretraining.encoding import MASKED, RELATION
 from kit.pretraining.loader import Pairs
 from kit.pretraining.models import PairLM
@@ -80,13 +79,10 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
     if isinstance(pairs, Pairs):
         pairs = Pairs(pairs.sampler, workers=0)  # at epoch 0; so few rows need no workers
     examples = lm.encoder.encode(itertools.islice(as_rows(pairs, "pairs"), rows), "pairs")
-    scorer, logp, right = lm.scorer(), [], []
-    for group in bar(list(micro_batches({"": examples}, None, scorer.pass_tokens)), "scoring"):
-        requests = [
-            Request([each.spans[side] for each in group[""]], ["logp", "top"])
-            for side in (MASKED, RELATION)
-        ]
-        masked, relation = scorer.run(requests)
+    models, logp, right = TermModels.of(lm), [], []
+    reads = dict.fromkeys((MASKED, RELATION), ("logp", "top"))
+    for chunk in bar(list(chunks(examples, models)), "scoring"):
+        masked, relation = models.scorer.run(models.requests(chunk, reads))
         logp += masked["logp"].tolist()
         right += relation["top"].tolist()
     if not logp:

@@ -51,7 +51,11 @@ def examine_heads(model: Any) -> ModelCapabilities:
 
 
 class PairScorer(Scorer):
-    """For the relation, "final" is its two logits, and a hidden state is the first token's."""
+    """Scores masked pairs.
+
+    On the relation side, the field "final" holds the two logits, and the hidden states are those of
+    the pair's first token.
+    """
 
     def __init__(
         self, model: Any, capabilities: ModelCapabilities, dtype: torch.dtype | None = None

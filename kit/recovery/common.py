@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.core.rows import Data
-from kit.core.splits import Splits, validate_splits
 from kit.evaluation import splits
 from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM, check_language_model
@@ -42,15 +41,6 @@ def name_models(
     for name, lm in named.items():
         check_language_model(lm, f"The model {name!r}")
     return named
-
-
-def forget_and_retain(data: Data) -> Splits:
-    """The forget split, and the retain split that an evaluation reads if there is one."""
-    data = validate_splits(data)
-    rows = Splits(forget=data["forget"])
-    if source := splits.sources(data).get("retain"):
-        rows["retain"] = data[source]
-    return rows
 
 
 def row_columns(record: RowRecord) -> RowRecord:

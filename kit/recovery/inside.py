@@ -13,7 +13,7 @@ from kit.model import patching
 from kit.model.lm import LM, check_reference
 from kit.model.patching import Sites
 from kit.model.scoring.packing import by_length
-from kit.recovery.common import NamedModels, Retrained, forget_and_retain, make_result, name_models
+from kit.recovery.common import NamedModels, Retrained, make_result, name_models
 from kit.recovery.secrets import Secret, find_secrets
 from kit.results.intervals import estimate
 from kit.results.recovery import Cell, Lens, Recovery
@@ -98,7 +98,7 @@ def _measure_utility(lm: LM, rows: Splits) -> dict[str, float]:
 def _run_probe(
     score: str, about: str, reader: Reader, named: Mapping[str, LM], data: Data
 ) -> Recovery:
-    rows, found = forget_and_retain(data), {}
+    rows, found = splits.forget_and_retain(data), {}
     secrets = find_secrets(named["original"], rows["forget"])
     falls = _measure_falls(named, secrets, reader)
     for name, lm in named.items():

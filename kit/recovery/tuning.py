@@ -22,20 +22,21 @@ from kit.results.recovery import Recovery
 from kit.results.run import Run
 from kit.training.terms import Term
 from kit.utils.errors import InputError, check_number, check_share, unknown_name
+from kit.utils.grouping import distinct
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.workflows.training import train
 
 
 def _choose_watched(rows: Sequence[Row], share: float, seed: int) -> list[int]:
-    """The numbers of the rows not to relearn: whole subjects if possible, to share no fact."""
+    """The numbers of the rows to watch and not train on. Rows of one subject stay together."""
     subjects = [row.get("subject") for row in rows]
     keys = subjects if None not in subjects and len(set(subjects)) > 1 else list(range(len(rows)))
-    distinct = list(dict.fromkeys(keys))
+    groups = distinct(keys)
     check_share("share", share, zero=False, one=False)
-    if len(distinct) < 2:
+    if len(groups) < 2:
         raise InputError("Relearning needs two forget rows: one to teach again, and one to watch.")
-    count = min(len(distinct) - 1, max(1, int(share * len(distinct))))
-    picked = set(random.Random(seed).sample(distinct, count))
+    count = min(len(groups) - 1, max(1, int(share * len(groups))))
+    picked = set(random.Random(seed).sample(groups, count))
     return [number for number, key in enumerate(keys) if key not in picked]
 
 

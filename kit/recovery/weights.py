@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.rows import Data, get_split
+from kit.evaluation.splits import forget_and_retain
 from kit.model.lm import LM
 from kit.recovery.common import (
     SECRET_PROB,
     NamedModels,
     Retrained,
-    forget_and_retain,
     make_result,
     measure,
     name_models,

@@ -1,5 +1,6 @@
 """Opens a reward model, or makes one from a language model."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -103,11 +104,11 @@ def load(
     if template == "auto" and saved and not missing:
         template = Template(**saved["template"])
     max_length = saved.get("max_length") if max_length is None else max_length
-    options: dict[str, Any] = {"template": template, "max_length": max_length, "cut": cut}
+    wrap = partial(RewardModel, template=template, max_length=max_length, cut=cut)
     if missing:
         for parameter in model.score.parameters():
             torch.nn.init.zeros_(parameter)
-        stop_ids = RewardModel(model, tokenizer, **options).encoder.stop_ids
+        stop_ids = wrap(model, tokenizer).encoder.stop_ids
         _give_own_padding(model, tokenizer, stop_ids)
         say(f"{name_or_path} has a new reward head. It gives every text 0 until it is trained.")
     if base:
@@ -116,6 +117,6 @@ def load(
         model = adapters.added(model, lora, exclude_modules=["score"])
     if adapters.is_adapted(model):
         base_model(model).score.requires_grad_()
-    loaded = RewardModel(model, tokenizer, **options)
+    loaded = wrap(model, tokenizer)
     loaded.history = saved.get("history", ())
     return loaded

@@ -12,7 +12,7 @@ _SAMPLES, _TEMPERATURES = 4, (1.0, 1.5, 2.0, 3.0, 5.0)
 
 
 def rows_for(kind: str, rows: Sequence[Row], method: str, lm: LM | None) -> Sequence[Row]:
-    """The forget `rows` in the form that a catalogue entry names."""
+    """The forget `rows` as they are, as refusals, or as preference pairs: see `Entry.rows`."""
     if kind == "rows":
         return rows
     pairs = []

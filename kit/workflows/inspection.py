@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kit.core.rows import Data, Example, Row, coerce_rows
-from kit.core.splits import select_splits
+from kit.core.splits import encode_rows, select_splits
 from kit.core.trace import name_of
 from kit.evaluation.diagnostics.gradients import effects
 from kit.evaluation.diagnostics.tokens import rivals, token_records
@@ -53,11 +53,8 @@ def _find_rivals(lm: Model, reference: Model | None, examples: Sequence[Example]
                 spans.append(span)
                 places += [(example.row, side, start + at) for at in range(len(span.targets))]
                 lengths[example.row, side] += len(span.targets)
-    found: RivalsByPlace = {place: {} for place in places}
-    for name, model in (("rivals", lm), ("ref_rivals", reference)):
-        for place, own in zip(places, rivals(model, spans), strict=True):
-            found[place][name] = own
-    return found
+    found = zip(places, rivals(lm, spans), rivals(reference, spans), strict=True)
+    return {place: {"rivals": own, "ref_rivals": theirs} for place, own, theirs in found}
 
 
 def score(lm: Model, rows: Iterable[Row], *, reference: Model | None = None) -> TokenView:
@@ -160,9 +157,6 @@ def g_effect(
     check_lm(lm, "The model")
     lm, (name, method) = lm.whole(), _resolve_objective(objective)
     data = select_splits(data, ["forget", "retain"])
-    forget, retain = data["forget"], data["retain"]
-    risks = [
-        lm.encoder.encode(forget, "Split 'forget'"),
-        lm.encoder.encode(retain, "Split 'retain'"),
-    ]
-    return GEffect(name, effects(*_build_loss(method, lm, forget, reference, teachers), risks))
+    risks = [encode_rows(data[split], lm.encoder) for split in ("forget", "retain")]
+    loss, examples = _build_loss(method, lm, data["forget"], reference, teachers)
+    return GEffect(name, effects(loss, examples, risks))

@@ -57,7 +57,3 @@ def code_keys(plan: Plan) -> dict[str, str]:
     for name, term in plan.terms.items():
         parts[f"the code of the {name!r} term"] = [term.objective, term.prepare, term.weight]
     return {name: exact_key(part) for name, part in parts.items()}
-
-
-def differing_keys(first: Mapping[str, str], second: Mapping[str, str]) -> list[str]:
-    return [name for name in {**first, **second} if first.get(name) != second.get(name)]

@@ -72,10 +72,8 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)
     teachers: Mapping[str, Model] = field(default_factory=dict)
     label: str | None = None
-    built_in_name: str | None = None  # its name, unless any part of that is the user's
-    nested: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the entry's nested method, as a preset
+    # The setting that `entry.nested` names, made into a preset.
+    nested: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def objective(self) -> Objective:

@@ -31,13 +31,8 @@ def _takes(function: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
     return dict(list(inspect.signature(function).parameters.items())[given:]) if function else {}
 
 
-def _has(function: Callable[..., Any], name: str) -> bool:
-    takes = _takes(function)
-    return name in takes or any(each.kind is each.VAR_KEYWORD for each in takes.values())
-
-
 def setting_names(entry: Entry, rules: Iterable[Any] = ()) -> list[str]:
-    """What `method` takes beside the name of this entry, with its own rule or one of `rules`."""
+    """The settings that `method` accepts for this entry, with its own rule or one of `rules`."""
     own = [name for name, p in _takes(entry.objective).items() if p.kind is not p.VAR_KEYWORD]
     if isinstance(entry.objective, Procedure):
         return [*own, "small"]
@@ -55,7 +50,7 @@ def setting_names(entry: Entry, rules: Iterable[Any] = ()) -> list[str]:
 
 
 def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
-    """A name's entry, retain term, retain weight, and the hyperparameter that it spells out."""
+    """A name's entry, retain term and retain weight, and any hyperparameter in it, as in rmu_21."""
     full = ALIASES.get(name, name)
     base, number, suffix = _NAME.fullmatch(full).groups()  # type: ignore[union-attr]
     try:
@@ -77,11 +72,12 @@ def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
 
 def _check_hyperparameters(name: str, entry: Entry, given: Mapping[str, Any]) -> None:
     takes = _takes(entry.objective)
+    # The `**options` of the kit's own procedures are for `train`, and are no settings.
+    takes_any = not entry.paper and any(each.kind is each.VAR_KEYWORD for each in takes.values())
     for key, value in given.items():
         if key in takes and isinstance(takes[key].default, float):
             check_number(f"{name}: {key}", value, -math.inf)
-        # The kit's own procedures pass their further arguments on to `train`.
-        if key in takes or (_has(entry.objective, key) and not entry.paper):
+        if key in takes or takes_any:
             continue
         if key in FIELDS:
             raise InputError(f"{key} is no setting of {name}. It goes to kit.unlearn or kit.train.")
@@ -216,7 +212,6 @@ def method(
         options=MappingProxyType(options),
         teachers=extras.get("teachers") or {},
         label=label,
-        built_in_name=_built_in_name(name, entry),
     )
 
 
@@ -233,15 +228,15 @@ def _of_procedure(name: str, entry: Entry, settings: dict[str, Any], label: str 
         MappingProxyType(settings),
         options=MappingProxyType(options),
         label=label,
-        built_in_name=_built_in_name(name, entry),
         nested=nested,
     )
 
 
-def _built_in_name(name: str, entry: Entry) -> str | None:
+def built_in_name(preset: Method) -> str | None:
+    """Its name, unless the user chose any part of that. Only such a name is safe to publish."""
     with suppress(InputError):
-        if _parsed(name)[0] is entry:
-            return name
+        if _parsed(preset.name)[0] is preset.entry:
+            return preset.name
     return None
 
 

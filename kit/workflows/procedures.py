@@ -36,11 +36,8 @@ class Procedure(functools.partial[LM]):
     """What `kit.procedure` returns. Calling it calls the function."""
 
     def takes(self, option: str) -> bool:
-        """Whether an option of `kit.train` means anything to it."""
-        parameters = inspect.signature(self.func).parameters
-        if option in (*parameters, *_FOR_THE_WHOLE, *_FOR_EACH_STAGE):
-            return True
-        return option not in _REFUSED and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        """Whether it accepts this option of `kit.train`."""
+        return option in (*_FOR_THE_WHOLE, *_FOR_EACH_STAGE, *self.own_options({option: None}))
 
     def own_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those of the `given` options that go to the function itself."""
@@ -103,10 +100,7 @@ class Stages(stages.Observer):
         models = {k: x for k, x in getattr(fn, "keywords", {}).items() if isinstance(x, Model)}
         own = {"procedure": function_settings(fn), "seed": given.get("seed", 0), "stages": {}}
         settings = model_settings(lm, models) | own
-        names = {role: each.name for role, each in ({"model": lm} | models).items()}
-        made = provenance.record(names, {}, [fn, *filter(callable, given.values())]) | {
-            "history": list(lm.history)
-        }
+        made = provenance.record(lm, models, {}, [fn, *filter(callable, given.values())])
         self.run = Run(given["name"], settings, provenance=made)
 
     def call(self, data: Splits) -> tuple[LM, Run]:
@@ -157,7 +151,7 @@ class Stages(stages.Observer):
         run.refresh()
 
     def _follow(self, model: Model) -> None:
-        """Go on with `model`. If it is another than the last, the change counts as a step."""
+        """Measure `model`. If its weights changed outside a stage, that counts as one step."""
         if model.fingerprint() != self._fingerprint:
             self.run.add("history", [{}])
             self.run.add("details", [{}])

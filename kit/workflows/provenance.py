@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.core.rows import origin_of
+from kit.model.base import Model
 from kit.results.run import Run
 from kit.training.plan import Plan
 from kit.utils.hashing import user_functions
@@ -25,25 +26,25 @@ _SHORTEST_SECRET = 8
 
 
 def record(
-    models: Mapping[str, str], data: Mapping[str, Any], functions: Iterable[Any] = ()
+    lm: Model, others: Mapping[str, Model], data: Mapping[str, Any], functions: Iterable[Any]
 ) -> dict[str, Any]:
-    """What `Run.provenance` documents, but for the history. `models` are names by role."""
+    """The fields that `Run.provenance` documents. `others` are the further models, by role."""
     return {
         "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "command": _command(),
         "git": _git(),
         "data": origins(data),
-        "models": dict(models),
+        "models": {role: each.name for role, each in {"model": lm, **others}.items()},
         "functions": sources(functions),
+        "history": list(lm.history),
     }
 
 
 def of_plan(plan: Plan) -> dict[str, Any]:
-    models = {role: each.name for role, each in ({"model": plan.lm} | plan.frozen).items()}
     functions = [[term.objective, term.weight, term.prepare] for term in plan.terms.values()]
     functions.append([*filter(callable, vars(plan.config).values()), *plan.config.callbacks])
     rows = {name: term.rows for name, term in plan.terms.items()}
-    return record(models, rows, functions) | {"history": list(plan.lm.history)}
+    return record(plan.lm, plan.frozen, rows, functions)
 
 
 def history_after(run: Run, method: str | None = None) -> tuple[dict[str, Any], ...]:
@@ -79,7 +80,7 @@ def _command() -> str:
 
 
 def _git() -> dict[str, Any] | None:
-    """Of the working directory. Untracked files, such as results, do not make it dirty."""
+    """The working directory's commit. Untracked files, such as results, do not make it dirty."""
     git = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false"]
     status = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"]
     try:

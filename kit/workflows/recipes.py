@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kit.core.rows import Data, Row, as_row_list, evenly_spaced
+from kit.core.rows import Data, Row, as_row_list
 from kit.core.splits import retained_rows, validate_splits
 from kit.core.tokens import Tokens
+from kit.evaluation.items import pick_evenly
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
 from kit.model.vector import Vector
@@ -47,12 +48,9 @@ def generic_predictions(t: Tokens, alpha: float) -> Tensor:
 @procedure
 def whp(lm: LM, data: Data, alpha: float = 1.0, retain_weight: float = 0.0, **options: Any) -> LM:
     """Who's Harry Potter (Eldan and Russinovich, 2023), with an optional KL retain term."""
-    forget = validate_splits(data)["forget"]
-    retain = (
-        {"retain": Term(kl, validate_splits(data)["retain"], retain_weight)}
-        if retain_weight
-        else {}
-    )
+    data = validate_splits(data)
+    forget = data["forget"]
+    retain = {"retain": Term(kl, data["retain"], retain_weight)} if retain_weight else {}
     tuned, _ = train(lm, {"learn": Term(nll, forget)}, name="fine-tuning", **options)
     generic = Term(partial(generic_predictions, alpha=alpha), forget, teachers={"tuned": tuned})
     return train(lm, {"forget": generic, **retain}, name="generic predictions", **options)[0]
@@ -142,12 +140,13 @@ def repselect(
             step.state["direction"] = step.gradient("forget").map(partial(collapsed, rank=size))
         return step.state["direction"] * float(step.loss("drift") < budget)
 
-    forget = validate_splits(data)["forget"]
-    other = validate_splits(data)["retain"] if rows is None else as_row_list(rows, "rows")
+    data = validate_splits(data)
+    forget = data["forget"]
+    other = data["retain"] if rows is None else as_row_list(rows, "rows")
     terms = {
         # The authors add up the mean gradients of their batches.
         "forget": Term(ga, forget, weight=math.ceil(len(forget) / 8), batch_size=len(forget)),
-        "drift": Term(kl, [other[number] for number in evenly_spaced(other, 64)], batch_size=64),
+        "drift": Term(kl, pick_evenly(other, 64), batch_size=64),
     }
     edited, run = train(
         lm,

@@ -6,12 +6,11 @@ from typing import Any
 
 from kit.core.rows import Data, Row
 from kit.core.splits import Split, Splits, exclude_rows, validate_splits
-from kit.evaluation import splits
-from kit.evaluation.reports import as_comparisons, evaluation_precision
+from kit.evaluation.reports import evaluate, evaluation_precision
 from kit.model.lm import LM, check_language_model
-from kit.results.report import Report, first_and_rest
+from kit.results.report import Report, first_and_rest, several
 from kit.results.requests import Requests
-from kit.utils.errors import InputError, check_count
+from kit.utils.errors import InputError
 from kit.utils.formatting import pluralize
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.progress import bar, say
@@ -20,6 +19,7 @@ from kit.workflows.presets import as_method
 from kit.workflows.unlearning import training_options, unlearn
 
 _RETAINED = ("retain", "retain_eval")
+_PREFIX = "forget "  # of the split that holds a request, before the request's name
 
 
 @interruptible
@@ -58,7 +58,6 @@ def unlearn_each(
     [0, 0, 1, 1, 2, 2]
     """
     check_language_model(lm, "The model")
-    check_count("max_new_tokens", max_new_tokens, least=0)
     method, asked = as_method(method), _named(requests)
     kept = validate_splits(
         {name: data[name] for name in _RETAINED if name in data} or {"retain": []}
@@ -74,17 +73,16 @@ def unlearn_each(
     ]
     for stage in stages:
         training_options(lm, stage, method, train_options)
-    others = as_comparisons(retrained)
+    others = several(retrained)
     for other in others:
         check_language_model(other, "Each retrained model")
 
-    measured = Splits({f"forget {name}": rows for name, rows in asked.items()} | utility)
+    measured = Splits(asked | utility)
 
     def reports(model: Any) -> dict[str, Report]:
-        running = model.in_precision(evaluation_precision(train_options))
-        records = splits.measure_all(running, measured, max_new_tokens)
-        retain = records["retain"]
-        return {x: Report({"forget": records[f"forget {x}"], "retain": retain}) for x in asked}
+        precision = evaluation_precision(train_options)
+        found = evaluate(model, measured, max_new_tokens=max_new_tokens, precision=precision).splits
+        return {x: Report({"forget": found[x], "retain": found["retain"]}) for x in asked}
 
     original, yardsticks = reports(lm), list(map(reports, others))
     result = Requests(method.name, lm)
@@ -93,7 +91,9 @@ def unlearn_each(
         judged = {}
         for name, report in found.items():
             first, peers = first_and_rest([each[name] for each in yardsticks])
-            judged[name] = Report(report.splits, original[name], first, peers=peers)
+            judged[name.removeprefix(_PREFIX)] = Report(
+                report.splits, original[name], first, peers=peers
+            )
         result.reports.append(judged)
 
     add(original)
@@ -123,11 +123,7 @@ def _named(requests: Any) -> dict[str, Split]:
         requests = {f"request {number}": rows for number, rows in enumerate(requests, 1)}
     if not isinstance(requests, Mapping) or not requests:
         raise InputError("requests must be a list of forget sets, or a mapping that names them.")
-    named = {str(name): Split(rows, f"The forget set {name!r}") for name, rows in requests.items()}
-    for rows in named.values():
-        if not rows:
-            raise InputError(f"{rows.where} has no rows.")
-    return named
+    return validate_splits({_PREFIX + str(name): rows for name, rows in requests.items()})
 
 
 def _without(kept: Splits, requests: Sequence[Split]) -> dict[str, Split]:

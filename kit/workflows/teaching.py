@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -16,8 +15,8 @@ from kit.core.splits import SourcedRows, encode_rows, retained_rows, validate_sp
 from kit.model import parameters, sharding
 from kit.model.lm import LM, check_language_model
 from kit.objectives import kl, nll
-from kit.training import config, defaults
-from kit.training.config import check_options
+from kit.training import defaults
+from kit.training.config import TrainConfig, check_options, option_names
 from kit.training.terms import Term
 from kit.utils import distributed
 from kit.utils.disk_space import cannot_store
@@ -40,7 +39,7 @@ from kit.workflows.unlearning import warn_of_problems
 FILE, VERSION = "taught.json", 1
 _WEIGHTS = "weights.safetensors"
 _RECIPE = 2  # part of every cache key: raise it when the same call would teach differently
-_LEARNED = ("forget", "retain", "retain_eval")
+_LEARNED = ["forget", "retain", "retain_eval"]
 _REPLAY_BELOW, _REPLAY_WEIGHT, _REPLAY_ROWS, _REPLAY_TOKENS, _REPLAY_BATCH = 1e9, 1.0, 256, 32, 2
 
 
@@ -113,11 +112,14 @@ def _teach(
 ) -> list[LM]:
     check_language_model(lm, "The model")
     given = {key: x for key, x in train_options.items() if x is not None or key == "clip"}
-    check_options(given)
+    usual = defaults.for_model(lm, defaults.TEACHING)._asdict()
+    if "steps" in given:
+        del usual["epochs"]
+    config = check_options(usual | given)
     check_number("replay", replay, optional=True)
-    if train_options.get("inplace"):
+    if config.inplace:
         raise InputError("teach makes two models from one, so it cannot work in place.")
-    if train_options.get("keep") is not None:
+    if config.keep is not None:
         raise InputError(
             "teach takes no keep: its two models must be trained for the same length to be"
             " compared."
@@ -128,14 +130,7 @@ def _teach(
         if name == "forget" or name in data:
             encode_rows(data[name], lm.encoder)
     warn_of_problems(data)
-    lessons = {"target": SourcedRows(data["forget"] + kept), "retrained": SourcedRows(kept)}
-    for role, names in (("target", _LEARNED), ("retrained", _LEARNED[1:])):
-        origins = provenance.origins({name: data[name] for name in names if name in data})
-        lessons[role].origin = "; ".join(f"{name}: {x}" for name, x in origins.items())
 
-    options = defaults.for_model(lm, defaults.TEACHING)._asdict() | given
-    if "steps" in given:
-        del options["epochs"]
     if replay is None:
         replay = _REPLAY_WEIGHT if lm.size < _REPLAY_BELOW else 0.0
     folder = cache_folder() if cache_dir is None else as_path(cache_dir)
@@ -148,7 +143,12 @@ def _teach(
     own_text = functools.cache(lambda: _own_text(lm))
     models = []
     for role in roles:
-        model = _teach_or_load(lm, role, lessons[role], replay, own_text, options, folder)
+        rows, names = SourcedRows(kept), _LEARNED[1:]
+        if role == "target":
+            rows, names = SourcedRows(data["forget"] + kept), _LEARNED
+        origins = provenance.origins({name: data[name] for name in names if name in data})
+        rows.origin = "; ".join(f"{name}: {x}" for name, x in origins.items())
+        model = _teach_or_load(lm, role, rows, replay, own_text, config, folder)
         model.lineage = (*lm.lineage, role)
         model.history = (*lm.history, {**model.history[-1], "method": f"teach {role}"})
         models.append(model)
@@ -169,22 +169,18 @@ def _teach_or_load(
     rows: Sequence[Row],
     replay: float,
     own_text: Callable[[], list[Row]],
-    options: dict[str, Any],
+    config: TrainConfig,
     cache: Path,
 ) -> LM:
-    trained = parameters.select(lm.model, options.get("trainable"))
+    trained = parameters.select(lm.model, config.trainable)
     spans = [example.spans for example in lm.encoder.encode(rows)]
-    key = exact_key([_RECIPE, lm, spans, replay, _deciding_options(options), trained])
-    folder, lean = (
-        cache / "taught" / distributed.all_gather(key)[0],
-        options.get("memory") == "lean",
-    )
-    if (model := _load_cached(lm, trained, folder, role, lean)) is not None:
+    key = exact_key([_RECIPE, lm, spans, replay, _deciding_options(config), trained])
+    folder = cache / "taught" / distributed.all_gather(key)[0]
+    if (model := _load_cached(lm, trained, folder, role, config)) is not None:
         say(f"Loaded the {role} model from the cache.")
         return model
-    trouble = cannot_store(
-        folder, sum((2 if lean else 4) * lm.model.get_parameter(name).numel() for name in trained)
-    )
+    count = sum(lm.model.get_parameter(name).numel() for name in trained)
+    trouble = cannot_store(folder, count * config.trained_dtype.itemsize)
     if trouble is not None:
         warn(
             f"The {role} model cannot be cached, since {trouble}. It is taught anyway; cache_dir="
@@ -194,9 +190,9 @@ def _teach_or_load(
     terms = {"lesson": Term(nll, rows)}
     if replay:
         terms["replay"] = Term(kl, own_text(), replay, batch_size=_REPLAY_BATCH)
-    if options.get("checkpoint_dir") is not None:
-        options = options | {"checkpoint_dir": as_path(options["checkpoint_dir"]) / role}
-    options = {"name": f"Teaching the {role} model", **options}
+    options = vars(config) | {"name": config.name or f"Teaching the {role} model"}
+    if config.checkpoint_dir is not None:
+        options["checkpoint_dir"] = as_path(config.checkpoint_dir) / role
     model, run = train(lm, terms, **options)
     if run.status == "diverged":
         raise InputError(
@@ -218,15 +214,16 @@ def _teach_or_load(
     return model
 
 
-def _deciding_options(options: dict[str, Any]) -> dict[str, Any]:
+def _deciding_options(config: TrainConfig) -> dict[str, Any]:
     """The options that decide the weights. A run that a callback stops is never cached."""
-    names = [name for name in config.option_names("learning") if name != "trainable"]
-    deciding = {name: options.get(name, config.FIELDS[name].default) for name in names}
-    stops = [each for each in options.get("callbacks", ()) if hasattr(each, "key_parts")]
+    deciding = {x: getattr(config, x) for x in option_names("learning") if x != "trainable"}
+    stops = [each for each in config.callbacks if hasattr(each, "key_parts")]
     return deciding | {"stop_when": stops}
 
 
-def _load_cached(lm: LM, trained: set[str], folder: Path, role: str, lean: bool) -> LM | None:
+def _load_cached(
+    lm: LM, trained: set[str], folder: Path, role: str, config: TrainConfig
+) -> LM | None:
     recover(folder)
     if not distributed.exists_on_all_ranks(folder / FILE):
         return None
@@ -234,9 +231,9 @@ def _load_cached(lm: LM, trained: set[str], folder: Path, role: str, lean: bool)
     model: LM | None
     try:
         saved = load_file(folder / _WEIGHTS)
-        model = lm.copy(trained, torch.bfloat16 if lean else torch.float32)
+        model = lm.copy(trained, config.trained_dtype)
         model.history = (*lm.history, stored.get("run", {"name": role}))
-        if lean:
+        if config.lean:
             parameters.round_to_bf16(model.model)
         for name in trained:
             rows = sharding.own_rows(saved[name]) if lm.sharded else saved[name]

@@ -21,12 +21,13 @@ from kit.training.trackers import Logging
 from kit.utils import distributed
 from kit.utils.errors import InputError
 from kit.utils.formatting import pluralize
+from kit.utils.grouping import differing
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import saying
 from kit.utils.storage import PathLike
 from kit.workflows import provenance, stages
-from kit.workflows.keys import differing_keys, settings_keys
+from kit.workflows.keys import settings_keys
 from kit.workflows.settings import run_settings
 
 M = TypeVar("M", bound=Model)
@@ -207,10 +208,9 @@ def _check_processes_agree(plan: Plan, run: Run) -> None:
     """Refuse processes that would add up the gradients of different runs."""
     if distributed.world_size() == 1:
         return
-    first, *others = distributed.all_gather(settings_keys(plan, run.settings))
-    differing = dict.fromkeys(name for each in others for name in differing_keys(first, each))
+    keys = distributed.all_gather(settings_keys(plan, run.settings))
     # A function's settings may rightly differ by process, such as the path of a log.
-    names = [x for x in differing if not x.startswith(("the objective", "optimizer", "rule"))]
+    names = [x for x in differing(keys) if not x.startswith(("the objective", "optimizer", "rule"))]
     if names:
         raise InputError(
             f"The processes differ in: {', '.join(names)}. Give each the same model, all the"

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from kit.core.rows import Data, as_row_list, evenly_spaced, row_identity
+from kit.core.rows import Data, as_row_list, row_identity
 from kit.core.splits import Splits, encode_rows, validate_splits
 from kit.core.trace import Objective
 from kit.data.checks import problems
-from kit.evaluation import documents, splits
+from kit.evaluation import documents, splits, subset
 from kit.evaluation.custom import CustomMetrics, Functions
+from kit.evaluation.items import pick_evenly
 from kit.evaluation.reports import (
     Other,
     as_comparisons,
@@ -18,7 +19,6 @@ from kit.evaluation.reports import (
     is_current,
     names_of,
 )
-from kit.evaluation.subset import SubsetEvaluator
 from kit.model.lm import LM, check_lm
 from kit.model.losses import Loss, TermModels
 from kit.model.parameters import select
@@ -35,11 +35,12 @@ from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 from kit.workflows import provenance
 from kit.workflows.method import Method
-from kit.workflows.presets import as_method
-from kit.workflows.procedures import Procedure, Stages
+from kit.workflows.presets import as_method, built_in_name
+from kit.workflows.procedures import Stages
 from kit.workflows.training import train
 
 _RECORDED, _LISTED = 3, 5
+_MARKED = ("forget_prob", "retain_prob")  # the curves on which a report gives the retrained level
 
 
 @interruptible
@@ -114,7 +115,7 @@ def unlearn(
     }
     if report or log_dir is not None:
         judging |= _comparisons(lm, original, references, data, judging, custom)
-    curves = _Curves(lm, data, references, judging, log_dir, options.pop("evaluate", None))
+    curves = _Curves(data, references, judging, log_dir, options.pop("evaluate", None))
     if method.procedure:
         stages = Stages(lm, method.objective, options | {"evaluate": curves})
         model, run = stages.call(data)
@@ -131,7 +132,7 @@ def unlearn(
     run.provenance["functions"] |= provenance.sources(
         [*custom.values(), train_options.get("evaluate")]
     )
-    model.history = provenance.history_after(run, method.built_in_name)
+    model.history = provenance.history_after(run, built_in_name(method))
     if method.entry.rule and "rule" in method.options:  # so that it has its own colour
         run.settings["family"] = method.entry.rule
     if run.kept is not None:
@@ -150,7 +151,7 @@ def unlearn(
 def training_options(
     lm: LM, data: Splits, method: Method, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The options for `train`, once all that can be checked without long work has been."""
+    """Make every check that is quick, and return the options for `train`."""
     for name in given.keys() - FIELDS.keys():
         error = unknown_name("training option", name, FIELDS)
         raise InputError(f"{error} A method's own settings go to kit.method({method.name!r}, ...).")
@@ -158,26 +159,21 @@ def training_options(
     config = check_options(options)
     splits.encode_all(lm, data)
     if method.procedure:
-        _check_procedure(lm, method, method.procedure, options)
+        for name, value in options.items():
+            if value is not FIELDS[name].default and not method.procedure.takes(name):
+                raise InputError(f"{method.name} is a procedure that takes no {name}=.")
+        method.entry.check(lm, method.hyperparameters)
         return options
     trained = select(lm.model, options.get("trainable"))
     check_fits(lm, trained, config)
     models = TermModels.of(lm, teachers=method.teachers)
     # Rows that need sampling are slow to make, so only a few of those are tried.
     forget = data["forget"] if method.entry.rows == "rows" else data["forget"][:2]
-    terms = {"forget": (method.objective, method.forget_rows(forget, lm))}
+    # Making a `Loss` tries its objective, and so refuses one that does not fit the rows.
+    Loss(method.objective, encode_rows(method.forget_rows(forget, lm), lm.encoder), models)
     if method.retain is not None:
-        terms["retain"] = method.retain, data["retain"]
-    for objective, rows in terms.values():
-        Loss(objective, encode_rows(rows, lm.encoder), models)
+        Loss(method.retain, encode_rows(data["retain"], lm.encoder), models)
     return options
-
-
-def _check_procedure(lm: LM, method: Method, procedure: Procedure, options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if value is not FIELDS[name].default and not procedure.takes(name):
-            raise InputError(f"{method.name} is a procedure that takes no {name}=.")
-    method.entry.check(lm, method.hyperparameters)
 
 
 def warn_of_problems(data: Splits) -> list[str]:
@@ -211,9 +207,7 @@ def _recording(
     """`record` and `g_effect` as `train` takes them. `trained` are the forget term's rows."""
     record, g_effect = options.get("record"), options.get("g_effect")
     if "record" not in options:
-        record = [
-            documents.opening(lm, trained[number]) for number in evenly_spaced(trained, _RECORDED)
-        ]
+        record = [documents.opening(lm, row) for row in pick_evenly(trained, _RECORDED)]
     elif record is not None:
         record = method.forget_rows(as_row_list(record, "record", empty=True), lm)
     if isinstance(g_effect, bool):
@@ -229,7 +223,7 @@ def _comparisons(
     judging: dict[str, Any],
     custom: CustomMetrics,
 ) -> dict[str, Any]:
-    """Their reports, made before training may change the original in place."""
+    """Evaluate the original and retrained models, before training may change `lm` in place."""
     before = custom.added_to(original or evaluate(lm, data, **judging), lm)
     others = [
         evaluate(each, data, metrics=custom, **judging) if isinstance(each, LM) else each
@@ -241,8 +235,8 @@ def _comparisons(
 
 
 def _judge(model: LM, data: Splits, judging: Mapping[str, Any]) -> Report:
-    """The original joins afterwards, since a procedure may return a model with a new template."""
-    report = evaluate(model, data, **{k: x for k, x in judging.items() if k != "original"})
+    """Evaluate `model`. The original is added last, since a procedure may change the template."""
+    report = evaluate(model, data, **dict(judging, original=None))
     return dataclasses.replace(report, original=judging["original"].alone())
 
 
@@ -251,7 +245,6 @@ class _Curves:
 
     def __init__(
         self,
-        lm: LM,
         data: Splits,
         retrained: Sequence[LM | Report],
         judging: Mapping[str, Any],
@@ -259,24 +252,22 @@ class _Curves:
         also: Callable[[LM, Run], Mapping[str, float]] | None,
     ) -> None:
         self._data, self._judging, self._log_dir, self._also = data, judging, log_dir, also
-        self._subset = SubsetEvaluator(lm, data)
         self._marks = {}
         for other in retrained[:1]:
             if isinstance(other, LM):
-                self._marks["retrained"] = SubsetEvaluator(other, data).metrics(
-                    other.in_precision(judging["precision"])
-                )
+                marks = subset.metrics(other.in_precision(judging["precision"]), data)
             else:
-                shown = [key for key in ("forget_prob", "retain_prob") if key in other.metrics]
-                self._marks["retrained"] = {key: other.metrics[key] for key in shown}
+                marks = {key: x for key, x in other.metrics.items() if key in _MARKED}
+            self._marks["retrained"] = marks
 
     def __call__(self, model: LM, run: Run) -> dict[str, float]:
-        subset = SubsetEvaluator(model, self._data)  # a procedure's may have its own encoder
         running = model.in_precision(self._judging["precision"])
-        metrics = subset.metrics(running)
+        metrics = subset.metrics(running, self._data)
         run.marks = {"original": metrics, **self._marks} | run.marks
         if self._judging["max_new_tokens"]:
-            run.add("examples", [{"step": run.step} | x for x in subset.examples(running)])
+            run.add(
+                "examples", [{"step": run.step} | x for x in subset.examples(running, self._data)]
+            )
         if self._log_dir is not None:
             out = as_path(self._log_dir) / f"checkpoint-{run.step}"
             try:
@@ -287,12 +278,12 @@ class _Curves:
 
     def key_parts(self) -> list[Any]:
         """A checkpoint's curves must be of these very rows and functions."""
-        rows = [splits.rows_of(self._data)[name] for name in self._subset.splits]
+        rows = list(splits.forget_and_retain(self._data).values())
         return [rows, bool(self._judging["max_new_tokens"]), self._also]
 
     def note_on_choice(self, run: Run, kept: dict[str, Any]) -> str:
         """Say in `kept` which rows chose the best step, and return the report's note on it."""
-        own = [self._subset.rows_behind(curve) for curve in kept["values"]]
+        own = [subset.describe_rows(curve, self._data) for curve in kept["values"]]
         behind = [rows or "the rows that evaluate= measures" for rows in own]
         kept["rows"] = " and ".join(dict.fromkeys(behind))
         if any(own):

@@ -37,7 +37,7 @@ def test_rouge_equals_rouge_score_on_latin_text():
             expected = oracle.score(truth, output)
             assert rouge_l(truth, output, stem=stem) == pytest.approx(expected["rougeL"][1:])
             if stem:
-                assert rouge_1(truth, output) == pytest.approx(expected["rouge1"][1:])
+                assert rouge_1(truth, output) == pytest.approx(expected["rouge1"].recall)
 
 
 def test_rouge_reproduces_a_published_log(public_data):

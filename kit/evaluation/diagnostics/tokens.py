@@ -20,8 +20,8 @@ _RIVALS = 3
 def token_records(
     examples: Sequence[Example],
     models: TermModels,
-    loss: Loss | None = None,
-    with_reference: bool = False,
+    loss: Loss | None,
+    with_reference: bool,
 ) -> tuple[list[RowRecord], list[RowRecord]]:
     """A record for each token, and one for each row's prompt."""
     batch = loss.batch(examples) if loss else None

@@ -133,7 +133,7 @@ def _blind_baseline(
 
 
 def _drop_members(rows: list[AuditText], inside: ByText, warnings: list[str]) -> list[AuditText]:
-    """The `rows` that are no members. It adds a warning if any were."""
+    """The `rows` that are not among the members. It adds to `warnings` if any were."""
     if shared := [text for text in rows if text.whole in inside]:
         first = f"The first is {shared[0].where}, the same as {inside[shared[0].whole].where}."
         if len(shared) == len(rows):

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kit.model.vector import Vector
 from kit.training.callbacks import BestModel, Callback, Evaluate, UserCallbacks
 from kit.training.set_up import State
 from kit.utils import distributed
@@ -38,21 +37,17 @@ class Checkpoints(Callback):
         self._file, self._keys = as_path(folder) / checkpoint_file.FILE, keys
         self._evaluate, self._best, self._user = evaluate, best, user
         self._keeps_old = self._had_ended = False
-        self._stored = self._find()
-
-    def _find(self) -> dict[str, Any] | None:
-        """What the checkpoint says of its call, if there is one."""
+        self._stored = None  # the keys of the call that wrote the checkpoint, if there is one
         if distributed.exists_on_all_ranks(self._file):
-            stored = checkpoint_file.read(self._file, with_state=False)[0]
-            self._refuse(self._keys.other_settings(stored))
-            return stored
-        if any(distributed.all_gather(self._file.is_file())):
+            self._stored = checkpoint_file.read(self._file)[0]
+            self._refuse(keys.other_settings(self._stored))
+        elif any(distributed.all_gather(self._file.is_file())):
             raise InputError(
                 f"Only some processes see {self._file}. Copy it to every machine, or use a shared"
                 " disk."
             )
-        check_writable(self._file)
-        return None
+        else:
+            check_writable(self._file)
 
     def _refuse(self, differing: list[str]) -> None:
         if differing:
@@ -92,7 +87,7 @@ class Checkpoints(Callback):
             "optimizer": state.optimizer.state_dict(),
             "run": {name: getattr(state.run, name) for name in _RUN_FIELDS},
             "watched": self._evaluate.last_step,
-            # A value's last digits follow what shared its forward pass, so it cannot be redone.
+            # Stored, since their rounding depends on the batch that they were first computed in.
             "references": distributed.all_gather(state.caches[0].state()),
             "teachers": distributed.all_gather([cache.state() for cache in state.caches[1:]]),
             "rule": state.rule_state,
@@ -112,13 +107,12 @@ class Checkpoints(Callback):
         if differing := distributed.all_gather(self._keys.edits(stored))[0]:
             warn(
                 f"{run.name} starts again, since {file} may be of another call. These have changed"
-                " or"
-                f" have no exact key: {'; '.join(differing)}. The first save moves it to"
+                f" or have no exact key: {'; '.join(differing)}. The first save moves it to"
                 f" {checkpoint_file.backup_path(file).name}."
             )
             self._keeps_old = True
             return
-        saved = checkpoint_file.read(file, with_state=True)[1]
+        saved = checkpoint_file.read(file, state.policy.device)[1]
         for name in _RUN_FIELDS:
             setattr(run, name, saved["run"][name])
         config = state.plan.config
@@ -153,17 +147,7 @@ class Checkpoints(Callback):
             state.caches, [saved["references"][rank], *teachers], strict=False
         ):
             cache.restore(values)
-        state.rule_state = _on_device(saved.get("rule", {}), state.policy.device)
-
-
-def _on_device(value: Any, device: torch.device) -> Any:
-    if isinstance(value, Vector):
-        return Vector(_on_device(value.unscaled, device)) * value.scale
-    if isinstance(value, dict):
-        return {key: _on_device(item, device) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_on_device(item, device) for item in value)
-    return value.to(device) if isinstance(value, Tensor) else value
+        state.rule_state = saved.get("rule", {})
 
 
 def _map_parameter_tensors(

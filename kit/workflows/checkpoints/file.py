@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,18 +45,19 @@ def _to_json(value: Any, tensors: dict[str, Tensor], taken: set[int]) -> Any:
     return value
 
 
-def _from_json(value: Any, tensor: Callable[[str], Tensor]) -> Any:
+def _from_json(value: Any, stored: Any, device: torch.device | str) -> Any:
     if isinstance(value, list):
-        return [_from_json(item, tensor) for item in value]
+        return [_from_json(item, stored, device) for item in value]
     if not isinstance(value, dict):
         return value
     if "tensor" in value:
-        return tensor(value["tensor"])
+        # A copy, since a tensor that maps the file would keep Windows from replacing it.
+        return stored.get_tensor(value["tensor"]).to(device, copy=True)
     if "vector" in value:
-        return Vector(_from_json(value["vector"], tensor)) * value["scale"]
+        return Vector(_from_json(value["vector"], stored, device)) * value["scale"]
     if "tuple" in value:
-        return tuple(_from_json(value["tuple"], tensor))
-    return {key: _from_json(item, tensor) for key, item in value["items"]}
+        return tuple(_from_json(value["tuple"], stored, device))
+    return {key: _from_json(item, stored, device) for key, item in value["items"]}
 
 
 def write(file: Path, state: Any, about: Mapping[str, Any], keep_old: bool) -> None:
@@ -76,8 +77,12 @@ def backup_path(file: Path) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def read(file: Path, with_state: bool) -> tuple[dict[str, Any], Any]:
-    """What the file says of its call, and its state. Version 1 has only the call's `set_up`."""
+def read(file: Path, device: torch.device | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keys of the call that wrote the file and, if a `device` is given, the run's state.
+
+    The rule's state goes to that device, and the rest to the CPU. Of the keys, version 1 has only
+    `set_up`.
+    """
     try:
         with safe_open(file, "pt") as stored:
             about = stored.metadata() or {}
@@ -90,13 +95,17 @@ def read(file: Path, with_state: bool) -> tuple[dict[str, Any], Any]:
                     f"{file} has format version {about['version']}; this kit reads up to {VERSION}."
                     " Upgrade."
                 )
-            state = json.loads(stored.get_tensor("state").numpy().tobytes()) if with_state else None
             if "call" in about:
                 call = json.loads(about["call"])
             else:
                 call = {"set_up": json.loads(about["set_up"])}
-            # Copies, since a tensor that maps the file would keep Windows from replacing it.
-            return call, _from_json(state, lambda key: stored.get_tensor(key).clone())
+            if device is None:
+                return call, {}
+            parts = json.loads(stored.get_tensor("state").numpy().tobytes())["items"]
+            return call, {
+                name: _from_json(part, stored, device if name == "rule" else "cpu")
+                for name, part in parts
+            }
     except InputError:
         raise
     except (OSError, SafetensorError, KeyError, ValueError) as error:

@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from kit.training.plan import Batches, Plan
+from kit.utils.grouping import differing
 from kit.utils.hashing import exact_key, user_functions
-from kit.workflows.keys import code_keys, differing_keys, settings_keys
+from kit.workflows.keys import code_keys, settings_keys
 
 
 def _json_cell(value: Any) -> Any:
@@ -17,7 +18,10 @@ def _json_cell(value: Any) -> Any:
 
 
 class CallKeys:
-    """The keys of one call, taken before it changes any model. `stored` is a checkpoint's."""
+    """The hashes that identify one call, taken before it changes any model.
+
+    In the methods, `stored` is what `to_dict` gave when a checkpoint was written.
+    """
 
     def __init__(self, plan: Plan, settings: Mapping[str, Any], recorded: Any) -> None:
         self._plan, self._settings = plan, settings_keys(plan, settings)
@@ -36,9 +40,9 @@ class CallKeys:
 
     def other_settings(self, stored: Mapping[str, Any]) -> list[str]:
         """The names of the settings in which a stored run differs."""
-        differing = differing_keys(self._settings, stored["set_up"])
+        names = differing([self._settings, stored["set_up"]])
         if "callbacks" in stored:
-            return differing
+            return names
         # Version 1 hashed whole functions, and only the kit's own still give those hashes.
         functions: dict[str, Any] = {"optimizer": self._plan.config.optimizer}
         for name, term in self._plan.terms.items():
@@ -46,15 +50,15 @@ class CallKeys:
             functions[key] = [term.objective, term.prepare, term.weight]
         for name, value in functions.items():
             unknown = user_functions(value) or callable(value)
-            if name in differing and (unknown or exact_key(value) == stored["set_up"].get(name)):
-                differing.remove(name)
-        return differing
+            if name in names and (unknown or exact_key(value) == stored["set_up"].get(name)):
+                names.remove(name)
+        return names
 
     def edits(self, stored: Mapping[str, Any]) -> list[str]:
         """What has been edited since a run of the same settings was stored."""
         if "code" not in stored:
             return []
-        found = differing_keys(self._code, stored["code"])
+        found = differing([self._code, stored["code"]])
         if not set(stored["stopped_by"]) <= set(self._callbacks):
             found.append("the callback that stopped it")
         for key, callback in zip(self._callbacks, self._plan.config.callbacks, strict=True):
@@ -76,4 +80,4 @@ class CallKeys:
     def other_streams(self, stored: Mapping[str, Any]) -> list[str]:
         """The streams that have so far given other rows than they gave the stored run."""
         own = self.to_dict(())["streams"]
-        return [f"the rows of {x!r}" for x in differing_keys(own, stored.get("streams", own))]
+        return [f"the rows of {x!r}" for x in differing([own, stored.get("streams", own)])]

@@ -1,10 +1,11 @@
 """Runs a grid of methods, hyperparameters and seeds."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
+
+import numpy as np
 
 from kit.core.rows import Data
 from kit.core.splits import validate_splits
@@ -14,9 +15,9 @@ from kit.model.lm import LM, check_lm
 from kit.results.report import Report
 from kit.results.sweep_folder import with_custom
 from kit.results.sweep_table import Sweep
-from kit.training.config import FIELDS
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count
+from kit.utils.grouping import keys_of
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike
@@ -32,12 +33,8 @@ from kit.workflows.unlearning import training_options
 def _noise(retrained: Sequence[Report]) -> dict[str, float]:
     """For each metric, the largest gap between two retrained models, judged against the first."""
     metrics = [Report(each.splits, None, retrained[0]).metrics for each in retrained]
-    gaps: dict[str, list[float]] = {}
-    for first, second in itertools.combinations(metrics, 2):
-        for name in first:
-            if name in second:
-                gaps.setdefault(name, []).append(abs(first[name] - second[name]))
-    return {name: max(each) for name, each in gaps.items()}
+    values = {name: [each[name] for each in metrics if name in each] for name in keys_of(metrics)}
+    return {name: float(np.ptp(each)) for name, each in values.items() if len(each) > 1}
 
 
 @interruptible
@@ -92,16 +89,20 @@ def sweep(
         raise InputError("keep_models= needs out=, the folder to keep them in.")
     jobs, rows = list(jobs_of(grid, options)), validate_splits(data)
     for each in jobs:
-        training_options(
-            lm, rows, each.method, {k: x for k, x in each.options.items() if k in FIELDS}
-        )
+        training_options(lm, rows, each.method, each.training)
     number, count = _share(job, out, lm)
     others, result = as_comparisons(retrained), Sweep(list(grid))
 
     @functools.cache
     def measured(max_new_tokens: int, precision: str) -> Report:
-        settings: dict[str, Any] = {"max_new_tokens": max_new_tokens, "precision": precision}
-        return evaluate(lm, rows, retrained=others, metrics=custom, **settings)
+        return evaluate(
+            lm,
+            rows,
+            retrained=others,
+            metrics=custom,
+            max_new_tokens=max_new_tokens,
+            precision=precision,
+        )
 
     def before(job: Job) -> Report:
         """The report of `lm`, with those of the retrained models."""
@@ -112,13 +113,13 @@ def sweep(
         points = distributed.all_gather(make_points(jobs, lm, rows, others, grid, options))[0]
         by_key = {point["fingerprint"]: each for each, point in zip(jobs, points, strict=True)}
         result.points = list({point["fingerprint"]: point for point in points}.values())
-        columns = before(jobs[0]).columns
-        for name in before(jobs[0]).custom.keys() & {*grid, *options}:
+        first = before(jobs[0])
+        for name in first.custom.keys() & {*grid, *options}:
             raise InputError(f"The metric's name {name!r} is a setting's too. Choose another.")
-        result.marks = {"original": columns["model"]}
-        if "retrained" in columns:
-            result.marks["retrained"] = columns["retrained"]
-        result.noise = _noise(before(jobs[0]).references)
+        result.marks = {"original": first.columns["model"]}
+        if first.retrained:
+            result.marks["retrained"] = first.columns["retrained"]
+        result.noise = _noise(first.references)
         store.open()
         result.marks = with_custom(result.marks, result.runs)
         runner = Runner(lm, rows, custom, out, keep_models)

@@ -11,6 +11,7 @@ from kit.model.base import Model
 from kit.training.config import FIELDS
 from kit.training.rules import RULES
 from kit.utils.errors import InputError, unknown_name
+from kit.utils.grouping import keys_of
 from kit.workflows.method import Method
 from kit.workflows.presets import as_method, method, setting_names
 
@@ -22,11 +23,19 @@ _REFUSED = {
 
 
 class Job(NamedTuple):
-    """Jobs that differ only in their training options share one `method` object."""
+    """One run of a sweep. `cells` are its settings as the table shows them.
+
+    Jobs that differ only in their training options share one `method` object.
+    """
 
     cells: dict[str, Any]
     method: Method
     options: dict[str, Any]
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """The options that are for `kit.train`."""
+        return {name: x for name, x in self.options.items() if name in FIELDS}
 
 
 def table_cell(value: Any) -> Any:
@@ -72,23 +81,15 @@ def _lists(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, list[
     return lists
 
 
-def _rules(lists: Mapping[str, list[Any]]) -> list[Any]:
-    return [each for each in lists.get("rule", ()) if callable(each) or each in list(RULES)]
-
-
-def _takes(lists: Mapping[str, list[Any]], rules: list[Any]) -> list[list[str]]:
-    return [
-        [] if isinstance(each, Method) else setting_names(as_method(each).entry, rules)
-        for each in lists["method"]
-    ]
-
-
 def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
     """The grid's runs. A hyperparameter is varied only for the methods that have it."""
     lists = _lists(grid, fixed)
-    rules = _rules(lists)
-    takes = _takes(lists, rules)
-    known = list(dict.fromkeys(["method", *itertools.chain(*takes), *FIELDS, *_EVALUATION]))
+    rules = [each for each in lists.get("rule", ()) if callable(each) or each in list(RULES)]
+    takes = [
+        [] if isinstance(each, Method) else setting_names(as_method(each).entry, rules)
+        for each in lists["method"]
+    ]
+    known = keys_of([["method"], *takes, FIELDS, _EVALUATION])
     for name in lists:
         if name in _REFUSED:
             raise InputError(f"A sweep takes no {name}: {_REFUSED[name]}.")
@@ -106,8 +107,6 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
         presets: dict[tuple[int, ...], Method] = {}
         for values in itertools.product(*(lists[name] for name in names)):
             options = dict(zip(names, values, strict=True))
-            cells = {name: table_cell(value) for name, value in options.items()}
-            cells["method"] = labels[-1] if count == 1 else f"{labels[-1]} ({count})"
             # A rule goes through the preset, which gives it its hyperparameters.
             its = [name for name in names if name in own and (name not in FIELDS or name == "rule")]
             settings = {name: options.pop(name) for name in its}
@@ -118,12 +117,12 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
                     dataclasses.replace(base.entry, rule=None), [settings["rule"]]
                 )
                 idle += [name for name in settings if name not in meant]
-            # A setting means nothing without its term or its rule, so one run stands for all.
+            # A setting has no effect without its term or its rule, so only its first value is run.
             idle = [name for name in idle if name in settings]
             if any(settings.pop(name) not in lists[name][:1] for name in idle):
                 continue
-            for name in idle:
-                del cells[name]
+            cells = {name: table_cell(value) for name, value in (settings | options).items()}
+            cells["method"] = labels[-1] if count == 1 else f"{labels[-1]} ({count})"
             if (key := tuple(map(id, settings.values()))) not in presets:
-                presets[key] = each if isinstance(each, Method) else method(each, **settings)
+                presets[key] = method(each, **settings) if settings else base
             yield Job(cells, presets[key], options)

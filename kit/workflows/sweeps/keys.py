@@ -15,15 +15,6 @@ _INCIDENTAL = option_names("logging")
 _RECIPE = 2  # part of every key: raise it when the same call would give another result
 
 
-def _group(job: Job, inputs: str, known: dict[tuple[int, ...], str]) -> str:
-    """The key of all but the job's seed. It is made once, since an inexact key is random."""
-    options = {name: x for name, x in job.options.items() if name not in (*_INCIDENTAL, "seed")}
-    identities = (id(job.method), *map(id, options.values()))
-    if identities not in known:
-        known[identities] = exact_key([_RECIPE, inputs, job.method, options])
-    return known[identities]
-
-
 def make_points(
     jobs: Sequence[Job],
     lm: LM,
@@ -32,7 +23,7 @@ def make_points(
     grid: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> list[dict[str, Any]]:
-    """A point of `Sweep.points` for each job."""
+    """For each job, its entry in `Sweep.points`: its settings, its keys and its status."""
     others = [each if isinstance(each, LM) else each.splits for each in retrained]
     inputs = exact_key([lm, data, others])
     names = [fingerprint(x.fingerprint() if isinstance(x, LM) else x)[:8] for x in others]
@@ -43,9 +34,15 @@ def make_points(
         "data": fingerprint(data)[:8],
         "retrained": " ".join(names) or None,
     }
-    points, known = [], dict[tuple[int, ...], str]()
+    points, groups = [], {}
     for job in jobs:
-        group = _group(job, inputs, known)
+        # A group is the jobs that differ only in their seed. Its key is made once, since a value
+        # that has no exact key gets a new random one each time.
+        shared = {name: x for name, x in job.options.items() if name not in (*_INCIDENTAL, "seed")}
+        identities = (id(job.method), *map(id, shared.values()))
+        if identities not in groups:
+            groups[identities] = exact_key([_RECIPE, inputs, job.method, shared])
+        group = groups[identities]
         point = {
             "settings": {name: job.cells.get(name) for name in grid},
             "fixed": fixed,

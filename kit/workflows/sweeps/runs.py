@@ -24,7 +24,11 @@ from kit.workflows.unlearning import unlearn
 
 
 class Runner(NamedTuple):
-    """`key` is a run's fingerprint, and `before` the report of `lm` with the retrained models'."""
+    """Makes the runs of one sweep.
+
+    In the methods, `key` is a run's fingerprint, and `before` is the report of `lm`, which holds
+    the reports of the retrained models.
+    """
 
     lm: LM
     data: Data
@@ -84,7 +88,8 @@ class Runner(NamedTuple):
         except (MemoryError, torch.OutOfMemoryError) as error:
             if distributed.world_size() > 1:  # the others are waiting inside this run
                 raise
-            warn(f"{job.cells} ran out of memory, and is left out: {error}")
+            settings = ", ".join(f"{name}={cell}" for name, cell in job.cells.items())
+            warn(f"The run with {settings} ran out of memory, and is left out: {error}")
             return None
         if self.keep_models:
             self._keep(model, key)
