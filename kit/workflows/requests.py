@@ -19,7 +19,6 @@ from kit.workflows.presets import as_method
 from kit.workflows.unlearning import training_options, unlearn
 
 _RETAINED = ("retain", "retain_eval")
-_PREFIX = "forget "  # of the split that holds a request, before the request's name
 
 
 @interruptible
@@ -77,12 +76,14 @@ def unlearn_each(
     for other in others:
         check_language_model(other, "Each retrained model")
 
-    measured = Splits(asked | utility)
+    measured = Splits({f"forget {name}": rows for name, rows in asked.items()} | utility)
 
     def reports(model: Any) -> dict[str, Report]:
         precision = evaluation_precision(train_options)
         found = evaluate(model, measured, max_new_tokens=max_new_tokens, precision=precision).splits
-        return {x: Report({"forget": found[x], "retain": found["retain"]}) for x in asked}
+        return {
+            x: Report({"forget": found[f"forget {x}"], "retain": found["retain"]}) for x in asked
+        }
 
     original, yardsticks = reports(lm), list(map(reports, others))
     result = Requests(method.name, lm)
@@ -91,9 +92,7 @@ def unlearn_each(
         judged = {}
         for name, report in found.items():
             first, peers = first_and_rest([each[name] for each in yardsticks])
-            judged[name.removeprefix(_PREFIX)] = Report(
-                report.splits, original[name], first, peers=peers
-            )
+            judged[name] = Report(report.splits, original[name], first, peers=peers)
         result.reports.append(judged)
 
     add(original)
@@ -123,7 +122,11 @@ def _named(requests: Any) -> dict[str, Split]:
         requests = {f"request {number}": rows for number, rows in enumerate(requests, 1)}
     if not isinstance(requests, Mapping) or not requests:
         raise InputError("requests must be a list of forget sets, or a mapping that names them.")
-    return validate_splits({_PREFIX + str(name): rows for name, rows in requests.items()})
+    named = {str(name): Split(rows, f"The forget set {name!r}") for name, rows in requests.items()}
+    for rows in named.values():
+        if not rows:
+            raise InputError(f"{rows.where} has no rows.")
+    return named
 
 
 def _without(kept: Splits, requests: Sequence[Split]) -> dict[str, Split]:

@@ -190,7 +190,8 @@ def _teach_or_load(
     terms = {"lesson": Term(nll, rows)}
     if replay:
         terms["replay"] = Term(kl, own_text(), replay, batch_size=_REPLAY_BATCH)
-    options = vars(config) | {"name": config.name or f"Teaching the {role} model"}
+    options = vars(config).copy()
+    options["name"] = config.name or f"Teaching the {role} model"
     if config.checkpoint_dir is not None:
         options["checkpoint_dir"] = as_path(config.checkpoint_dir) / role
     model, run = train(lm, terms, **options)

@@ -236,7 +236,7 @@ def _comparisons(
 
 def _judge(model: LM, data: Splits, judging: Mapping[str, Any]) -> Report:
     """Evaluate `model`. The original is added last, since a procedure may change the template."""
-    report = evaluate(model, data, **dict(judging, original=None))
+    report = evaluate(model, data, **{k: x for k, x in judging.items() if k != "original"})
     return dataclasses.replace(report, original=judging["original"].alone())
 
 
