@@ -109,7 +109,9 @@ def test_decoding_from_the_draft_gives_what_generate_gives(half_taught, most):
 
 def test_an_answer_that_is_right_to_its_end_is_not_decoded(half_taught, monkeypatch):
     known = [row for row in ROWS if all(plain(half_taught, row["question"], row["answer"])[1])]
-    monkeypatch.setattr("kit.model.generation._likeliest", lambda *args: pytest.fail("decoded"))
+    monkeypatch.setattr(
+        "kit.model.generation._pick_likeliest", lambda *args: pytest.fail("decoded")
+    )
     assert kit.evaluate(half_taught, {"forget": known}).metrics["forget_rouge"] == 1
 
 
