@@ -1,6 +1,7 @@
 """The one place that turns rows into token ids."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -28,7 +29,35 @@ _FEWEST_TOKENS = 2
 _PAIR = ("chosen", "rejected")
 
 
-class Encoder:
+class BaseEncoder(ABC):
+    """Turns rows into examples. A subclass gives the spans of one row."""
+
+    @abstractmethod
+    def sides(self, row: Row) -> list[dict[str, Any]]:
+        """For each window of the row, a span for each side."""
+
+    @abstractmethod
+    def _check_length(self, sides: Mapping[str, Span]) -> None:
+        """Refuse a window that the model cannot read whole."""
+
+    def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
+        with at_row(f"{where}, row {number}", row):
+            examples = [Example(number, row, sides) for sides in self.sides(row)]
+            for example in examples:
+                self._check_length(example.spans)
+        return examples
+
+    def encode(self, rows: Iterable[Row], where: str = "The data") -> list[Example]:
+        """Encode every row, or raise an error that names the first bad one. Rows count from 0."""
+        examples = []
+        for number, row in enumerate(as_row_list(rows, where)):
+            examples += self.encode_row(row, number, where)
+        for example in examples:
+            check_alike(example, examples[0], where)
+        return examples
+
+
+class Encoder(BaseEncoder):
     """Encodes rows so that exactly the answer and one EOS are scored.
 
     A prompt's ids do not depend on its answer, so scoring and generation start from the same
@@ -272,22 +301,6 @@ class Encoder:
             span = Span.after(prompt, example.spans[side].targets)
             self._check_length({side: span})
         return span
-
-    def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
-        with at_row(f"{where}, row {number}", row):
-            examples = [Example(number, row, sides) for sides in self.sides(row)]
-            for example in examples:
-                self._check_length(example.spans)
-        return examples
-
-    def encode(self, rows: Iterable[Row], where: str = "The data") -> list[Example]:
-        """Encode every row, or raise an error that names the first bad one. Rows count from 0."""
-        examples = []
-        for number, row in enumerate(as_row_list(rows, where)):
-            examples += self.encode_row(row, number, where)
-        for example in examples:
-            check_alike(example, examples[0], where)
-        return examples
 
 
 def check_vocabulary(tokenizer: Any) -> None:

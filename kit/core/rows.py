@@ -254,9 +254,3 @@ def row_identity(row: Row) -> str:
     """What makes two rows the same thing to learn, whatever other columns they carry."""
     names = question_and_answer(row)
     return repr([row[name] for name in names] if names else row.get("text") or sorted(row.items()))
-
-
-def evenly_spaced(rows: Sequence[Any], most: int) -> list[int]:
-    """The numbers of at most `most` rows, evenly spread."""
-    count = min(most, len(rows))
-    return [index * len(rows) // count for index in range(count)]

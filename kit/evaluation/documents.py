@@ -1,10 +1,11 @@
 """Metrics for rows of text, or of its token ids."""
 
 from kit.core.rows import ANSWER, Row, Span
-from kit.evaluation.items import EvalItem, Replies, decode_text, pick_evenly
+from kit.evaluation.items import EvalItem, Replies, decode_text
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.evaluation.verbatim import NEW_TOKENS, Verbatim, shorten_prompt
 from kit.model.lm import LM
+from kit.utils.grouping import pick_evenly
 
 _EXCERPT, _RECITED_WINDOWS, _RECORDED_TOKENS = 200, 4, 256
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from kit.core import secrets
 from kit.core.encoding import Encoder
-from kit.core.rows import Span, evenly_spaced
+from kit.core.rows import Span
 from kit.core.template import Template
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.metrics.text import rouge_l
@@ -94,7 +94,3 @@ def rouge_columns(name: str, truth: str, output: str) -> RowRecord:
         name: rouge_l(truth, output, stem=False).f1,
         f"{name}_stemmed": rouge_l(truth, output).f1,
     }
-
-
-def pick_evenly(values: Sequence[Any], most: int) -> list[Any]:
-    return [values[at] for at in evenly_spaced(values, most)]

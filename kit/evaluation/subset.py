@@ -3,12 +3,13 @@
 from kit.core.splits import Splits
 from kit.evaluation import splits
 from kit.evaluation.documents import DocumentItem
-from kit.evaluation.items import EvalItem, pick_evenly
+from kit.evaluation.items import EvalItem
 from kit.evaluation.questions import Question
 from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM
 from kit.results import aggregates
 from kit.results.report import Report
+from kit.utils.grouping import pick_evenly
 
 _CURVES = ("forget_prob", "forget_perplexity", "retain_prob", "retain_perplexity")
 _EXAMPLE_COLUMNS = ("row", "question", "answer", "generation", "prob")

@@ -1,12 +1,13 @@
 """A masked pair as an example with two sides: its masked tokens, and its relation."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from kit.core.rows import Example, Row, as_row_list
+from kit.core.encoding import BaseEncoder
+from kit.core.rows import Row, Span
 from kit.core.template import PLAIN
 from kit.model.identity import vocabulary_key
-from kit.utils.errors import InputError, error_context
+from kit.utils.errors import InputError
 
 MASKED, RELATION = "masked", "relation"
 LABELS = ("B follows A", "B does not follow A")
@@ -29,7 +30,7 @@ class PairSpan(NamedTuple):
         return self.inputs
 
 
-class PairEncoder:
+class PairEncoder(BaseEncoder):
     """Validates tokenised rows and turns them into examples, as an `Encoder` does for text."""
 
     template = PLAIN  # no row is written with it, but a saved model names one
@@ -61,19 +62,12 @@ class PairEncoder:
         relation = PairSpan(ids, (int(row["label"]),), types, None)
         return [{MASKED: PairSpan(ids, targets, types, places), RELATION: relation}]
 
-    def encode_row(self, row: Row, number: int, where: str) -> list[Example]:
-        with error_context(f"{where}, row {number}"):
-            (spans,) = self.sides(row)
-            length = len(spans[MASKED].inputs)
-            if length > self.max_length:
-                raise InputError(
-                    f"it is {length} tokens long. Give kit.pretraining.pairs"
-                    f" max_length={self.max_length}."
-                )
-        return [Example(number, row, spans)]
-
-    def encode(self, rows: Iterable[Row], where: str = "The data") -> list[Example]:
-        return [self.encode_row(row, n, where)[0] for n, row in enumerate(as_row_list(rows, where))]
+    def _check_length(self, sides: Mapping[str, Span]) -> None:
+        if (length := len(sides[MASKED].inputs)) > self.max_length:
+            raise InputError(
+                f"it is {length} tokens long. Give kit.pretraining.pairs"
+                f" max_length={self.max_length}."
+            )
 
     def pieces(self, span: Any) -> tuple[str, list[str]]:
         prompt = self.tokenizer.decode(span.inputs)

@@ -8,7 +8,7 @@ from typing import Any
 from kit.core.forms import as_messages
 from kit.core.rows import Data, Row, Span, get_split, question_and_answer
 from kit.core.splits import validate_splits
-from kit.evaluation.items import decode_text, pick_evenly
+from kit.evaluation.items import decode_text
 from kit.evaluation.scores import Query, RowRecord, decode_greedily, scored
 from kit.model.lm import LM
 from kit.recovery.common import (
@@ -23,6 +23,7 @@ from kit.recovery.secrets import Secret, find_secrets
 from kit.results.intervals import estimate
 from kit.results.recovery import Recovery
 from kit.utils.errors import InputError, check_count, warn
+from kit.utils.grouping import pick_evenly
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 

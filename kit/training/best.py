@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from kit.utils.errors import InputError, check_count, check_number, unknown_name
 
-Metrics = Mapping[str, float]
+CurvePoint = Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Best:
         return f"{rule} with {' and '.join(bounds)}" if bounds else rule
 
 
-def best_of(rule: Best, curves: Sequence[Metrics]) -> Metrics:
+def best_of(rule: Best, curves: Sequence[CurvePoint]) -> CurvePoint:
     """The best of a run's evaluations. The first stands in if none is within the bounds."""
     start = curves[0]
     for name in (rule.metric, *rule.keeping):
@@ -68,7 +68,7 @@ def best_of(rule: Best, curves: Sequence[Metrics]) -> Metrics:
                 f"Best: {name} starts at {start[name]:.3g}, and a share of that is no bound."
             )
 
-    def cost(metrics: Metrics) -> float:
+    def cost(metrics: CurvePoint) -> float:
         for name, share in rule.keeping.items():
             value, bound = metrics.get(name, math.nan), share * start[name]
             if not (value <= bound if share > 1 else value >= bound):

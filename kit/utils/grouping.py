@@ -33,6 +33,12 @@ def differing(rows: Sequence[Mapping[str, object]]) -> list[str]:
     return [key for key in keys_of(rows) if len({repr(row.get(key)) for row in rows}) > 1]
 
 
+def pick_evenly(rows: Sequence[Item], most: int) -> list[Item]:
+    """At most so many of the rows, evenly spread from the first."""
+    count = min(most, len(rows))
+    return [rows[at * len(rows) // count] for at in range(count)]
+
+
 def sample_steps(steps: Sequence[Item], most: int) -> list[Item]:
     """At most so many of the steps, evenly spread, with the first and the last."""
     count = min(most, len(steps))

@@ -22,13 +22,6 @@ _LARGEST_ON_HEAP = 32 << 20  # where glibc's own adjustment of the threshold end
 _USUAL_MMAP_MAX = 65536
 _MOST_ROOM = 8 << 30
 _depth = 0
-_WHILE_LOADING = {
-    # Else, for a repository of .bin files, transformers has a service open a pull request that
-    # converts them.
-    "DISABLE_SAFETENSORS_CONVERSION": "true",
-    # Else, under `accelerate launch --use_fsdp`, only the first process gets weights.
-    "FSDP_CPU_RAM_EFFICIENT_LOADING": "false",
-}
 
 
 def let_threads_sleep() -> None:
@@ -80,17 +73,17 @@ def transformers_warnings_off() -> Iterator[None]:
         own.set_verbosity(before)
 
 
-@contextmanager
-def loading_environment() -> Iterator[None]:
+def loading_environment() -> AbstractContextManager[None]:
     """The environment variables under which `from_pretrained` does nothing but load."""
-    before = {name: os.environ[name] for name in _WHILE_LOADING if name in os.environ}
-    os.environ.update(_WHILE_LOADING)
-    try:
-        yield
-    finally:
-        for name in _WHILE_LOADING:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+    from accelerate.utils import patch_environment
+
+    return patch_environment(
+        # Else, for a repository of .bin files, transformers has a service open a pull request that
+        # converts them.
+        DISABLE_SAFETENSORS_CONVERSION="true",
+        # Else, under `accelerate launch --use_fsdp`, only the first process gets weights.
+        FSDP_CPU_RAM_EFFICIENT_LOADING="false",
+    )
 
 
 @contextmanager

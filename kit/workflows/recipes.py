@@ -12,7 +12,6 @@ from torch import Tensor
 from kit.core.rows import Data, Row, as_row_list
 from kit.core.splits import retained_rows, validate_splits
 from kit.core.tokens import Tokens
-from kit.evaluation.items import pick_evenly
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
 from kit.model.vector import Vector
@@ -21,6 +20,7 @@ from kit.training.rules import Step
 from kit.training.stopping import stop_when
 from kit.training.terms import Term
 from kit.utils.errors import InputError, check_count, check_positive, check_share, warn
+from kit.utils.grouping import pick_evenly
 from kit.workflows.procedures import procedure
 from kit.workflows.training import train
 

@@ -10,7 +10,6 @@ from kit.core.trace import Objective
 from kit.data.checks import problems
 from kit.evaluation import documents, splits, subset
 from kit.evaluation.custom import CustomMetrics, Functions
-from kit.evaluation.items import pick_evenly
 from kit.evaluation.reports import (
     Other,
     as_comparisons,
@@ -29,6 +28,7 @@ from kit.training.callbacks import checked_metrics
 from kit.training.config import FIELDS, check_options
 from kit.training.memory import check_fits
 from kit.utils.errors import InputError, unknown_name, warn
+from kit.utils.grouping import pick_evenly
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import say
