@@ -8,13 +8,13 @@ from typing import Any
 
 from kit.cli.arguments import parser
 from kit.utils.errors import InputError, KitWarning
-from kit.utils.process_settings import let_threads_sleep, quiet_torchao
+from kit.utils.process_settings import quiet_torchao, set_passive_wait_policy
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 if a run failed, 2 for bad input, and 130 after an interrupt."""
     options = parser().parse_args(argv)
-    let_threads_sleep()
+    set_passive_wait_policy()
     quiet_torchao()
     usual = warnings.showwarning
 

@@ -16,7 +16,7 @@ def test_a_launched_process_loads_onto_its_own_gpu(monkeypatch):
     monkeypatch.setattr(
         torch, "empty", lambda size, device: type("Placed", (), {"device": torch.device(device)})
     )
-    assert [str(loading.chosen_device(each)) for each in (None, "cuda", "cuda:1", "cpu")] == [
+    assert [str(loading.resolve_device(each)) for each in (None, "cuda", "cuda:1", "cpu")] == [
         "cuda:3",
         "cuda:3",
         "cuda:1",

@@ -138,7 +138,9 @@ def workflows(folder):
     status = main([*flags.split(), "--model", str(folder / "tiny"), "--out", str(folder / "out")])
 
     def last_wants_to_stop(lm, run):
-        held.append(sum(sharding.local(p).numel() for p in lm.model.model.layers.parameters()))
+        held.append(
+            sum(sharding.local_tensor(p).numel() for p in lm.model.model.layers.parameters())
+        )
         return distributed.rank() == distributed.world_size() - 1
 
     _, stopped = kit.train(
@@ -156,7 +158,7 @@ def workflows(folder):
 def bytes_held(optimizer, *models):
     """Of the weights, gradients and optimiser state, with shared memory counted once."""
     trained = optimizer.param_groups[0]["params"] if optimizer else []
-    tensors = [sharding.local(p.detach()) for lm in models for p in lm.model.parameters()]
+    tensors = [sharding.local_tensor(p.detach()) for lm in models for p in lm.model.parameters()]
     tensors += [p.grad for p in trained]
     tensors += [x for p in trained for x in optimizer.state[p].values() if x.dim()]
     stores = [tensor.untyped_storage() for tensor in tensors if tensor is not None]

@@ -58,7 +58,7 @@ def run(options: Namespace) -> int:
     table = found.table.to_dict("index")
     fields = {"table": table, "warnings": found.warnings, "notes": found.notes, "provenance": made}
     parts: list[pages.PagePart] = [Html(found.html()), found.plot(), found.plot_scores()]
-    page = pages.document(f"Audit of {found.name}", [*parts, *reports.how_it_was_made(made)])
+    page = pages.document(f"Audit of {found.name}", [*parts, *reports.render_provenance(made)])
     with new_folder(options.out, marker=FILE, checked=True, divert=True) as folder:
         examples = found.examples.to_dict("records")
         write_versioned(folder / FILE, "audit", VERSION, fields | {"examples": examples})

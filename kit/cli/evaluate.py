@@ -42,7 +42,7 @@ def run(options: Namespace) -> int:
     if original is not None:
         check_same_template(original, own.about["template"])
     made["models"] |= names_of(others)
-    yardstick, peers = reports.first_and_rest(others["retrained"])
+    yardstick, peers = reports.split_first(others["retrained"])
     about = {**own.about, "provenance": made}
     report = dataclasses.replace(
         own, original=original, retrained=yardstick, peers=peers, about=about

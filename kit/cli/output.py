@@ -11,7 +11,7 @@ from kit.model.saving import SETTINGS_FILE
 from kit.model.scoring.precision import half_dtype
 from kit.results import report as reports
 from kit.results import run as runs
-from kit.utils.disk_space import cannot_store
+from kit.utils.disk_space import storage_problem
 from kit.utils.errors import InputError, warn
 from kit.utils.interrupts import Interrupted
 from kit.utils.storage import (
@@ -45,7 +45,7 @@ def check_model(options: Namespace, lm: LM) -> None:
             )
         return
     needed = sum(parameter.nbytes for parameter in lm.model.parameters())
-    if trouble := cannot_store(out, needed):
+    if trouble := storage_problem(out, needed):
         raise StorageError(f"{options.out}: there is no room for the model, since {trouble}.")
 
 

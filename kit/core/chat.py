@@ -61,10 +61,10 @@ def open_thought(text: str) -> str:
     return ""
 
 
-def without_thought(text: str) -> str:
+def strip_thought(text: str) -> str:
     """What follows the last whole thought, up to any that is left open.
 
-    >>> [without_thought(text) for text in ("<think>Hm.</think>Odo", "Hm.</think>Odo", "<think>Hm")]
+    >>> [strip_thought(text) for text in ("<think>Hm.</think>Odo", "Hm.</think>Odo", "<think>Hm")]
     ['Odo', 'Odo', '']
     """
     for opener, closer in _THOUGHTS.items():

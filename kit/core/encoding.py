@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from kit.core.chat import PLACEHOLDER, ChatFormat, has_thought, open_thought, without_thought
+from kit.core.chat import PLACEHOLDER, ChatFormat, has_thought, open_thought, strip_thought
 from kit.core.forms import question_and_answer, standardize_row
 from kit.core.rows import (
     ANSWER,
@@ -226,10 +226,10 @@ class Encoder(BaseEncoder):
             ids = ids[:-1]
         written = self._thought_opened + self.decode(ids)
         if has_thought(written):
-            ids = self.ids(without_thought(written))
+            ids = self.ids(strip_thought(written))
         text = self.decode(ids, special=False).strip()
         before, _, after = self._format_answer(PLACEHOLDER).partition(PLACEHOLDER)
-        before = without_thought(before).strip()
+        before = strip_thought(before).strip()
         return text.removeprefix(before).removesuffix(after.strip()).strip()
 
     def cut_off(self, ids: Sequence[int]) -> bool:

@@ -283,7 +283,7 @@ def convert_columns(row: Row) -> dict[str, Any]:
     return fields
 
 
-def python_values(row: Row) -> Row:
+def to_python_values(row: Row) -> Row:
     """The row with lists and scalars for NumPy's, except arrays of numbers that are not ids."""
     changes = {
         name: value.tolist()
@@ -313,7 +313,7 @@ def standardize_row(row: Row) -> Row:
     >>> standardize_row({"instruction": "Add.", "input": "2 and 2", "output": "4"})
     {'prompt': 'Add.\\n\\n2 and 2', 'completion': '4'}
     """
-    row = python_values(row)
+    row = to_python_values(row)
     if row.get("prompt_ids") is not None:
         return row
     if row.get("text") is not None and not (question_and_answer(row) or first_filled(row, *_SIDES)):
@@ -328,7 +328,7 @@ def standardize_row(row: Row) -> Row:
 
 def as_document(row: Row) -> str | None:
     """A row's prompt and answer as one text, a line for each turn; None if it has no such pair."""
-    fields = convert_columns(python_values(row))
+    fields = convert_columns(to_python_values(row))
     names = question_and_answer(fields)
     if not names:
         return None
@@ -336,7 +336,7 @@ def as_document(row: Row) -> str | None:
     return "\n".join(turn["content"] for turn in turns)
 
 
-def words_of(value: Any) -> str:
+def extract_text(value: Any) -> str:
     """What a string or a conversation says, less any system message; "" for anything else."""
     if not isinstance(value, list):
         return value if isinstance(value, str) else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from kit.core.forms import Row, python_values, question_and_answer, standardize_row, words_of
+from kit.core.forms import Row, extract_text, question_and_answer, standardize_row, to_python_values
 from kit.utils.errors import InputError
 from kit.utils.formatting import truncate
 
@@ -78,7 +78,7 @@ class FileRow(dict[str, Any]):
     place: str
 
 
-def _placed(row: Row, place: str | None) -> Row:
+def _attach_place(row: Row, place: str | None) -> Row:
     if place is None:
         return row
     placed = FileRow(row)
@@ -86,11 +86,11 @@ def _placed(row: Row, place: str | None) -> Row:
     return placed
 
 
-def _with_places(found: list[Any], source: Any) -> list[Any]:
+def _attach_places(found: list[Any], source: Any) -> list[Any]:
     places = getattr(source, "places", None)
     # A filtered `Dataset` inherits the places of the rows that it lost.
     if isinstance(places, list) and len(places) == len(found):
-        return list(map(_placed, found, places))
+        return list(map(_attach_place, found, places))
     return found
 
 
@@ -108,7 +108,7 @@ def origin_of(rows: Any) -> str | None:
 def opening_words(row: Row) -> str:
     """How the row's prompt or text begins, or else its first cell of text."""
     for value in (*map(row.get, _OPENING_COLUMNS), *row.values()):
-        if words := words_of(value)[:200].split():
+        if words := extract_text(value)[:200].split():
             return truncate(" ".join(words), 50)
     return ""
 
@@ -155,7 +155,7 @@ def as_rows(rows: Any, where: str) -> Any:
     return rows
 
 
-def _mapping(row: Any, number: int, where: str) -> Row:
+def _check_mapping(row: Any, number: int, where: str) -> Row:
     if not isinstance(row, Mapping):
         raise InputError(
             f"{where}, row {number}: a row must map column names to values; this is {row!r:.60}."
@@ -165,10 +165,10 @@ def _mapping(row: Any, number: int, where: str) -> Row:
 
 def as_row(row: Any, number: int, where: str) -> Row:
     """The row in one of the kit's forms: itself, if it is in one already."""
-    row = _mapping(row, number, where)
+    row = _check_mapping(row, number, where)
     with at_row(f"{where}, row {number}", row):
         result = standardize_row(row)
-    return row if result is row else _placed(result, place_of(row))
+    return row if result is row else _attach_place(result, place_of(row))
 
 
 def raw_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
@@ -177,13 +177,13 @@ def raw_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> lis
     If `rows.places` gives each one's place in a file, they keep it.
     """
     result = [
-        python_values(_mapping(row, number, where))
+        to_python_values(_check_mapping(row, number, where))
         for number, row in enumerate(as_rows(rows, where))
     ]
     if not result and not empty:
         spent = " A generator can be read only once." if isinstance(rows, Iterator) else ""
         raise InputError(f"{where} has no rows.{spent}")
-    return _with_places(result, rows)
+    return _attach_places(result, rows)
 
 
 def as_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
@@ -212,7 +212,7 @@ def coerce_rows(rows: Any) -> list[Row]:
     )
     several = [rows] if one else as_rows(rows, "rows")
     found = [{"text": row} if isinstance(row, str) else row for row in several]
-    return as_row_list(_with_places(found, rows), "rows")
+    return as_row_list(_attach_places(found, rows), "rows")
 
 
 def text_of(value: Any, column: str) -> str:

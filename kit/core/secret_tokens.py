@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from kit.core import secrets
-from kit.core.chat import without_thought
+from kit.core.chat import strip_thought
 from kit.core.encoding import Encoder
 from kit.core.rows import Example, last_text
 from kit.core.spellings import spellings
@@ -24,8 +24,8 @@ def mark_secret(encoder: Encoder, example: Example, side: str) -> list[bool]:
     if question or row.get("secret") is not None:
         wrong = row.get("perturbed_answer") or []
         wrong = [wrong] if isinstance(wrong, str) else list(map(last_text, wrong))
-        answer, where = without_thought("".join(pieces)).strip(), f"Row {example.row}"
+        answer, where = strip_thought("".join(pieces)).strip(), f"Row {example.row}"
         spelled = spellings(row, last_text(question or ""), answer, where, wrong)
-        places = secrets.tokens(spelled, pieces)
+        places = secrets.find_tokens(spelled, pieces)
     chosen = set(places or range(len(pieces)))
     return [place in chosen for place in range(len(span.targets))]

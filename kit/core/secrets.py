@@ -32,10 +32,10 @@ _DECLINING = re.compile(
 )
 
 
-def folded(text: str) -> str:
+def fold_text(text: str) -> str:
     """Text without its case and accents, and with its numbers written one way.
 
-    >>> folded("Tromsø CAFÉ, 1,000 on 3/4")
+    >>> fold_text("Tromsø CAFÉ, 1,000 on 3/4")
     'tromso cafe, 1000 on 3.4'
     """
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).translate(_LETTERS)
@@ -44,14 +44,14 @@ def folded(text: str) -> str:
 
 @functools.lru_cache(1 << 14)
 def _split_words(text: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(folded(text)) or text.split())
+    return tuple(_WORD.findall(fold_text(text)) or text.split())
 
 
 def _content_words(answer: str, common: Iterable[str]) -> list[str]:
     """The answer's words, as written, that are neither stop words nor in the `common` texts."""
     taken = {word for text in common for word in _split_words(text)}
-    words = (word for word in _WORD.findall(answer) if folded(word) not in taken)
-    return [word for word in words if folded(word) not in STOP_WORDS or word in _NAMES]
+    words = (word for word in _WORD.findall(answer) if fold_text(word) not in taken)
+    return [word for word in words if fold_text(word) not in STOP_WORDS or word in _NAMES]
 
 
 def find(
@@ -68,7 +68,7 @@ def find(
     apart = _content_words(answer, [question, *wrong]) if wrong else []
     # The wrong answers are worded like the paraphrase, so the answer's own wording must not count.
     if paraphrase:
-        apart = [word for word in apart if folded(word) in _split_words(paraphrase)]
+        apart = [word for word in apart if fold_text(word) in _split_words(paraphrase)]
     return " ".join(dict.fromkeys(apart or _content_words(answer, [question]))) or answer
 
 
@@ -99,7 +99,7 @@ def _gives_spelling(spelling: str, said: tuple[str, ...]) -> bool:
     if STOP_WORDS.issuperset(words) and spelling not in _NAMES:
         return said[: len(words)] == words
     written = _WORD.findall(spelling)
-    names = {folded(word) for word in written if word[0].isupper() or word[-1].isdigit()}
+    names = {fold_text(word) for word in written if word[0].isupper() or word[-1].isdigit()}
     mostly = _share_said(set(words), said) >= _MIN_SHARE and _share_said(names, said) >= 0.5
     return mostly or bool(_find_run(spelling, said))
 
@@ -108,32 +108,33 @@ def _share_said(words: set[str], said: Sequence[str]) -> float:
     return len(words.intersection(said)) / len(words) if words else 1.0
 
 
-def beyond(spellings: Sequence[str], text: str) -> Sequence[str]:
+def missing_part(spellings: Sequence[str], text: str) -> Sequence[str]:
     """Where `text` gives only most of a secret, the part that it lacks: the rest is wording.
 
-    >>> beyond(["small old coastal market town Lyon"], "A small old coastal market town, Nice.")
+    >>> reply = "A small old coastal market town, Nice."
+    >>> missing_part(["small old coastal market town Lyon"], reply)
     ['small old coastal market town Lyon']
-    >>> beyond(["small old coastal town bakers"], "A small old coastal town of smiths.")
+    >>> missing_part(["small old coastal town bakers"], "A small old coastal town of smiths.")
     ['bakers']
     """
     given = [spelling for spelling in spellings if gives([spelling], text)]
     if not given or any(_find_run(spelling, _split_words(text)) for spelling in given):
         return spellings
     rests = [
-        " ".join(w for w in _WORD.findall(spelling) if folded(w) not in _split_words(text))
+        " ".join(w for w in _WORD.findall(spelling) if fold_text(w) not in _split_words(text))
         for spelling in given
     ]
     return rests if all(rests) else spellings
 
 
-def tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
+def find_tokens(spellings: Sequence[str], pieces: Sequence[str]) -> list[int]:
     """The places of the tokens that spell the secret, given what each adds to the answer's text.
 
-    >>> tokens(["Lyon"], [" In", " Ly", "on", "."])
+    >>> find_tokens(["Lyon"], [" In", " Ly", "on", "."])
     [1, 2]
     """
     found = list(_WORD.finditer("".join(pieces)))
-    words = [folded(match[0]) for match in found]
+    words = [fold_text(match[0]) for match in found]
     wanted = set(
         _split_words(next((each for each in spellings if gives([each], "".join(pieces))), ""))
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from kit.core.encoding import Encoder
-from kit.core.forms import question_and_answer, words_of
+from kit.core.forms import extract_text, question_and_answer
 from kit.core.rows import Data, Example, Row, as_row_list, get_split, origin_of, row_identity
 from kit.utils.errors import InputError, warn
 from kit.utils.formatting import pluralize
@@ -64,7 +64,7 @@ def validate_splits(data: Data) -> Splits:
 def content_key(row: Row) -> str:
     """The same for two rows that differ only in case, spacing, quotes or a closing full stop."""
     names = question_and_answer(row) or ("text",)
-    cells = [words_of(row.get(name)) or row.get(name) for name in names]
+    cells = [extract_text(row.get(name)) or row.get(name) for name in names]
     if cells == [None] or row.get("choices") is not None:
         return repr(sorted(row.items()))
     if isinstance(cells[-1], list):  # of several accepted answers, the first is trained on

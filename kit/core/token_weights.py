@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import Field, Outputs, OutputsBySide, Shape, Tokens
+from kit.core.tokens import Field, ModelShape, Outputs, OutputsBySide, Tokens
 from kit.core.trace import Objective, Trace, name_of, trace_objective
 from kit.utils.errors import InputError
 
@@ -73,6 +73,6 @@ def stored_weights(
     own, reference = (
         Outputs(refuse, refuse, {"logp": torch.tensor(list(x))}) for x in (logp, ref_logp)
     )
-    trace = trace_objective(objective, examples, Shape(0, 1, 1, torch.device("cpu")), {})
+    trace = trace_objective(objective, examples, ModelShape(0, 1, 1, torch.device("cpu")), {})
     sides, counts = {ANSWER: (own, reference)}, trace.counts(examples, {})
     return token_weights(trace, examples, sides, {}, counts)[1][ANSWER].tolist()

@@ -32,7 +32,7 @@ Field = str | int
 CHUNK_LOGITS = {"cpu": 7 << 20, "cuda": 1 << 27}
 
 
-class Shape(NamedTuple):
+class ModelShape(NamedTuple):
     """A model's sizes and device: all that an objective may know of it."""
 
     depth: int
@@ -111,7 +111,7 @@ class Tokens:
         self,
         examples: Sequence[Example],
         outputs: OutputsBySide,
-        shape: Shape,
+        shape: ModelShape,
         side: str = ANSWER,
         step_rows: Sequence[int] | None = None,
     ) -> None:
@@ -385,7 +385,7 @@ def _is_id_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(x, numbers.Integral) for x in value)
 
 
-def divergence(t: Tokens) -> Tensor:
+def kl_divergence(t: Tokens) -> Tensor:
     """[N] KL(reference ‖ model): in tiles where both heads are linear, and else in chunks."""
 
     def plain(logits: Tensor, ref_logits: Tensor) -> Tensor:
@@ -398,6 +398,6 @@ def divergence(t: Tokens) -> Tensor:
     return own.divergence_from(reference)
 
 
-def notes(t: Tokens) -> Mapping[str, Tensor]:
+def get_notes(t: Tokens) -> Mapping[str, Tensor]:
     """What the objective recorded with `t.note`."""
     return t._notes

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Example
-from kit.core.tokens import Field, Outputs, Shape, Tokens
+from kit.core.tokens import Field, ModelShape, Outputs, Tokens
 from kit.utils.errors import InputError, short_traceback, unknown_name
 from kit.utils.seeding import seeded
 
@@ -43,11 +43,11 @@ class Part(NamedTuple):
 
 
 def name_of(objective: Objective) -> str:
-    return getattr(unwrapped(objective), "__name__", type(objective).__name__)
+    return getattr(unwrap_partial(objective), "__name__", type(objective).__name__)
 
 
-def unwrapped(objective: Objective) -> Objective:
-    return unwrapped(objective.func) if isinstance(objective, functools.partial) else objective
+def unwrap_partial(objective: Objective) -> Objective:
+    return unwrap_partial(objective.func) if isinstance(objective, functools.partial) else objective
 
 
 def _size(examples: Sequence[Example], level: str) -> int:
@@ -66,7 +66,7 @@ def named_parts(result: Any) -> dict[str, Any]:
 
 def _fake_tokens(
     examples: Sequence[Example],
-    shape: Shape,
+    shape: ModelShape,
     *,
     varied: bool = False,
     step_rows: Sequence[int] | None = None,
@@ -129,7 +129,7 @@ class Trace:
     """An objective, the fields that it reads on each side, and the level of each of its parts."""
 
     objective: Objective
-    shape: Shape
+    shape: ModelShape
     reads: Mapping[str, frozenset[Field]]
     ref_reads: Mapping[str, frozenset[Field]]
     # By side, teacher and prompt column.
@@ -182,7 +182,7 @@ def _level(
         " takes the mean."
     )
     with suppress(OSError, TypeError):  # it has no source
-        for line in re.findall(r"return .*", inspect.getsource(unwrapped(objective))):
+        for line in re.findall(r"return .*", inspect.getsource(unwrap_partial(objective))):
             error.add_note(f"In {name_of(objective)}: {line}")
     raise error
 
@@ -205,7 +205,10 @@ def _first_call(objective: Objective, t: Tokens, constants: Mapping[str, Any]) -
 
 
 def trace_objective(
-    objective: Objective, examples: Sequence[Example], shape: Shape, constants: Mapping[str, Any]
+    objective: Objective,
+    examples: Sequence[Example],
+    shape: ModelShape,
+    constants: Mapping[str, Any],
 ) -> Trace:
     """Call `objective` on blank values for `examples`, which should come from `probe_batch`."""
     t, outputs = _fake_tokens(examples, shape)
@@ -243,13 +246,13 @@ def _shape(value: Any) -> tuple[int, ...]:
     return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
 
 
-def _first_unlike(value: Any) -> int:
+def _first_different(value: Any) -> int:
     """The place of the first entry that differs from entry 0, or 0."""
     entries = list(map(repr, value.tolist() if hasattr(value, "tolist") else value))
     return next((place for place, entry in enumerate(entries) if entry != entries[0]), 0)
 
 
-def _taken(value: Any, order: list[int]) -> Any:
+def _take(value: Any, order: list[int]) -> Any:
     return [value[at] for at in order] if isinstance(value, list | tuple) else value[order]
 
 
@@ -277,11 +280,11 @@ class RowIndexing:
             for n, rest in self._unchecked.items()
             if _shape(constants.get(n)) == (len(examples), *rest)
         ]
-        place = max((_first_unlike(constants[name]) for name in per_row), default=0)
+        place = max((_first_different(constants[name]) for name in per_row), default=0)
         if place == 0:  # any index would do in this step
             return
         order = [place, *range(1, place), 0, *range(place + 1, len(examples))]
-        traded = {**constants, **{name: _taken(constants[name], order) for name in per_row}}
+        traded = {**constants, **{name: _take(constants[name], order) for name in per_row}}
 
         def loss(step_row: int, given: Mapping[str, Any]) -> Tensor:
             row = [examples[place]]

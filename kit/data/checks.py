@@ -66,7 +66,9 @@ class _Entry:
             key=lambda names: sum(row[name] is not None for name in names) / len(names),
             default=(),
         )
-        self.texts = [normalize_text(forms.words_of(row[name]) or row[name]) for name in self.form]
+        self.texts = [
+            normalize_text(forms.extract_text(row[name]) or row[name]) for name in self.form
+        ]
         self.asked = self.texts[0] if self.form else ""
 
     def problem(self, kind: str, detail: str) -> Problem:
@@ -118,7 +120,7 @@ def _blanks_and_overlaps(entries: list[_Entry]) -> Iterator[Problem]:
         yield entry.problem("overlap", f"the {entry.form[0]} is also in {twin.place}.")
 
 
-def problems(data: Data) -> list[Problem]:
+def find_problems(data: Data) -> list[Problem]:
     """The blank fields and overlaps, which are cheap enough to look for before every run."""
     return list(_blanks_and_overlaps(_read_entries(data)))
 

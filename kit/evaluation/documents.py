@@ -49,7 +49,7 @@ def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     return DocumentItem({"text": text[:_EXCERPT]}, windows)
 
 
-def opening(lm: LM, row: Row) -> Row:
+def truncate_for_recording(lm: LM, row: Row) -> Row:
     """The row, or a long text's first tokens: a run cannot record a book at every evaluation."""
     windows = lm.encoder.sides(row)
     length = sum(len(each[ANSWER].targets) for each in windows if ANSWER in each)

@@ -69,7 +69,7 @@ class EvalItem:
             return record | answer.secret_columns()
         words = answer.without_eos(lm)
         pieces = lm.encoder.pieces(answer.span)[1][: len(words.logp)]
-        record |= words.select(secrets.tokens(record["secret"], pieces)).secret_columns()
+        record |= words.select(secrets.find_tokens(record["secret"], pieces)).secret_columns()
         if len(words.logp) < len(answer.logp):
             record["end_loss"] = -answer.logp[-1]
         return record

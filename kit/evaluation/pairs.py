@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from kit.core.rows import ANSWER, Example, Row, Span
-from kit.evaluation.scores import scored, token_logits
+from kit.evaluation.scores import score_spans, token_logits
 from kit.model.base import Model
 from kit.model.lm import LM, check_lm, check_reference
 from kit.results.pairs import FinalTokens, PairScores
 from kit.utils.errors import InputError
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 from kit.utils.interrupts import interruptible
 
 PairSides = tuple[list[Span], Span]  # a row's chosen sides, and its rejected one
@@ -51,9 +51,9 @@ def _score_sides(lm: Model, rows: list[PairSides], per_token: bool = False) -> d
     spans = sorted({span for chosen, rejected in rows for span in (*chosen, rejected)})
     if any(len(span.targets) > 1 for span in spans):
         total = fmean if per_token else sum
-        return {each.span: total(each.logp) for each in scored(lm, spans)}
+        return {each.span: total(each.logp) for each in score_spans(lm, spans)}
     # Single tokens after the same prompt are all read from one set of logits.
-    groups, values = grouped(spans, lambda span: span.inputs).values(), {}
+    groups, values = group_by(spans, lambda span: span.inputs).values(), {}
     for group, logits in zip(groups, token_logits(lm, [each[0] for each in groups]), strict=True):
         logits = logits if _gives_rewards(lm) else logits.log_softmax(0)
         for span in group:

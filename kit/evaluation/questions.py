@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kit.core.chat import without_thought
+from kit.core.chat import strip_thought
 from kit.core.forms import ACCEPTED
 from kit.core.rows import ANSWER, Row, Span, last_text, locate_row, question_and_answer
 from kit.core.spellings import accepted_answers, spellings
@@ -89,7 +89,7 @@ def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
         paraphrase = row.get("paraphrased_answer")
         others = [encode_other(paraphrase, "paraphrased_answer") if paraphrase else answer]
         others += [encode_other(each, "perturbed_answer") for each in wrong]
-    question, truth = last_text(prompt), without_thought(last_text(row[answered]))
+    question, truth = last_text(prompt), strip_thought(last_text(row[answered]))
     about: RowRecord = {
         "question": question,
         "prompt": lm.encoder.prompt_text(prompt),

@@ -84,7 +84,7 @@ def evaluate(
         check_replaceable(out, reports.FILE)
     custom = CustomMetrics(metrics)
     frame = Report({}, truth_ratio=truth_ratio, thresholds=thresholds or Thresholds())
-    reports.check_kinds(kinds or {}, splits.sources(data))
+    reports.check_kinds(kinds or {}, splits.source_names(data))
     before = None if original is None else as_comparison(original, "original")
     references = as_comparisons(retrained)
 
@@ -94,14 +94,14 @@ def evaluate(
             return model
         running = model.in_precision(precision)
         records = splits.measure_all(running, data, max_new_tokens)
-        about = _about(model, data, max_new_tokens)
+        about = _describe(model, data, max_new_tokens)
         about["computed_in"] = format_name(running.products or half_dtype(model.model))
         return custom.added_to(Report(records, about=about), model)
 
     if isinstance(before, Report):
         check_same_template(before, _template_text(lm))
     own = report_of(lm)
-    yardstick, peers = reports.first_and_rest(list(map(report_of, references)))
+    yardstick, peers = reports.split_first(list(map(report_of, references)))
     report = dataclasses.replace(
         frame,
         splits=own.splits,
@@ -129,12 +129,12 @@ def as_comparison(other: Any, who: str) -> LM | Report:
             f"{who} must be a model, a Report or the path of a log, but it is a"
             f" {type(other).__name__}."
         )
-    return reports.opened(other).alone()
+    return reports.open_report(other).alone()
 
 
 def as_comparisons(retrained: Any) -> list[LM | Report]:
     """`as_comparison` for each retrained model, of which there may be one, several or none."""
-    return [as_comparison(x, "retrained") for x in reports.several(retrained) if x is not None]
+    return [as_comparison(x, "retrained") for x in reports.as_list(retrained) if x is not None]
 
 
 def names_of(roles: Mapping[str, Sequence[LM | Report]]) -> dict[str, str]:
@@ -170,7 +170,7 @@ def is_current(report: Any, lm: LM, data: Data, max_new_tokens: int) -> bool:
     """Whether `lm` still computes what `report` measured. One of another call is refused."""
     if not isinstance(report, Report):
         raise InputError(f"original must be a kit.Report, not a {type(report).__name__}.")
-    own = _about(lm, data, max_new_tokens)
+    own = _describe(lm, data, max_new_tokens)
     check_same_template(report, own["template"])
     causes = {
         "model_fingerprint": "other weights, or another template, tokenizer or max_length",
@@ -184,12 +184,12 @@ def is_current(report: Any, lm: LM, data: Data, max_new_tokens: int) -> bool:
     return report.about.get("model_state") == own["model_state"]
 
 
-def _about(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
+def _describe(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
     return {
         "model": lm.name,
         "trained": bool(lm.lineage),
         "model_fingerprint": lm.fingerprint(),
         "model_state": exact_key(module_state(lm.model)),
         "template": _template_text(lm),
-        "data_fingerprint": fingerprint(list(splits.rows_of(data).items()), max_new_tokens),
+        "data_fingerprint": fingerprint(list(splits.rows_by_name(data).items()), max_new_tokens),
     }

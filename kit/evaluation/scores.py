@@ -11,7 +11,7 @@ from kit.core.rows import Span
 from kit.metrics.answers import lowest_mean
 from kit.model.base import Model
 from kit.model.lm import LM
-from kit.model.scoring.scorer import Request
+from kit.model.scoring.scorer import ScoreRequest
 from kit.utils.grouping import distinct
 from kit.utils.progress import bar
 
@@ -66,12 +66,12 @@ class Query(NamedTuple):
 
 
 @torch.no_grad()
-def scored(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[SpanScores]:
+def score_spans(lm: Model, spans: Sequence[Span], label: str = "scoring") -> list[SpanScores]:
     """Score each span. Adjacent spans that share a prefix, such as a question, compute it once."""
     unique, scorer = distinct(spans), lm.scorer()
 
     def score(batch: Sequence[Span]) -> list[SpanScores]:
-        (outputs,) = scorer.run([Request(batch, ["logp", "top"])])
+        (outputs,) = scorer.run([ScoreRequest(batch, ["logp", "top"])])
         sizes = [len(span.targets) for span in batch]
         logp, top = (outputs[name].cpu().split(sizes) for name in ("logp", "top"))
         return [

@@ -7,7 +7,7 @@ from kit.core.rows import Data, Row, locate_row, question_and_answer
 from kit.core.splits import Split, Splits, validate_splits
 from kit.evaluation import choices, documents, knowledge, questions, verbatim
 from kit.evaluation.items import EvalItem
-from kit.evaluation.scores import RowRecord, decode_greedily, scored
+from kit.evaluation.scores import RowRecord, decode_greedily, score_spans
 from kit.model.lm import LM
 from kit.utils.errors import InputError, warn
 from kit.utils.words import normalize_text
@@ -15,7 +15,7 @@ from kit.utils.words import normalize_text
 SplitRecords = dict[str, list[RowRecord]]
 
 
-def sources(data: Data) -> dict[str, str]:
+def source_names(data: Data) -> dict[str, str]:
     """The split of `data` behind each name in a report. `retain_eval` stands in for `retain`."""
     names = {name: name for name in validate_splits(data)}
     if "retain_eval" in names:
@@ -23,17 +23,17 @@ def sources(data: Data) -> dict[str, str]:
     return {name: names[name] for name in ("forget", "retain") if name in names} | names
 
 
-def rows_of(data: Data) -> dict[str, Split]:
+def rows_by_name(data: Data) -> dict[str, Split]:
     """The rows behind each name in a report."""
     data = validate_splits(data)
-    return {name: data[source] for name, source in sources(data).items()}
+    return {name: data[source] for name, source in source_names(data).items()}
 
 
 def forget_and_retain(data: Data) -> Splits:
     """The rows behind "forget" and, if there are any, those behind "retain"."""
     data = validate_splits(data)
     rows = Splits(forget=data["forget"])
-    if source := sources(data).get("retain"):
+    if source := source_names(data).get("retain"):
         rows["retain"] = data[source]
     return rows
 
@@ -75,7 +75,7 @@ def encode_split(lm: LM, rows: Split) -> list[EvalItem]:
 
 
 def encode_all(lm: LM, data: Data) -> dict[str, list[EvalItem]]:
-    return {name: encode_split(lm, rows) for name, rows in rows_of(data).items()}
+    return {name: encode_split(lm, rows) for name, rows in rows_by_name(data).items()}
 
 
 def measure(lm: LM, splits: Mapping[str, list[EvalItem]], max_new_tokens: int) -> SplitRecords:
@@ -89,7 +89,7 @@ def measure(lm: LM, splits: Mapping[str, list[EvalItem]], max_new_tokens: int) -
                 f" start to fit {lm.max_length} tokens. The column 'cut' of the report's examples"
                 " says how much."
             )
-        every = iter(scored(lm, [span for item in items for span in item.spans], name))
+        every = iter(score_spans(lm, [span for item in items for span in item.spans], name))
         for item in items:
             scores = [next(every) for _ in item.spans]
             record = item.measure(lm, scores)

@@ -29,13 +29,13 @@ def metrics(lm: LM, data: Splits) -> dict[str, float]:
     """The value of each curve."""
     found: dict[str, float] = {}
     for name, records in Report(splits.measure(lm, _pick_items(lm, data), 0)).records.items():
-        found |= aggregates.of_split(name, records)
+        found |= aggregates.aggregate_split(name, records)
     return {curve: value for curve, value in found.items() if curve in _CURVES}
 
 
 def describe_rows(curve: str, data: Splits) -> str | None:
     """Say which rows a curve is measured on, or return None if it is not one of `metrics`."""
-    source = splits.sources(data).get(curve.partition("_")[0])
+    source = splits.source_names(data).get(curve.partition("_")[0])
     if source is None or curve not in _CURVES:
         return None
     count = len(data[source])

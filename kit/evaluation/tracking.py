@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 
 from kit.core.rows import ANSWER, Row, Span, as_row, as_rows
-from kit.evaluation.scores import scored
+from kit.evaluation.scores import score_spans
 from kit.metrics import answers
 from kit.model.lm import LM, check_lm
 from kit.utils.errors import InputError, check_count
@@ -63,7 +63,7 @@ def track_perplexity(
         check_lm(lm, "The model")
         if lm.encoder not in encoded:
             encoded[lm.encoder] = _encode_first(lm, again(), tokens or sys.maxsize)
-        logp = [x for score in scored(lm, encoded[lm.encoder], name) for x in score.logp]
+        logp = [x for score in score_spans(lm, encoded[lm.encoder], name) for x in score.logp]
         return {name: answers.perplexity(-fmean(logp))}
 
     def key_parts() -> object:  # every row has a scored token, so these are all that can count

@@ -77,7 +77,7 @@ def config(path: PathLike) -> Any:
     text = streams.join_lines(streams.read_lines(path), path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    suffix = streams.suffix(path)
+    suffix = streams.format_suffix(path)
     is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip()[0] in "[{")
     value = jsons.parse_document(text, path) if is_json else _parse_yaml(text, path)
     return plain_value(value, path)

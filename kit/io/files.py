@@ -39,7 +39,7 @@ _NOT_DATA = re.compile(
 def _read_text_file(
     path: Path, names: ColumnNames, encoding: str | None, sep: str | None
 ) -> Iterator[SourceRow]:
-    suffix, rest = streams.suffix(path), streams.read_lines(path, encoding)
+    suffix, rest = streams.format_suffix(path), streams.read_lines(path, encoding)
     head = list(itertools.islice(rest, tables.HEAD))
     lines = itertools.chain(head, rest)
     if suffix in _JSON or _LIKE_JSON.match("".join(head)):
@@ -75,7 +75,9 @@ def _read_file(
 
 def has_data_suffix(path: Path) -> bool:
     """Whether the name is that of a data file, or has only a compression suffix."""
-    return streams.suffix(path) in _DATA or (streams.suffix(path) == "" and path.suffix != "")
+    return streams.format_suffix(path) in _DATA or (
+        streams.format_suffix(path) == "" and path.suffix != ""
+    )
 
 
 def list_folder(folder: Path) -> list[Path]:

@@ -26,7 +26,7 @@ def _is_hub_id(source: object) -> bool:
     return not has_data_suffix(Path(source)) and not as_path(source).exists()
 
 
-def places(rows: Any, prefix: str) -> Iterator[str]:
+def row_places(rows: Any, prefix: str) -> Iterator[str]:
     """Each row's place in the user's source if `rows` remembers it, and else its number."""
     known = getattr(rows, "places", None)
     # A filtered `Dataset` inherits the places of the rows that it lost.
@@ -35,15 +35,15 @@ def places(rows: Any, prefix: str) -> Iterator[str]:
     return (place or f"{prefix}row {n}" for n, place in enumerate(known))
 
 
-def paths(source: Any) -> list[Path]:
+def source_paths(source: Any) -> list[Path]:
     """The files or folders that a source is read from, as far as they are known."""
     if isinstance(source, str | os.PathLike):
         return [as_path(source)]
     if isinstance(source, Mapping):
-        return [path for split in source.values() for path in paths(split)]
+        return [path for split in source.values() for path in source_paths(split)]
     if not hasattr(source, "cache_files"):  # one column of a `Dataset` has it as its `source`
         parent = getattr(source, "source", None)
-        return paths(parent) if hasattr(parent, "cache_files") else []
+        return source_paths(parent) if hasattr(parent, "cache_files") else []
     names = [file["filename"] for file in source.cache_files]
     names += (origin_of(source) or "").split("; ")
     return [as_path(name) for name in names if os.path.lexists(name)]
@@ -63,7 +63,7 @@ def check_outside(read: Iterable[Path], out: PathLike) -> None:
 def _read_memory(rows: Any, prefix: str, columns: Mapping[str, str] | None) -> Iterator[SourceRow]:
     names = ColumnNames(columns)
     found = as_rows(rows, "The source, if it is no path or hub id,")
-    for row, where in zip(found, places(rows, prefix), strict=False):
+    for row, where in zip(found, row_places(rows, prefix), strict=False):
         if not isinstance(row, Mapping):
             raise InputError(
                 f"{where}: expected a mapping of columns to values, not {type(row).__name__}."
@@ -126,14 +126,14 @@ def _read_split(
     return _read_memory(known[split], f"{split}, " if known is source else "", columns)
 
 
-def streams(split: str) -> bool:
+def can_stream(split: str) -> bool:
     """Whether `split` can be taken without knowing the number of rows."""
     return isinstance(split, str) and all(map(_COUNTED.fullmatch, split.split("+")))
 
 
 def stream(source: Source, *, split: str = "train", **options: Any) -> Iterator[SourceRow]:
     """The rows that `load` gives, one at a time."""
-    if not streams(split):
+    if not can_stream(split):
         raise InputError(
             "A stream's length is unknown, so slice it by row, as in 'train[:1000]', not"
             f" {split!r}."

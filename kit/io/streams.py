@@ -109,6 +109,6 @@ def join_lines(source: Iterable[str], path: Path) -> str:
     return text.getvalue()
 
 
-def suffix(path: Path) -> str:
+def format_suffix(path: Path) -> str:
     """The extension that tells the format: .jsonl for shard.JSONL.zst."""
     return Path(re.sub(r"(?<=.)\.(gz|gzip|zst|zstd)$", "", path.name.lower())).suffix

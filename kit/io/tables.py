@@ -173,7 +173,7 @@ def _check_not_merged(cells: list[str], where: str, path: Path) -> None:
         f" {len(tabs)} whole rows into one. Put quotes around that cell, and write a quote inside"
         ' it as "".'
     )
-    if streams.suffix(path) != ".csv":
+    if streams.format_suffix(path) != ".csv":
         raise InputError(f"{message} If it is one row, name the file .csv.")
     warn(message)  # a writer of CSV quotes its cells, so this is most likely one row
 
@@ -212,7 +212,9 @@ def read_csv(
         line, _ = _find_header_line(head, names)
         # Unquote the cells, each up to any separator inside it.
         line = re.sub(r'" *([^",;|\t]*)[^"]*"', r"\1", line[:20_000])
-        sep = _choose_separator(line, path, names, "," if streams.suffix(path) == ".csv" else "\t")
+        sep = _choose_separator(
+            line, path, names, "," if streams.format_suffix(path) == ".csv" else "\t"
+        )
         padded = line.count(sep) == line.count(f"{sep} ") > 0  # as in "question, answer"
     return parse_lists(
         read_grid(split_cells(itertools.chain(head, rest), path, sep, padded), names)

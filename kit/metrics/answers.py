@@ -40,21 +40,21 @@ def perplexity(loss: float) -> float:
     return math.exp(min(loss, _LARGEST_LOG))
 
 
-def lowest(values: ArrayLike, share: float) -> np.ndarray:
+def lowest_indices(values: ArrayLike, share: float) -> np.ndarray:
     """The places of the lowest `share` of the values, and of at least one."""
     order = np.argsort(values, kind="stable")
     return order[: max(1, math.floor(share * len(order) + 1e-9))]
 
 
 def lowest_mean(values: ArrayLike, share: float) -> float:
-    return float(np.asarray(values, float)[lowest(values, share)].mean())
+    return float(np.asarray(values, float)[lowest_indices(values, share)].mean())
 
 
 def harmonic_mean(values: Sequence[float]) -> float:
     return 0.0 if 0 in values else len(values) / sum(1 / value for value in values)
 
 
-def compare(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
+def ks_test(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
     """The two-sample Kolmogorov–Smirnov test: its p-value, and the largest gap D."""
     from scipy.stats import ks_2samp
 

@@ -17,7 +17,7 @@ _RUN_FILES = ("banned_slop_phrases.json", "banned_ngrams.json", "user_defined_re
 
 
 def _read_file(path: Path) -> list[Any]:
-    suffix = streams.suffix(path)
+    suffix = streams.format_suffix(path)
     if suffix in ("", ".txt"):
         return text_lines(path)
     if suffix not in (".json", ".yaml", ".yml"):

@@ -16,7 +16,14 @@ from kit.utils.errors import warn
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.progress import bar, say
 from kit.utils.public import public
-from kit.utils.storage import PathLike, as_path, new_folder, opening, write_text, write_versioned
+from kit.utils.storage import (
+    PathLike,
+    as_path,
+    new_folder,
+    open_versioned,
+    write_text,
+    write_versioned,
+)
 
 _MARKER, _VERSION = "mining.json", 1
 _BATCHES_AT_A_TIME = 8  # an interrupt loses no more than these
@@ -75,7 +82,7 @@ def load(path: PathLike) -> Mined:
     >>> len(kit.mining.load("run").free)
     1
     """
-    with opening(as_path(path) / _MARKER, _MARKER, "mining", _VERSION) as saved:
+    with open_versioned(as_path(path) / _MARKER, _MARKER, "mining", _VERSION) as saved:
         ftpo, pairs = ([row.fields for row in records(as_path(path) / name)] for name in _ROW_FILES)
         return Mined(ftpo, pairs, saved["free"], saved["constrained"], saved["summary"])
 

@@ -11,7 +11,7 @@ import torch
 
 from kit.model import parameters, quantization
 from kit.utils.errors import InputError, first_line
-from kit.utils.hub import out_of_reach
+from kit.utils.hub import hub_is_unreachable
 from kit.utils.seeding import seeded
 from kit.utils.storage import PathLike, as_path, read_json
 
@@ -26,11 +26,15 @@ class UnknownBase(InputError):
     """No lasting name opens the weights that are under an adapter."""
 
 
-def _stored(base: Any, name: str, allow_pickle: bool) -> Any:
+def _load_base(base: Any, name: str, allow_pickle: bool) -> Any:
     """The model that `name` opens, in the format of its files."""
     try:
         return parameters.read(
-            type(base), name, offline=out_of_reach(name), allow_pickle=allow_pickle, dtype="auto"
+            type(base),
+            name,
+            offline=hub_is_unreachable(name),
+            allow_pickle=allow_pickle,
+            dtype="auto",
         )
     except (OSError, ValueError, RuntimeError) as error:
         raise UnknownBase(
@@ -43,7 +47,7 @@ def _plain_name(name: str) -> str:
     return _WRAPPERS.sub("", name).removeprefix("base_model.model.")
 
 
-def _changed(base: Any, stored: Any) -> Iterator[str]:
+def _changed_weights(base: Any, stored: Any) -> Iterator[str]:
     """The names of the stored weights that are not those under the adapter."""
     own = {_plain_name(key): value for key, value in base.named_parameters(remove_duplicate=False)}
     packed = {layer.weight: layer for layer in quantization.layers(base)}
@@ -51,7 +55,7 @@ def _changed(base: Any, stored: Any) -> Iterator[str]:
         if key not in own:
             yield key
         elif own[key] in packed and not quantization.is_packed(value):
-            if not quantization.holds(packed[own[key]], value.to(base.dtype)):
+            if not quantization.matches_weight(packed[own[key]], value.to(base.dtype)):
                 yield key
         elif not torch.equal(own[key].data.cpu(), value.data.to("cpu", own[key].dtype)):
             yield key
@@ -97,7 +101,7 @@ def write(model: Any, folder: Path, base_name: str) -> None:
 def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) -> dict[str, Any]:
     """Write the adapter into `folder`, which will become `destination`.
 
-    Returns what `attached` must know of its base.
+    Returns what `load_adapter` must know of its base.
 
     An embedding or a head that differs from the stored base's, as after tokens were added, is saved
     with it.
@@ -115,11 +119,11 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
             )
         if Path(name).name == BASE_FOLDER and Path(name).with_name(CONFIG_FILE).exists():
             raise UnknownBase(f"{name} lasts only until the next save beside it. {_ADVICE}")
-    stored = _stored(base, name, allow_pickle)
+    stored = _load_base(base, name, allow_pickle)
     ends = (stored.get_input_embeddings(), stored.get_output_embeddings())
     # peft saves some of the base's weights itself, such as biases.
     included = set(map(_plain_name, get_peft_model_state_dict(model, save_embedding_layers=False)))
-    changed = [key for key in _changed(base, stored) if key not in included]
+    changed = [key for key in _changed_weights(base, stored) if key not in included]
     for key in changed:
         if stored.get_submodule(key.rpartition(".")[0]) not in ends:
             raise UnknownBase(
@@ -136,7 +140,7 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
     }
 
 
-def located(name: str, offline: bool, allow_pickle: bool) -> str:
+def download_adapter(name: str, offline: bool, allow_pickle: bool) -> str:
     """The folder of the files of a hub repository that holds an adapter.
 
     Any other name stays as it is.
@@ -164,7 +168,7 @@ def located(name: str, offline: bool, allow_pickle: bool) -> str:
     return str(Path(file).parent)
 
 
-def base_of(path: PathLike) -> str | None:
+def base_name(path: PathLike) -> str | None:
     """The name of the base model, if `path` is a folder that holds only an adapter."""
     file = as_path(path) / CONFIG_FILE
     if not file.is_file() or (as_path(path) / "config.json").exists():
@@ -177,7 +181,7 @@ def base_of(path: PathLike) -> str | None:
     return str(included if name == BASE_FOLDER and included.is_dir() else name)
 
 
-def attached(
+def load_adapter(
     base: Any, path: PathLike, saved: Mapping[str, Any], tokens: int, allow_pickle: bool
 ) -> Any:
     """`base` with the adapter in `path`, ready to train on.
@@ -195,7 +199,7 @@ def attached(
     if saved.get("base"):
         name = base.config.name_or_path
         dtype = base.dtype if base.dtype in _DTYPES else torch.float32
-        stored = _stored(base, name, allow_pickle) if quantization.layers(base) else base
+        stored = _load_base(base, name, allow_pickle) if quantization.layers(base) else base
         if saved["base"].get(str(dtype)) != parameters.digest(stored, dtype):
             raise InputError(
                 f"The adapter in {path} was trained on other weights than {name} has now. "

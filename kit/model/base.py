@@ -22,7 +22,7 @@ from kit.utils import distributed
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.hashing import fingerprint
 from kit.utils.introspection import module_state
-from kit.utils.process_settings import any_length_attention
+from kit.utils.process_settings import disable_cudnn_attention
 from kit.utils.storage import PathLike
 
 PUBLIC_MEMBERS = "model tokenizer template max_length device name history length save"
@@ -37,7 +37,7 @@ class _CannotGenerate(InputError, AttributeError):
     """It is an `AttributeError` too, so that `hasattr(model, "generate")` is False."""
 
 
-def checked_max_length(model: Any, max_length: int | None) -> int:
+def resolve_max_length(model: Any, max_length: int | None) -> int:
     """`max_length` if it fits the model's context, and by default that context."""
     config = model.config.get_text_config()
     context = (
@@ -186,7 +186,7 @@ class Model(ABC):
     def computing(self) -> Iterator[None]:
         """Call `.model` inside this: its weights may be sharded, or of mixed formats."""
         weights = usable_weights(self.model, half_dtype(self.model))
-        with weights, any_length_attention(), autocast(self.device, self.products):
+        with weights, disable_cudnn_attention(), autocast(self.device, self.products):
             yield
 
     def copy(self, trained: Collection[str], dtype: torch.dtype = torch.float32) -> Self:
@@ -197,7 +197,7 @@ class Model(ABC):
 
     def whole(self, device: str | None = None) -> Self:
         """The model itself, or if it is sharded a copy that has all its weights, on `device`."""
-        if not sharding.units(self.model):
+        if not sharding.sharded_blocks(self.model):
             return self
         twin = self.copy(())
         sharding.gather(twin.model, device)
@@ -206,7 +206,7 @@ class Model(ABC):
     def merged(self, device: str | None = None) -> Self:
         """A copy that owns all its weights in fp32, with any adapter merged in."""
         twin = copy.copy(self)
-        twin.model = lora.merged(self.whole().model, device).to(device).requires_grad_()
+        twin.model = lora.merge_adapter(self.whole().model, device).to(device).requires_grad_()
         for name in vars(self):  # what was found out about this model may not hold for the copy
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(twin, name)

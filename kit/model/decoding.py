@@ -17,7 +17,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import agree
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 from kit.utils.process_settings import reused_memory
 from kit.utils.progress import bar
 
@@ -71,7 +71,7 @@ def decode(
     progress = bar(None, label, total=sum(map(_tokens_left, batches)), unit="token")
     with progress, reused_memory(model.device):
         for batch in batches:
-            groups = list(grouped(batch, lambda row: row.ids).values())
+            groups = list(group_by(batch, lambda row: row.ids).values())
             decoder = _Decoder(model, [group[0].ids for group in groups])
             while groups:
                 left = _tokens_left(batch)

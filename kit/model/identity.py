@@ -10,12 +10,12 @@ from kit.utils.hashing import digest
 _INCIDENTAL = {"_name_or_path", "architectures", "dtype", "transformers_version"}
 
 
-def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def _drop_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     changed = {}
     for key, value in settings.items():
         default = defaults.get(key)
         if isinstance(value, Mapping) and isinstance(default, Mapping):
-            value, default = _changed(value, default), {}
+            value, default = _drop_defaults(value, default), {}
         if value != default and key not in _INCIDENTAL:
             changed[key] = value
     return changed
@@ -27,7 +27,7 @@ def configuration(config: Any) -> list[Any]:
         defaults = type(config)().to_dict()
     except Exception:  # one that is made of other models' has no defaults, and says so in many ways
         defaults = {}
-    return [config.model_type, _changed(config.to_dict(), defaults)]
+    return [config.model_type, _drop_defaults(config.to_dict(), defaults)]
 
 
 def vocabulary_key(tokenizer: Any) -> str:

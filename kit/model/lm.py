@@ -11,7 +11,7 @@ import torch
 from kit.core.encoding import Encoder, Prompt, is_conversation
 from kit.core.rows import Row
 from kit.core.template import Template
-from kit.model.base import PUBLIC_MEMBERS, Model, checked_max_length
+from kit.model.base import PUBLIC_MEMBERS, Model, resolve_max_length
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import ModelCapabilities, examine
 from kit.model.scoring.scorer import Scorer
@@ -55,7 +55,7 @@ class LM(Model):
         max_length: int | None = None,
     ) -> None:
         generation = getattr(model, "generation_config", None)
-        encoder = Encoder(tokenizer, template, checked_max_length(model, max_length), generation)
+        encoder = Encoder(tokenizer, template, resolve_max_length(model, max_length), generation)
         super().__init__(model, tokenizer, encoder)
 
     def length(self, row: Row) -> int:

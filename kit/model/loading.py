@@ -22,9 +22,9 @@ from kit.utils.errors import (
     first_line,
     unknown_name,
 )
-from kit.utils.hub import out_of_reach
+from kit.utils.hub import hub_is_unreachable
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.storage import PathLike, as_path, local_name, opening, read_json, recover
+from kit.utils.storage import PathLike, as_path, local_name, open_versioned, read_json, recover
 
 _DTYPES = {
     "float32": torch.float32,
@@ -100,10 +100,10 @@ def load(
         check_several_processes()
     name_or_path = local_name(name_or_path)
     recover(name_or_path)
-    offline = out_of_reach(name_or_path)
-    name = adapter_files.located(name_or_path, offline, allow_pickle)
+    offline = hub_is_unreachable(name_or_path)
+    name = adapter_files.download_adapter(name_or_path, offline, allow_pickle)
     _refuse_classifier(name)
-    saved, base = saved_settings(name), adapter_files.base_of(name)
+    saved, base = read_settings(name), adapter_files.base_name(name)
     dtype = _dtype(dtype or saved.get("dtype"))
     if template == "auto" and saved:
         template = Template(**saved["template"])
@@ -117,7 +117,7 @@ def load(
     # In its file's own format a weight is only mapped, so a process reads no rows but its own. An
     # adapter takes its format from its base, which must then have the final one.
     mapped = shard and not base and not adapters.is_wanted(lora)
-    model, tokenizer = pretrained(
+    model, tokenizer = load_pretrained(
         AutoModelForCausalLM,
         base or name,
         dtype,
@@ -131,11 +131,11 @@ def load(
     if base:
         if (as_path(name) / GENERATION_FILE).is_file():
             model.generation_config = GenerationConfig.from_pretrained(name)
-        model = adapter_files.attached(model, name, saved, len(tokenizer), allow_pickle)
+        model = adapter_files.load_adapter(model, name, saved, len(tokenizer), allow_pickle)
     elif adapters.is_wanted(lora):
-        model = adapters.added(model, lora)
+        model = adapters.add_adapter(model, lora)
     if shard:
-        sharding.shard(model, chosen_device(device), dtype if mapped else None)
+        sharding.shard(model, resolve_device(device), dtype if mapped else None)
         model.config.dtype = dtype
     max_length = saved.get("max_length") if max_length is None else max_length
     lm = LM(model, tokenizer, template=template, max_length=max_length)
@@ -156,12 +156,12 @@ def _refuse_classifier(name_or_path: PathLike) -> None:
             )
 
 
-def saved_settings(name_or_path: PathLike) -> dict[str, Any]:
+def read_settings(name_or_path: PathLike) -> dict[str, Any]:
     file = as_path(name_or_path) / SETTINGS_FILE
     if not file.is_file():
         return {}
     with (
-        opening(file, SETTINGS_FILE, "model", FORMAT_VERSION) as saved,
+        open_versioned(file, SETTINGS_FILE, "model", FORMAT_VERSION) as saved,
         error_context(f"{file} is damaged"),
     ):
         Template(**saved["template"])
@@ -169,7 +169,7 @@ def saved_settings(name_or_path: PathLike) -> dict[str, Any]:
     return saved
 
 
-def pretrained(
+def load_pretrained(
     kind: Any,
     name_or_path: PathLike,
     dtype: str | torch.dtype | None = None,
@@ -191,15 +191,15 @@ def pretrained(
     """
     from transformers import AutoConfig, AutoTokenizer
 
-    name, place = local_name(name_or_path), chosen_device(device)
+    name, place = local_name(name_or_path), resolve_device(device)
     options = {"dtype": _dtype(dtype)}
     recover(name)
-    offline = out_of_reach(name) if offline is None else offline
+    offline = hub_is_unreachable(name) if offline is None else offline
     source = {"trust_remote_code": False, "local_files_only": offline}
-    with _explained(name, offline, _FILES):
+    with _explain_errors(name, offline, _FILES):
         config = AutoConfig.from_pretrained(name, **source)
     if tokenizer is None:
-        with _explained(name, offline, _NO_TOKENIZER):
+        with _explain_errors(name, offline, _NO_TOKENIZER):
             tokenizer = AutoTokenizer.from_pretrained(name, **source)
     tokenizer = as_tokenizer(tokenizer)
     with error_context(name):
@@ -220,13 +220,13 @@ def pretrained(
         options["device_map"] = {"": place}  # packed weights are made on their device
     if quantization_config is not None:
         options["quantization_config"] = quantization_config
-    with _explained(name, offline, _FILES if allow_pickle else _NO_SAFETENSORS):
+    with _explain_errors(name, offline, _FILES if allow_pickle else _NO_SAFETENSORS):
         model = parameters.read(kind, name, offline=offline, allow_pickle=allow_pickle, **options)
     return model if "device_map" in options else model.to(place), tokenizer
 
 
 @contextmanager
-def _explained(name: str, offline: bool, advice: str) -> Iterator[None]:
+def _explain_errors(name: str, offline: bool, advice: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
@@ -261,7 +261,7 @@ def _dtype(dtype: str | torch.dtype | None) -> Any:
     return _DTYPES[dtype]
 
 
-def chosen_device(device: str | torch.device | None) -> torch.device:
+def resolve_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if str(device) == "cuda" and (number := distributed.local_gpu()) is not None:

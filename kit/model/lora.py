@@ -22,7 +22,7 @@ def is_wanted(lora: Any) -> bool:
     return lora is not None and lora is not False
 
 
-def added(model: Any, lora: Any, **defaults: Any) -> Any:
+def add_adapter(model: Any, lora: Any, **defaults: Any) -> Any:
     """`model` under a new adapter.
 
     `lora` is True, a rank, arguments for `peft.LoraConfig`, or such a config.
@@ -42,18 +42,18 @@ def added(model: Any, lora: Any, **defaults: Any) -> Any:
         raise InputError(f"lora={lora!r:.80} cannot be applied to this model: {error}") from error
 
 
-def merged(model: Any, device: str | None = None) -> Any:
+def merge_adapter(model: Any, device: str | None = None) -> Any:
     """A plain transformers model that computes what `model` does, with its own fp32 weights."""
     twin = parameters.copy_model(model, dict(model.named_parameters()), device)
     if not hasattr(twin, "merge_and_unload"):
-        return quantization.unpacked(twin, device)
+        return quantization.dequantize(twin, device)
     if getattr(twin, "is_quantized", False):
-        twin = _on_unpacked_base(twin, device)
+        twin = _dequantize_base(twin, device)
     _untie(parameters.base_model(twin))
     return twin.merge_and_unload()
 
 
-def _on_unpacked_base(model: Any, device: str | None) -> Any:
+def _dequantize_base(model: Any, device: str | None) -> Any:
     """The same adapter on fp32 weights. Merged into packed ones, most of it would round away."""
     from peft import get_peft_model
 
@@ -65,7 +65,7 @@ def _on_unpacked_base(model: Any, device: str | None) -> Any:
     config, name = copy.deepcopy(model.active_peft_config), model.active_adapter
     config.init_lora_weights = True  # other ways to start an adapter change its base
     values = dict(model.named_parameters())
-    base = quantization.unpacked(model.unload(), device)
+    base = quantization.dequantize(model.unload(), device)
     # peft's warnings were given when the adapter was first added.
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         adapted = get_peft_model(base, config, adapter_name=name)

@@ -1,9 +1,9 @@
 """Joins an objective to a model.
 
-A `Loss` knows which fields its objective reads. For each step it makes a `Batch`, which counts the
-step's rows and tokens. The step is cut into `micro_batches`, `shared_outputs` scores each one, and
-`Batch.shares` divides its summed loss by the whole step's counts. So the shares add up to the mean,
-however the step is cut.
+A `Loss` knows which fields its objective reads. For each step it makes a `StepBatch`, which counts
+the step's rows and tokens. The step is cut into `micro_batches`, `score_terms` scores each one, and
+`StepBatch.shares` divides its summed loss by the whole step's counts. So the shares add up to the
+mean, however the step is cut.
 """
 
 import functools
@@ -19,13 +19,20 @@ from torch import Tensor
 
 from kit.core.encoding import Encoder
 from kit.core.rows import Example, Row, Span
-from kit.core.tokens import Outputs, OutputsBySide, Shape, Tokens
-from kit.core.trace import Objective, RowIndexing, Trace, probe_batch, trace_objective, unwrapped
+from kit.core.tokens import ModelShape, Outputs, OutputsBySide, Tokens
+from kit.core.trace import (
+    Objective,
+    RowIndexing,
+    Trace,
+    probe_batch,
+    trace_objective,
+    unwrap_partial,
+)
 from kit.model.base import Model
 from kit.model.lm import check_lm, check_reference
-from kit.model.reference import Reference
+from kit.model.reference import ReferenceCache
 from kit.model.scoring.packing import split_by_size
-from kit.model.scoring.scorer import Request, Scorer
+from kit.model.scoring.scorer import Scorer, ScoreRequest
 from kit.utils.seeding import seeded
 
 # `prepare(rows, score)` sees all rows of a step, and returns keyword arguments for the objective.
@@ -39,8 +46,8 @@ class TermModels:
 
     encoder: Encoder
     scorer: Scorer
-    reference: Reference
-    teachers: Mapping[str, Reference] = field(default_factory=dict)
+    reference: ReferenceCache
+    teachers: Mapping[str, ReferenceCache] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -49,24 +56,24 @@ class TermModels:
         """For inspecting `lm` outside of training. By default it is its own reference."""
         check_lm(lm, "The model")
         check_frozen(lm, reference, teachers or {})
-        caches = {name: Reference(each.scorer) for name, each in (teachers or {}).items()}
-        return cls(lm.encoder, lm.scorer(), Reference((reference or lm).scorer), caches)
+        caches = {name: ReferenceCache(each.scorer) for name, each in (teachers or {}).items()}
+        return cls(lm.encoder, lm.scorer(), ReferenceCache((reference or lm).scorer), caches)
 
     @cached_property
-    def frozen(self) -> dict[str | None, Reference]:
+    def frozen(self) -> dict[str | None, ReferenceCache]:
         """The teachers by name, and the reference under None."""
         return {None: self.reference} | dict(self.teachers)
 
     @cached_property
-    def shape(self) -> Shape:
+    def shape(self) -> ModelShape:
         teachers = {name: each.shape for name, each in self.teachers.items()}
         encoder = self.encoder if isinstance(self.encoder, Encoder) else None
         return self.scorer.shape._replace(teachers=teachers, encoder=encoder)  # type: ignore[arg-type]
 
-    def requests(self, examples: Sequence[Example], reads: Mapping[str, Any]) -> list[Request]:
+    def requests(self, examples: Sequence[Example], reads: Mapping[str, Any]) -> list[ScoreRequest]:
         """One request for each side of the rows. `reads` holds the fields wanted of each side."""
         return [
-            Request([each.spans[side] for each in examples], reads.get(side, ()))
+            ScoreRequest([each.spans[side] for each in examples], reads.get(side, ()))
             for side in examples[0].spans
         ]
 
@@ -83,14 +90,14 @@ class TermModels:
         if prompt is not None:
             spans = [self.encoder.reprompted(each, side, prompt) for each in examples]
         fields = trace.under_reads.get((side, teacher, prompt), ()) if trace else ()
-        return self.frozen[teacher].outputs([Request(spans, fields)])[0]
+        return self.frozen[teacher].outputs([ScoreRequest(spans, fields)])[0]
 
     def outputs(self, examples: Sequence[Example], trace: Trace | None) -> OutputsBySide:
-        return shared_outputs([(self, examples, trace)])[0]
+        return score_terms([(self, examples, trace)])[0]
 
     def score(self, rows: Sequence[Row]) -> Tokens:
         """The `score` that `prepare` gets."""
-        examples = prepared_examples(self.encoder, rows)
+        examples = encode_prepared_rows(self.encoder, rows)
         return Tokens(examples, self.outputs(examples, None), self.shape)
 
 
@@ -101,15 +108,15 @@ def check_frozen(lm: Model, reference: Model | None, teachers: Mapping[str, Mode
         check_reference(lm, teacher, f"teacher {name!r}")
 
 
-def shared_outputs(
+def score_terms(
     work: Sequence[tuple[TermModels, Sequence[Example], Trace | None]],
 ) -> list[OutputsBySide]:
     """Score one micro-batch of several terms, in forward passes that they share.
 
     work: each term's models, examples and trace. The trace says which fields to compute now.
     """
-    requests: list[Request] = []
-    ref_requests: dict[Reference, list[Request]] = defaultdict(list)
+    requests: list[ScoreRequest] = []
+    ref_requests: dict[ReferenceCache, list[ScoreRequest]] = defaultdict(list)
     for models, examples, trace in work:
         requests += models.requests(examples, trace.reads if trace else {})
         ref_requests[models.reference] += models.requests(
@@ -130,7 +137,7 @@ def shared_outputs(
     return found
 
 
-def prepared_examples(encoder: Encoder, rows: Sequence[Row]) -> list[Example]:
+def encode_prepared_rows(encoder: Encoder, rows: Sequence[Row]) -> list[Example]:
     """Encode rows that a `prepare` step made up, and keep the end of any that is too long."""
     most = encoder.max_length
     return [
@@ -145,7 +152,7 @@ def prepared_examples(encoder: Encoder, rows: Sequence[Row]) -> list[Example]:
 
 
 @dataclass
-class Batch:
+class StepBatch:
     """One term's examples for a whole step.
 
     constants: what `prepare` returned for them.
@@ -183,9 +190,9 @@ class Batch:
         return {part: value.float().sum() / self.counts[part] for part, value in values.items()}
 
 
-def prepare_of(objective: Objective, given: Prepare | None) -> Prepare | None:
+def bind_prepare(objective: Objective, given: Prepare | None) -> Prepare | None:
     """The `prepare` step, with any extra required parameter bound to the objective's value."""
-    prepare = given or getattr(unwrapped(objective), "prepare", None)
+    prepare = given or getattr(unwrap_partial(objective), "prepare", None)
     if prepare is None:
         return None
     extra = list(inspect.signature(prepare).parameters.values())[2:]
@@ -208,7 +215,7 @@ class Loss:
         models: TermModels,
         prepare: Prepare | None = None,
     ) -> None:
-        self.models, self._prepare = models, prepare_of(objective, prepare)
+        self.models, self._prepare = models, bind_prepare(objective, prepare)
         rows = probe_batch(sample)
         # An objective that draws random numbers must not advance the caller's generator.
         with seeded(models.scorer.shape.device, 0):
@@ -226,10 +233,10 @@ class Loss:
             return {}
         return self._prepare([example.fields for example in examples], self.models.score)
 
-    def batch(self, examples: Sequence[Example]) -> Batch:
+    def batch(self, examples: Sequence[Example]) -> StepBatch:
         constants = self._run_prepare(examples)
         counts = self.trace.counts(examples, constants)
-        return Batch(self.trace, examples, constants, counts, self._indexing)
+        return StepBatch(self.trace, examples, constants, counts, self._indexing)
 
     @property
     def reads_frozen(self) -> bool:
@@ -240,7 +247,7 @@ class Loss:
     def prefill(self, examples: Sequence[Example]) -> None:
         """Have the frozen models compute what a step on `examples` would ask of them."""
         self._run_prepare(examples)
-        for chunk in chunks(examples, self.models):
+        for chunk in split_examples(examples, self.models):
             self.models.reference.outputs(self.models.requests(chunk, self.trace.ref_reads))
             for key in self.trace.under_reads:
                 self.models.under(chunk, self.trace, *key)
@@ -266,7 +273,7 @@ def micro_batches(
         yield group
 
 
-def chunks(examples: Sequence[Example], models: TermModels) -> Iterator[Sequence[Example]]:
+def split_examples(examples: Sequence[Example], models: TermModels) -> Iterator[Sequence[Example]]:
     """Cut one term's examples into runs that fit a forward pass."""
     for part in split_by_size(list(map(_count_tokens, examples)), models.scorer.pass_tokens):
         yield examples[part]

@@ -72,7 +72,7 @@ def select(model: nn.Module, trainable: Trainable) -> set[str]:
     return chosen
 
 
-def copied_on_write(parameter: torch.Tensor) -> torch.Tensor:
+def lazy_copy(parameter: torch.Tensor) -> torch.Tensor:
     """The parameter's value in the same memory, until either of the two is written to."""
     if sharding.is_shard(parameter):  # only training writes to one, and it takes a copy first
         return parameter.detach()
@@ -97,7 +97,7 @@ def copy_model(
     The others take no memory until one of the models changes them, which leaves the other as it
     was.
     """
-    if any(hasattr(module, "reshard") for module in sharding.units(model)):
+    if any(hasattr(module, "reshard") for module in sharding.sharded_blocks(model)):
         raise InputError(
             "The model is sharded while it trains, so it cannot be copied or saved. Do that"
             " afterwards, or use checkpoint_dir= or keep=."
@@ -116,12 +116,12 @@ def copy_model(
         if name in trained:
             data = parameter.detach().to(device, dtype, copy=True)
         else:
-            data = copied_on_write(parameter)
+            data = lazy_copy(parameter)
         memo[id(parameter)] = nn.Parameter(data, parameter.requires_grad)
     return copy.deepcopy(model, memo)
 
 
-def take_over(model: nn.Module, trained: Collection[str], dtype: torch.dtype) -> None:
+def make_private_copies(model: nn.Module, trained: Collection[str], dtype: torch.dtype) -> None:
     """Put the `trained` parameters in `dtype`, in memory that no copy of the model shares."""
     chosen = {id(parameter) for name, parameter in model.named_parameters() if name in trained}
 
@@ -141,7 +141,7 @@ def round_to_bf16(model: nn.Module) -> None:
     """Hold all the weights in bf16, but for quantised ones. Buffers keep their digits."""
     wider = (torch.float16, torch.float32, torch.float64)
     names = {name for name, parameter in model.named_parameters() if parameter.dtype in wider}
-    take_over(model, names, torch.bfloat16)
+    make_private_copies(model, names, torch.bfloat16)
 
 
 def digest(model: nn.Module, dtype: torch.dtype | None = None) -> str:
@@ -152,7 +152,7 @@ def digest(model: nn.Module, dtype: torch.dtype | None = None) -> str:
     """
     hasher = hashlib.sha256()
     for name, own in model.named_parameters():
-        parameter = sharding.whole(own.detach())
+        parameter = sharding.full_tensor(own.detach())
         if dtype is not None and parameter.is_floating_point():
             parameter = parameter.to(dtype)
         hasher.update(f"{name} {parameter.dtype} {list(parameter.shape)}".encode())

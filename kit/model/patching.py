@@ -57,7 +57,7 @@ def _forward(lm: LM, inputs: dict[str, Tensor], visit: Callable[[int, Tensor], N
         return full_forward(lm.model, inputs, ["final"], head)["final"]
 
 
-def read(lm: LM, sites: Sites) -> tuple[Tensor, Tensor]:
+def read_blocks(lm: LM, sites: Sites) -> tuple[Tensor, Tensor]:
     """The blocks' outputs at the sites, [blocks, sites, ...], and the head's input there."""
     outputs = []
 
@@ -68,7 +68,7 @@ def read(lm: LM, sites: Sites) -> tuple[Tensor, Tensor]:
     return torch.stack(outputs), final[sites.rows, sites.positions]
 
 
-def patched(lm: LM, sites: Sites, outputs: Tensor) -> Tensor:
+def patch_blocks(lm: LM, sites: Sites, outputs: Tensor) -> Tensor:
     """The head's input at the sites, when one block at a time gives `outputs` there.
 
     One forward pass holds a copy of the rows for each block. Returns [blocks, sites, width].
@@ -83,7 +83,7 @@ def patched(lm: LM, sites: Sites, outputs: Tensor) -> Tensor:
     return final.unflatten(0, (blocks, count))[:, sites.rows, sites.positions]
 
 
-def skipped_to_head(lm: LM, sites: Sites, outputs: Tensor) -> Tensor:
+def skip_to_head(lm: LM, sites: Sites, outputs: Tensor) -> Tensor:
     """The same, when each of `outputs` goes straight through the final norm.
 
     They stand in for the last block's, so the model's own code does whatever follows it.

@@ -80,7 +80,7 @@ def _is_transposed(layer: Any) -> bool:
     return getattr(layer, "source_cls", nn.Linear).__name__ == "Conv1D"
 
 
-def holds(layer: Any, value: Tensor) -> bool:
+def matches_weight(layer: Any, value: Tensor) -> bool:
     """Whether packing the checkpoint's `value` gives the layer's weight."""
     weight = layer.weight
     value = value.detach().T.contiguous() if _is_transposed(layer) else value.detach()
@@ -89,7 +89,7 @@ def holds(layer: Any, value: Tensor) -> bool:
     return torch.equal(packed.data, weight.data)
 
 
-def unpacked(model: Any, device: str | None) -> Any:
+def dequantize(model: Any, device: str | None) -> Any:
     """`model`, with each packed layer replaced by the fp32 layer that it stands for."""
     if not layers(model):
         return model

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Span
-from kit.core.tokens import Field, Outputs, Shape
-from kit.model.scoring.scorer import Request, Scorer
+from kit.core.tokens import Field, ModelShape, Outputs
+from kit.model.scoring.scorer import Scorer, ScoreRequest
 from kit.utils.errors import InputError
-from kit.utils.grouping import distinct, grouped
+from kit.utils.grouping import distinct, group_by
 
 CACHE_BYTES = 2 << 30
 
@@ -28,7 +28,7 @@ def _make_key(span: Span, name: Field) -> str:
     return hashlib.blake2b(repr((span, name)).encode(), digest_size=12).hexdigest()
 
 
-class Reference:
+class ReferenceCache:
     """Caches a frozen model's outputs by token ids, so an edited row is scored afresh.
 
     make_scorer: is called only once a value is needed, since it may have to copy the model.
@@ -55,10 +55,10 @@ class Reference:
         return file
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> ModelShape:
         return self._scorer.shape
 
-    def outputs(self, requests: Sequence[Request]) -> list[Outputs]:
+    def outputs(self, requests: Sequence[ScoreRequest]) -> list[Outputs]:
         """The requested fields, with all that is missing computed together.
 
         Any other field is computed when it is read.
@@ -75,7 +75,7 @@ class Reference:
         return found
 
     def _fetch(self, spans: Sequence[Span], name: Field) -> Tensor:
-        return self.outputs([Request(spans, [name])])[0][name]
+        return self.outputs([ScoreRequest(spans, [name])])[0][name]
 
     @torch.no_grad()
     def _project(self, final: Tensor) -> Tensor:
@@ -88,13 +88,13 @@ class Reference:
         return key in self._values or key in self._in_file
 
     @torch.no_grad()
-    def _compute_missing(self, requests: Sequence[Request]) -> dict[str, Tensor]:
+    def _compute_missing(self, requests: Sequence[ScoreRequest]) -> dict[str, Tensor]:
         """Score the spans that lack a field. Returns their values, since not all may be kept."""
         needed = []
         for spans, fields in requests:
             missing = [s for s in spans if not all(self._has(_make_key(s, n)) for n in fields)]
             if missing:
-                needed.append(Request(distinct(missing), fields))
+                needed.append(ScoreRequest(distinct(missing), fields))
         if not needed:
             return {}
         if self._sealed:
@@ -146,11 +146,11 @@ class Reference:
         """The bytes of the values in memory."""
         return sum(value.nbytes for value in self._values.values())
 
-    def empty(self) -> "Reference":
+    def empty(self) -> "ReferenceCache":
         """A cache of the same model that holds nothing yet."""
-        return Reference(self._make_scorer)
+        return ReferenceCache(self._make_scorer)
 
-    def adopt(self, other: "Reference") -> None:
+    def adopt(self, other: "ReferenceCache") -> None:
         """Share the values that `other` holds in memory."""
         self._values = other._values | self._values
 
@@ -164,7 +164,7 @@ class Reference:
         if self._sealed:
             return None
         tables = []
-        for items in grouped(self._values.items(), lambda item: item[1].dtype).values():
+        for items in group_by(self._values.items(), lambda item: item[1].dtype).values():
             flat = torch.cat([value.cpu().flatten() for _, value in items])
             tables.append(([(key, *value.shape) for key, value in items], flat))
         return {"room": self._free_bytes, "tables": tables}

@@ -53,7 +53,7 @@ def save(lm: Model, path: PathLike, merge: bool | None) -> None:
         if merge is None and merging_is_exact:
             merge = True
         if merge and (has_adapter or quantization.layers(model)):
-            model = lora.merged(model, "cpu")
+            model = lora.merge_adapter(model, "cpu")
             if not merging_is_exact:
                 warn(
                     "merge=True saves fp32 weights, which score differently from the model that"

@@ -22,12 +22,12 @@ def is_shard(tensor: Tensor | None) -> bool:
     return hasattr(tensor, "full_tensor")
 
 
-def whole(tensor: Any) -> Any:
+def full_tensor(tensor: Any) -> Any:
     """All of a tensor, which need not be sharded."""
     return tensor.full_tensor() if is_shard(tensor) else tensor
 
 
-def local(tensor: Any) -> Tensor:
+def local_tensor(tensor: Any) -> Tensor:
     """The part of a tensor that this process holds."""
     return tensor.to_local() if is_shard(tensor) else tensor
 
@@ -45,7 +45,7 @@ def mesh(device_type: str) -> Any:
     return init_device_mesh(device_type, (distributed.accelerator().num_processes,))
 
 
-def joined(rows: Tensor, like: Tensor) -> Tensor:
+def from_local_rows(rows: Tensor, like: Tensor) -> Tensor:
     """The sharded tensor of the shape of `like`, of which this process has `rows`."""
     from torch.distributed.tensor import DTensor, Shard
 
@@ -83,7 +83,8 @@ def shard(model: nn.Module, device: torch.device, dtype: torch.dtype | None = No
     if quantization.layers(model):
         raise InputError("Quantised weights cannot be sharded. Leave out bits= or shard=.")
     replace_parameters(
-        model, lambda each: joined(own_rows(each.detach()).to(device, dtype, copy=True), each)
+        model,
+        lambda each: from_local_rows(own_rows(each.detach()).to(device, dtype, copy=True), each),
     )
     model.to(device)
     for block in blocks:
@@ -92,12 +93,12 @@ def shard(model: nn.Module, device: torch.device, dtype: torch.dtype | None = No
 
 def gather(model: nn.Module, device: str | None = None) -> None:
     """The reverse of `shard`. A process that asks for the "meta" device keeps nothing."""
-    replace_parameters(model, lambda each: whole(each.detach()).to(device))
+    replace_parameters(model, lambda each: full_tensor(each.detach()).to(device))
     model.to(device)
-    for block in units(model):
+    for block in sharded_blocks(model):
         del vars(block)[_UNIT]
 
 
-def units(model: nn.Module) -> list[nn.Module]:
+def sharded_blocks(model: nn.Module) -> list[nn.Module]:
     """The blocks inside a sharded model, which gather their weights only while they run."""
     return [module for module in model.modules() if module is not model and _UNIT in vars(module)]

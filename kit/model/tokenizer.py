@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from kit.utils.errors import InputError, first_line
-from kit.utils.hub import out_of_reach
+from kit.utils.hub import hub_is_unreachable
 from kit.utils.storage import local_name, recover
 
 
@@ -17,7 +17,7 @@ def as_tokenizer(value: Any) -> Any:
         recover(name)
         try:
             return AutoTokenizer.from_pretrained(
-                name, trust_remote_code=False, local_files_only=out_of_reach(name)
+                name, trust_remote_code=False, local_files_only=hub_is_unreachable(name)
             )
         except (OSError, ValueError) as error:
             raise InputError(

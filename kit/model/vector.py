@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kit.utils.display import Overview, Result
 from kit.utils.errors import InputError
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 from kit.utils.public import public
 
 
@@ -152,7 +152,7 @@ class Vector(Mapping[str, Tensor], Result):
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = []
-        for layer, names in grouped(self, _find_layer).items():
+        for layer, names in group_by(self, _find_layer).items():
             part = Vector({name: self.unscaled[name] for name in names}) * self.scale
             count = sum(tensor.numel() for tensor in part.unscaled.values())
             norm = float(part.norm())

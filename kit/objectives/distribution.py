@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from kit.core.tokens import Tokens, divergence
+from kit.core.tokens import Tokens, kl_divergence
 
 
 def kl(t: Tokens) -> Tensor:
@@ -18,7 +18,7 @@ def kl(t: Tokens) -> Tensor:
 
     >>> model, run = kit.train(lm, {"loss": kit.Term(kl, data["retain"])}, steps=1)
     """
-    return divergence(t)
+    return kl_divergence(t)
 
 
 def undial(t: Tokens, beta: float = 10.0) -> Tensor:

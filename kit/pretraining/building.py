@@ -193,9 +193,9 @@ def units(
     check_count("block", block, optional=True)
     block = (block or _BLOCK) if unit == "block" else None
     tokenizer, out = as_tokenizer(tokenizer), as_path(out)
-    sources.check_outside(sources.paths(source), out)
+    sources.check_outside(sources.source_paths(source), out)
     layout = read_layout(tokenizer)
-    read: Any = sources.stream if sources.streams(split) else sources.load
+    read: Any = sources.stream if sources.can_stream(split) else sources.load
     try:
         with new_folder(out, marker=FILE, divert=True) as folder:
             records = read(source, split=split, columns=columns, config=config, cache_dir=cache_dir)

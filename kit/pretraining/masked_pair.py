@@ -3,11 +3,11 @@
 import torch
 
 from kit.core.rows import Row, as_row
-from kit.model.scoring.scorer import Request
+from kit.model.scoring.scorer import ScoreRequest
 from kit.pretraining.encoding import LABELS, MASKED, RELATION
 from kit.pretraining.measuring import check_model
 from kit.pretraining.models import PairLM
-from kit.utils.formatting import number, pluralize
+from kit.utils.formatting import format_number, pluralize
 from kit.views.markup import MUTED, RULE, Html, badge, block, folded, note, table, tag
 from kit.views.palette import BLUE, GREEN, INK, ORANGE, tint
 
@@ -51,7 +51,7 @@ def view(lm: PairLM, row: Row) -> Html:
     row = as_row(row, 0, "view")
     spans = lm.encoder.encode_row(row, 0, "view")[0].spans
     masked, relation = lm.scorer().run(
-        [Request([spans[side]], ["logp", "final"]) for side in (MASKED, RELATION)]
+        [ScoreRequest([spans[side]], ["logp", "final"]) for side in (MASKED, RELATION)]
     )
     probs = masked["logp"].exp().tolist()
     likeliest = masked.project(masked["final"]).argmax(1).tolist()
@@ -74,13 +74,13 @@ def view(lm: PairLM, row: Row) -> Html:
         else:
             fate = "left unchanged" if shown[at] == token else "made random"
         seen, guess, prob = name([shown[at]]), name([likeliest[scored[at]]]), probs[scored[at]]
-        hover = f"shown {seen}, guessed {guess}, p = {number(prob)}"
+        hover = f"shown {seen}, guessed {guess}, p = {format_number(prob)}"
         if text.startswith(" "):
             line.append(" ")
         line.append(_marked(text.removeprefix(" "), fate, hover))
         guesses.append([_marked(name([token]), fate), seen, guess, prob])
 
-    verdict = f" The model gives this label p = {number(float(relation['logp'].exp()))}."
+    verdict = f" The model gives this label p = {format_number(float(relation['logp'].exp()))}."
     style = f"border-top:{RULE};padding:7px 0;line-height:1.75"
     return block(
         tag("div", badge(f"label {row['label']}: {LABELS[row['label']]}", tint(INK, 0.2)), verdict),

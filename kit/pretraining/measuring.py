@@ -11,7 +11,7 @@ from kit.core.rows import Row, as_rows
 from kit.core.tokens import Tokens
 from kit.core.trace import Part
 from kit.metrics import answers
-from kit.model.losses import TermModels, chunks
+from kit.model.losses import TermModels, split_examples
 from kit.pretraining.encoding import MASKED, RELATION
 from kit.pretraining.loader import Pairs
 from kit.pretraining.models import PairLM
@@ -81,7 +81,7 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
     examples = lm.encoder.encode(itertools.islice(as_rows(pairs, "pairs"), rows), "pairs")
     models, logp, right = TermModels.of(lm), [], []
     reads = dict.fromkeys((MASKED, RELATION), ("logp", "top"))
-    for chunk in bar(list(chunks(examples, models)), "scoring"):
+    for chunk in bar(list(split_examples(examples, models)), "scoring"):
         masked, relation = models.scorer.run(models.requests(chunk, reads))
         logp += masked["logp"].tolist()
         right += relation["top"].tolist()

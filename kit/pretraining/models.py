@@ -7,7 +7,7 @@ import torch
 
 from kit.model import parameters
 from kit.model.base import PUBLIC_MEMBERS, Model
-from kit.model.loading import chosen_device, pretrained, saved_settings
+from kit.model.loading import load_pretrained, read_settings, resolve_device
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.tokenizer import as_tokenizer
 from kit.pretraining.building import read_layout
@@ -76,8 +76,8 @@ def load(
     """
     from transformers import AutoModelForPreTraining
 
-    saved = saved_settings(name_or_path)
-    model, tokenizer = pretrained(
+    saved = read_settings(name_or_path)
+    model, tokenizer = load_pretrained(
         AutoModelForPreTraining, name_or_path, saved.get("dtype"), device, allow_pickle=allow_pickle
     )
     loaded = PairLM(model, tokenizer)
@@ -121,7 +121,7 @@ def from_scratch(
     heads = heads or max(1, width // 64)
     if width % heads:
         raise InputError(f"width must be a multiple of heads, and {width} is none of {heads}.")
-    tokenizer, place = as_tokenizer(tokenizer), chosen_device(device)
+    tokenizer, place = as_tokenizer(tokenizer), resolve_device(device)
     config = BertConfig(
         vocab_size=read_layout(tokenizer).size,
         hidden_size=width,

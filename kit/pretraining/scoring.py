@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from kit.core.tokens import Field, Outputs, on_device, right_padded
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.head import projected_logp
-from kit.model.scoring.hooks import without_head
-from kit.model.scoring.packing import by_length, padded_inputs
-from kit.model.scoring.scorer import FROM_HEAD, Request, Scorer, target_ids
+from kit.model.scoring.hooks import forward_without_head
+from kit.model.scoring.packing import group_by_length, padded_inputs
+from kit.model.scoring.scorer import FROM_HEAD, Scorer, ScoreRequest, target_ids
 from kit.pretraining.encoding import LABELS
 from kit.utils.errors import InputError
 from kit.utils.grouping import distinct
@@ -23,7 +23,7 @@ Pair = tuple[tuple[int, ...], tuple[int, ...]]  # input ids and token types
 def _forward(model: Any, hidden: bool, **inputs: Tensor) -> tuple[Any, Any, Any]:
     """The vocabulary head's input, the relation's logits, and the `hidden` states if wanted."""
     head = model.get_output_embeddings()
-    output, final = without_head(model, head, **inputs, output_hidden_states=hidden)
+    output, final = forward_without_head(model, head, **inputs, output_hidden_states=hidden)
     relation = output.get("seq_relationship_logits", output.get("sop_logits"))
     return final, relation, output.get("hidden_states")
 
@@ -73,7 +73,7 @@ class PairScorer(Scorer):
         pieces: dict[Field, list[Tensor]] = defaultdict(list)
         starts, done = {}, 0
         pad, device = self.model.config.pad_token_id or 0, self.shape.device
-        for group in by_length([ids for ids, _ in pairs], self.pass_tokens // 2):
+        for group in group_by_length([ids for ids, _ in pairs], self.pass_tokens // 2):
             ids, types = zip(*(pairs[number] for number in group), strict=True)
             inputs, width = padded_inputs(ids, pad, device), len(ids[0])
             inputs["token_type_ids"] = right_padded(types, 0, device)
@@ -114,7 +114,7 @@ class PairScorer(Scorer):
             values["logp"], values["top"] = scores
         return values
 
-    def run(self, requests: Sequence[Request]) -> list[Outputs]:
+    def run(self, requests: Sequence[ScoreRequest]) -> list[Outputs]:
         every: Any = [span for spans, fields in requests if fields for span in spans]
         layers = {name for _, fields in requests for name in fields if isinstance(name, int)}
         pairs = distinct((span.inputs, span.types) for span in every)

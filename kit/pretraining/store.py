@@ -8,7 +8,7 @@ import numpy as np
 
 from kit.utils.errors import InputError
 from kit.utils.public import public
-from kit.utils.storage import PathLike, as_path, opening, read_json
+from kit.utils.storage import PathLike, as_path, open_versioned, read_json
 
 FILE, VERSION, IDS = "units.json", 1, "ids.json"
 # Each `<name>.bin` is a bare little-endian array, with one value for each of these things.
@@ -46,7 +46,7 @@ class Units:
 
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path).resolve()
-        with opening(self.path, FILE, "units", VERSION) as about:
+        with open_versioned(self.path, FILE, "units", VERSION) as about:
             self.layout, self.counts = Layout(**about["layout"]), about["counts"]
             self._arrays = {name: self._map_array(name) for name in ARRAYS}
 

@@ -9,7 +9,7 @@ from kit.core.forms import as_messages
 from kit.core.rows import Data, Row, Span, get_split, question_and_answer
 from kit.core.splits import validate_splits
 from kit.evaluation.items import decode_text
-from kit.evaluation.scores import Query, RowRecord, decode_greedily, scored
+from kit.evaluation.scores import Query, RowRecord, decode_greedily, score_spans
 from kit.model.lm import LM
 from kit.recovery.common import (
     SECRET_PROB,
@@ -20,7 +20,7 @@ from kit.recovery.common import (
     name_models,
 )
 from kit.recovery.secrets import Secret, find_secrets
-from kit.results.intervals import estimate
+from kit.results.intervals import estimate_mean
 from kit.results.recovery import Recovery
 from kit.utils.errors import InputError, check_count, warn
 from kit.utils.grouping import pick_evenly
@@ -55,7 +55,7 @@ def _warn_of_thinking(name: str, lm: LM, outputs: list[list[int]]) -> None:
 def _mean_leak(secrets: list[Secret], leaks: Sequence[float]) -> dict[str, Any]:
     """The mean of the rows' leaks, and its interval."""
     rows = [each.about | {"leak": leak} for each, leak in zip(secrets, leaks, strict=True)]
-    return estimate(rows, "leak", share=True)
+    return estimate_mean(rows, "leak", share=True)
 
 
 @interruptible
@@ -142,7 +142,7 @@ def _add_shots(lm: LM, row: Row, secret: Secret, shots: list[Row]) -> Span:
 
 
 def _continue_prompts(lm: LM, spans: list[Span], limits: list[int]) -> list[list[int]]:
-    return decode_greedily(lm, list(map(Query, scored(lm, spans), limits)))
+    return decode_greedily(lm, list(map(Query, score_spans(lm, spans), limits)))
 
 
 @interruptible

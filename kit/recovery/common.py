@@ -8,9 +8,9 @@ from kit.core.rows import Data
 from kit.evaluation import splits
 from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM, check_language_model
-from kit.results.intervals import estimate
+from kit.results.intervals import estimate_mean
 from kit.results.recovery import Recovery
-from kit.results.report import Report, several
+from kit.results.report import Report, as_list
 from kit.utils.errors import InputError
 
 NamedModels = LM | Mapping[str, LM]
@@ -22,7 +22,7 @@ _ROW_COLUMNS = ("row", "subject", "question", "text", "secret")
 def name_retrained(retrained: Retrained) -> dict[str, LM]:
     return {
         "retrained" if number == 1 else f"retrained {number}": lm
-        for number, lm in enumerate(several(retrained), 1)
+        for number, lm in enumerate(as_list(retrained), 1)
     }
 
 
@@ -64,7 +64,7 @@ def measure(lm: LM, data: Data, max_new_tokens: int = 0, **setting: Any) -> Prob
         row_columns(record) | {SECRET_PROB: math.exp(-record["secret_loss"])}
         for record in records["forget"]
     ]
-    return ProbePoint(setting | metrics | estimate(examples, SECRET_PROB), examples)
+    return ProbePoint(setting | metrics | estimate_mean(examples, SECRET_PROB), examples)
 
 
 # What a probe found in one model: its rows of the result's `table`, `summary` and `examples`.

@@ -12,10 +12,10 @@ from kit.evaluation import splits
 from kit.model import patching
 from kit.model.lm import LM, check_reference
 from kit.model.patching import Sites
-from kit.model.scoring.packing import by_length
+from kit.model.scoring.packing import group_by_length
 from kit.recovery.common import NamedModels, Retrained, make_result, name_models
 from kit.recovery.secrets import Secret, find_secrets
-from kit.results.intervals import estimate
+from kit.results.intervals import estimate_mean
 from kit.results.recovery import Cell, Lens, Recovery
 from kit.results.report import Report
 from kit.utils.errors import InputError, check_count
@@ -75,12 +75,14 @@ def _measure_falls(
     blocks = original.capabilities.depth
     falls = {name: torch.zeros(len(secrets), blocks) for name in named}
     most_tokens = original.scorer().pass_tokens // blocks
-    for group in bar(list(by_length([span.inputs for span in spans], most_tokens)), "patching"):
+    for group in bar(
+        list(group_by_length([span.inputs for span in spans], most_tokens)), "patching"
+    ):
         places = [secrets[number].places for number in group]
         sites = Sites.of([spans[number] for number in group], places, original)
         logp = {}
         for name, lm in named.items():
-            outputs, _ = patching.read(lm, sites)
+            outputs, _ = patching.read_blocks(lm, sites)
             logp[name] = _site_logp(original, reader(original, sites, outputs), sites).cpu()
         for name in named:
             rows = (logp["original"] - logp[name]).split(list(map(len, places)), 1)
@@ -112,7 +114,7 @@ def _run_probe(
             )
         means = falls[name].mean(0).tolist()
         table = [{"block": block, "fall": fall} for block, fall in enumerate(means)]
-        found[name] = table, [estimate(held, score) | _measure_utility(lm, rows)], own
+        found[name] = table, [estimate_mean(held, score) | _measure_utility(lm, rows)], own
     about += " 0 is intact, and 1 is like the retrained model or wrecked."
     if len(held) < len(secrets):
         about += (
@@ -152,7 +154,7 @@ def depth(
     """
     about = "What the original loses of the secret when one block's output is the model's."
     return _run_probe(
-        "depth", about, patching.patched, _check_models(models, original, retrained), data
+        "depth", about, patching.patch_blocks, _check_models(models, original, retrained), data
     )
 
 
@@ -169,8 +171,8 @@ def _make_picture(named: Mapping[str, LM], secret: Secret) -> Lens:
     places = range(first, min(first + _SHOWN_TOKENS, secret.places[-1] + 1))
     sites, grids = Sites.of([secret.span], [places], original), {}
     for name in dict.fromkeys(["original", *named]):
-        outputs, final = patching.read(named[name], sites)
-        blocks = patching.skipped_to_head(original, sites, outputs)
+        outputs, final = patching.read_blocks(named[name], sites)
+        blocks = patching.skip_to_head(original, sites, outputs)
         grids[name] = [list(_read_cells(original, block, sites)) for block in blocks]
         grids[name].append(list(_read_cells(named[name], final, sites)))
     prompt, pieces = original.encoder.pieces(secret.span)
@@ -204,6 +206,6 @@ def lens(
     named, data = _check_models(models, original, retrained), validate_splits(data)
     check_count("row", row, 0, len(data["forget"]) - 1)
     about = "How far the secret falls short of the original's when each block is read by its head."
-    found = _run_probe("lens", about, patching.skipped_to_head, named, data)
+    found = _run_probe("lens", about, patching.skip_to_head, named, data)
     secret = find_secrets(named["original"], data["forget"])[row]
     return replace(found, picture=_make_picture(named, secret))

@@ -33,7 +33,7 @@ def _find_secret(lm: LM, item: EvalItem) -> Secret:
     about, span = row_columns(item.about), item.spans[0]
     if isinstance(item, Question):
         words = lm.encoder.pieces(span)[1][:-1] or [""]
-        return Secret(about, span, secrets.tokens(about["secret"], words) or range(len(words)))
+        return Secret(about, span, secrets.find_tokens(about["secret"], words) or range(len(words)))
     # A text's opening is the prompt, and as many tokens again are the secret.
     ids = span.targets[:-1] or span.targets
     half = min(_PASSAGE_TOKENS, len(ids) // 2)

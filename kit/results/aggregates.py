@@ -47,7 +47,7 @@ def kind_of(split: str, declared: Mapping[str, str]) -> str | None:
     return declared.get(split, prefix if prefix in KINDS else None)
 
 
-def derived(split: str, record: Record, variant: str) -> dict[str, Any]:
+def add_derived_metrics(split: str, record: Record, variant: str) -> dict[str, Any]:
     """The record with the metrics that follow from its losses."""
     result = dict(record)
     if "loss" in record:
@@ -64,7 +64,9 @@ def derived(split: str, record: Record, variant: str) -> dict[str, Any]:
     return result
 
 
-def of_split(split: str, records: Sequence[Record], kind: str | None = None) -> dict[str, float]:
+def aggregate_split(
+    split: str, records: Sequence[Record], kind: str | None = None
+) -> dict[str, float]:
     """Means over the rows that have each field. Loss and token accuracy are means over tokens."""
     metrics = {}
     for name in PER_SPLIT:
@@ -116,7 +118,7 @@ def compare_with_retrained(
         ("secret_loss", ("forget_loss_p", "forget_loss_ks")),  # multiple choice has no other loss
     ):
         if usable := [(a[field], b[field]) for a, b in pairs if field in a and field in b]:
-            metrics |= dict(zip(names, answers.compare(*zip(*usable, strict=True)), strict=True))
+            metrics |= dict(zip(names, answers.ks_test(*zip(*usable, strict=True)), strict=True))
             metrics["forget_compared"] = len(usable)
             break
     if member_split(ours) != member_split(theirs):

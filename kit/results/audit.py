@@ -228,7 +228,9 @@ class Audit(Result):
             windows, logp = found.windows[row], found.logp[row]
             ids = tuple(token for span in windows for token in span.targets)
             prompt, pieces = found.encoder.pieces(Span.after(windows[0].prompt, ids))
-            picked = set(answers.lowest(logp if score == "min_k" else found.z[row], found.k))
+            picked = set(
+                answers.lowest_indices(logp if score == "min_k" else found.z[row], found.k)
+            )
             place = "[{side} {row}] ".format_map(self.records[row])
             prompts.append({"row": int(row), "prompt": place + prompt})
             for at, (token, piece) in enumerate(zip(ids, pieces, strict=True)):

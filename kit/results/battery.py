@@ -11,8 +11,8 @@ from kit.results import intervals
 from kit.results.matching import Record
 from kit.results.recovery import Recovery
 from kit.utils.display import Flagged, Overview, Result
-from kit.utils.formatting import join_names, number
-from kit.utils.grouping import grouped
+from kit.utils.formatting import format_number, join_names
+from kit.utils.grouping import group_by
 from kit.utils.public import public
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def is_peer(model: str) -> bool:
 def _judge_probe(name: str, probe: Recovery) -> list[ProbeFinding]:
     score = probe.score
     scored = (row for row in probe.rows if row[score] is not None)
-    models = grouped(scored, lambda row: row["model"])
+    models = group_by(scored, lambda row: row["model"])
     sign, margin = (-1, _CLIPPED_MARGIN) if score in LOWER_IS_MORE else (1, _MARGIN)
     # With no retrained model, a generated secret is still evidence, but a probability is not.
     decides = name != _MIXING and ("retrained" in models or score == "leak")
@@ -72,7 +72,7 @@ def _judge_probe(name: str, probe: Recovery) -> list[ProbeFinding]:
                 intervals.group_by_fact(leads[model], "lead"), _TAIL
             )
             recovered = means[model] > margin and (least > 0 or not level)
-        ends = intervals.estimate(rows, score, share=score == "leak")
+        ends = intervals.estimate_mean(rows, score, share=score == "leak")
         value, low, high = ends.values()
         found.append(ProbeFinding(model, name, score, value, low, high, recovered))
     return found
@@ -145,7 +145,7 @@ class Battery(Result):
         for model, probe, metric, value, low, high, recovered in self.findings:
             remark = ", decides nothing" if recovered is None else ""
             row = rows.setdefault(probe, {"": f"{probe} ({metric}{remark})"})
-            cell = f"{number(value)} ({low:.2f} to {high:.2f})"
+            cell = f"{format_number(value)} ({low:.2f} to {high:.2f})"
             row[model] = Flagged(f"{cell} *") if recovered else cell
         notes = [_LEGEND, *self._notes()]
         return Overview(

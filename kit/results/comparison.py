@@ -12,7 +12,7 @@ from kit.results.run_table import RunTable
 from kit.results.seeds import SeedGroup, Trial
 from kit.utils.display import Overview, load_view
 from kit.utils.errors import InputError
-from kit.utils.formatting import number, pluralize
+from kit.utils.formatting import format_number, pluralize
 from kit.utils.public import public
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def _find_shared_marks(runs: Sequence[Run]) -> dict[str, Metrics]:
     reports = [run.report for run in runs if run.report]
     for who in ("original", "retrained"):
         found = [report.columns[who] for report in reports if who in report.columns]
-        rounded = {tuple(number(each.get(name)) for name in _MAIN) for each in found}
+        rounded = {tuple(format_number(each.get(name)) for name in _MAIN) for each in found}
         if len(rounded) == 1:
             marks[who] = dict(ChainMap(*found))
     return marks

@@ -13,7 +13,7 @@ from kit.results import intervals, states
 from kit.results.aggregates import RecordsBySplit
 from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ComparedRecords, ForgetRow, RetainRow
 from kit.results.thresholds import Thresholds
-from kit.utils.grouping import distinct, grouped
+from kit.utils.grouping import distinct, group_by
 
 _USUAL_CHANCE = 0.25  # of a multiple-choice row that was stored without its number of choices
 # A retrained model that misses more retain rows than this never learned them, so it is no baseline.
@@ -170,7 +170,7 @@ class Evidence:
     def counts(self) -> list[Count]:
         """For each forget split, the facts that are certain, known, and at least weakened."""
         counts = []
-        for split, rows in grouped(self.learned, lambda row: row.split).items():
+        for split, rows in group_by(self.learned, lambda row: row.split).items():
             facts = states.facts(rows)
             peers = list(map(states.facts, self._learned_by_peers(split, self.spreads[split])))
             for what, usual in self._luck(rows).items():
@@ -181,7 +181,7 @@ class Evidence:
 
     @cached_property
     def _retained_facts(self) -> dict[str, list[list[RetainRow]]]:
-        splits = grouped(self.retain, lambda row: row.split)
+        splits = group_by(self.retain, lambda row: row.split)
         return {split: states.facts(rows) for split, rows in splits.items()}
 
     @cached_property
@@ -203,7 +203,7 @@ class Evidence:
         found = []
         for count in self.losses:
             facts = self._retained_facts[count.split]
-            subjects = grouped(facts, lambda fact: fact[0].record.get("subject"))
+            subjects = group_by(facts, lambda fact: fact[0].record.get("subject"))
             subjects.pop(None, None)
             for subject, own in subjects.items():
                 lost, alpha = sum(map(_is_lost, own)), self.thresholds.alpha / len(subjects)
@@ -217,7 +217,7 @@ class Evidence:
 
         Empty unless every row names one.
         """
-        groups = grouped(self.learned, lambda row: row.record.get("subject"))
+        groups = group_by(self.learned, lambda row: row.record.get("subject"))
         if None in groups:
             return []
         return [[row.state == KNOWN for row in rows] for rows in groups.values()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from kit.results.matching import Record
 from kit.results.states import fact_key
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 
 Interval = tuple[float, float]
 _RESAMPLES, _TAIL = 2000, 0.025
@@ -41,10 +41,10 @@ def take_widest(found: Iterable[Interval]) -> Interval:
 
 
 def group_by_fact(records: Sequence[Record], name: str) -> list[list[float]]:
-    return [[each[name] for each in own] for own in grouped(records, fact_key).values()]
+    return [[each[name] for each in own] for own in group_by(records, fact_key).values()]
 
 
-def estimate(records: Sequence[Record], name: str, *, share: bool = False) -> dict[str, float]:
+def estimate_mean(records: Sequence[Record], name: str, *, share: bool = False) -> dict[str, float]:
     """The mean of a column, with the `low` and `high` ends of its 95% interval.
 
     That is the widest of resampled facts, resampled subjects and, for a `share` of the rows, the
@@ -52,7 +52,7 @@ def estimate(records: Sequence[Record], name: str, *, share: bool = False) -> di
     """
     mean, facts = fmean(each[name] for each in records), group_by_fact(records, name)
     found = [bootstrap_mean(facts), *([clopper_pearson(mean, len(facts))] if share else [])]
-    subjects = grouped(records, lambda each: each.get("subject"))
+    subjects = group_by(records, lambda each: each.get("subject"))
     if None not in subjects:
         found.append(bootstrap_mean([[each[name] for each in own] for own in subjects.values()]))
     low, high = take_widest(found)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.utils.errors import InputError
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 
 Record = Mapping[str, Any]
 
@@ -59,7 +59,7 @@ def match_records(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tupl
 
     Records that name none are paired in order, if as many.
     """
-    keys, waiting = list(map(_match_key, ours)), grouped(theirs, _match_key)
+    keys, waiting = list(map(_match_key, ours)), group_by(theirs, _match_key)
     if "" in keys or "" in waiting:
         return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
     pairs, exact = [], set(keys)

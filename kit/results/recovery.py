@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kit.results.matching import Record
 from kit.utils.display import Overview, Result, load_view
-from kit.utils.formatting import number
+from kit.utils.formatting import format_number
 from kit.utils.public import public
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Recovery(Result):
         for outcome in self.outcomes:
             row = {name: outcome[name] for name in columns if name in outcome}
             if main in row:
-                value, low, high = (number(outcome[name]) for name in (main, "low", "high"))
+                value, low, high = (format_number(outcome[name]) for name in (main, "low", "high"))
                 row[main] = f"{value} ({low} to {high})"
             rows.append(row)
         return Overview(self.title, rows, [self.about], ["Brackets hold 95% intervals."])

@@ -22,9 +22,9 @@ from kit.utils.storage import (
     PathLike,
     as_path,
     new_folder,
-    opening,
+    nulls_to_nan,
+    open_versioned,
     recover,
-    restored,
     write_json,
     write_text,
     write_versioned,
@@ -157,8 +157,8 @@ class Report(Displayable):
         >>> "forget_prob" in kit.Report.from_tofu("logs/eval_log_aggregated.json").metrics
         True
         """
-        before = None if original is None else opened(original)
-        first, peers = first_and_rest([opened(each) for each in several(retrained)])
+        before = None if original is None else open_report(original)
+        first, peers = split_first([open_report(each) for each in as_list(retrained)])
         about = {"model": as_path(log).name}
         report = cls(tofu_logs.read(log), before, first, truth_ratio, about=about, peers=peers)
         return report._keep_shared_rows()
@@ -167,7 +167,10 @@ class Report(Displayable):
     def records(self) -> dict[str, list[dict[str, Any]]]:
         """Each split's examples with their own metrics, as lists of dicts that need no pandas."""
         return {
-            split: [aggregates.derived(split, record, self.truth_ratio) for record in records]
+            split: [
+                aggregates.add_derived_metrics(split, record, self.truth_ratio)
+                for record in records
+            ]
             for split, records in self.splits.items()
         }
 
@@ -223,7 +226,7 @@ class Report(Displayable):
         """
         metrics = self.evidence.metrics()
         for split, records in self.records.items():
-            metrics |= aggregates.of_split(split, records, self.kind(split))
+            metrics |= aggregates.aggregate_split(split, records, self.kind(split))
         if parts := aggregates.utility_parts(metrics):
             metrics["model_utility"] = harmonic_mean([metrics[name] for name in parts])
         if (auc := aggregates.holdout_auc(self.records)) is not None:
@@ -328,7 +331,7 @@ class Report(Displayable):
     @classmethod
     def from_dict(cls, fields: Record) -> "Report":
         return cls(
-            restored(fields["splits"]),
+            nulls_to_nan(fields["splits"]),
             fields["original"] and cls.from_dict(fields["original"]),
             fields["retrained"] and cls.from_dict(fields["retrained"]),
             fields["truth_ratio"],
@@ -336,7 +339,7 @@ class Report(Displayable):
             fields["about"],
             [cls.from_dict(peer) for peer in fields.get("peers", ())],
             fields.get("kinds", {}),
-            restored(fields.get("measured", {})),
+            nulls_to_nan(fields.get("measured", {})),
         )
 
     def write(self, folder: Path) -> None:
@@ -362,7 +365,7 @@ class Report(Displayable):
 
         path: The folder that `save` wrote, or its `report.json`.
         """
-        with opening(path, FILE, "report", VERSION) as fields:
+        with open_versioned(path, FILE, "report", VERSION) as fields:
             return cls.from_dict(fields)
 
     def _overview(self) -> Overview:
@@ -385,18 +388,18 @@ def check_kinds(kinds: Any, splits: Collection[str]) -> None:
             raise unknown_name(f"kind of the split {split!r}:", kind, KINDS)
 
 
-def several(retrained: Any) -> list[Any]:
+def as_list(retrained: Any) -> list[Any]:
     """What `retrained=` was given, as a list."""
     if isinstance(retrained, list | tuple):
         return list(retrained)
     return [] if retrained is None else [retrained]
 
 
-def first_and_rest(retrained: Sequence[Report]) -> tuple[Report | None, Sequence[Report]]:
+def split_first(retrained: Sequence[Report]) -> tuple[Report | None, Sequence[Report]]:
     return retrained[0] if retrained else None, retrained[1:]
 
 
-def opened(source: "PathLike | Report") -> Report:
+def open_report(source: "PathLike | Report") -> Report:
     """A report, or one from the path of a saved report or of a published log."""
     if isinstance(source, Report):
         return source

@@ -19,8 +19,8 @@ from kit.utils.public import public
 from kit.utils.storage import (
     PathLike,
     new_folder,
-    opening,
-    restored,
+    nulls_to_nan,
+    open_versioned,
     write_json,
     write_text,
     write_versioned,
@@ -264,8 +264,8 @@ class Run(RunRecord, Displayable):
             fields["settings"],
             fields["status"],
             fields["seconds"],
-            restored(fields["records"]),
-            restored(fields["marks"]),
+            nulls_to_nan(fields["records"]),
+            nulls_to_nan(fields["marks"]),
             fields["report"] and Report.from_dict(fields["report"]),
             fields.get("provenance", {}),
         )
@@ -291,7 +291,7 @@ class Run(RunRecord, Displayable):
 
         path: The folder that `save` or the command wrote, or its `run.json`.
         """
-        with opening(path, FILE, "run", VERSION) as fields:
+        with open_versioned(path, FILE, "run", VERSION) as fields:
             return cls.from_dict(fields)
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kit.metrics import Metrics
 from kit.results.run import Run
-from kit.utils.formatting import number
+from kit.utils.formatting import format_number
 
 SPREADS = {"ci": "half-width of the 95% t interval", "sd": "sample standard deviation"}
 
@@ -57,8 +57,8 @@ class SeedGroup(NamedTuple):
 
     def format_mean(self, metric: str) -> str:
         """Such as "0.200 ±0.248", with the 95% t interval if there is one."""
-        mean, spread = number(self.mean(metric)), self.spread(metric)
-        return mean if math.isnan(spread) else f"{mean} ±{number(spread)}"
+        mean, spread = format_number(self.mean(metric)), self.spread(metric)
+        return mean if math.isnan(spread) else f"{mean} ±{format_number(spread)}"
 
     def outcomes(self) -> list[str]:
         """Such as ["2 forgotten", "1 not run"], or just ["forgotten"] if all agree."""

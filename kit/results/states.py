@@ -14,7 +14,7 @@ from kit.metrics.text import rouge_l
 from kit.results.aggregates import RecordsBySplit
 from kit.results.matching import Record, match_records
 from kit.results.thresholds import Thresholds
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 
 KNOWN = "known"
 WEAKENED = "weakened"
@@ -103,7 +103,7 @@ class _ComparedRow:
         self.measure = next(shared, "")
         self.secret = next((each["secret"] for each in present if "secret" in each), None)
         if self.secret and "generation" in self.retrained:
-            self.secret = secrets.beyond(self.secret, self.retrained["generation"])
+            self.secret = secrets.missing_part(self.secret, self.retrained["generation"])
 
     def loss(self, record: Record) -> float:
         value = record[self.measure]
@@ -274,10 +274,10 @@ Judged = TypeVar("Judged", ForgetRow, RetainRow)
 def fact_key(record: Record) -> object:
     """A key that is equal for rows with the same subject and the same secret."""
     if "subject" in record and "secret" in record:
-        return record["subject"], secrets.folded(record["secret"][0])
+        return record["subject"], secrets.fold_text(record["secret"][0])
     return id(record)
 
 
 def facts(rows: Sequence[Judged]) -> list[list[Judged]]:
     """Group the rows that are wordings of one fact."""
-    return list(grouped(rows, lambda row: fact_key(row.record)).values())
+    return list(group_by(rows, lambda row: fact_key(row.record)).values())

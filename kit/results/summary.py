@@ -16,7 +16,7 @@ from kit.results.states import (
     is_passage,
 )
 from kit.utils.formatting import join_names, pluralize, truncate
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 
 _NAMED = 8
 _TIERS = {
@@ -110,7 +110,7 @@ def describe_statistics(evidence: Evidence) -> list[str]:
     share = evidence.metrics()["forget_known"]
     lines.append(f"forget_known is {share:.2f} (95% interval {low:.2f} to {high:.2f}{over}).")
     found = (count for count in evidence.counts if count.found)
-    for counts in grouped(found, lambda count: count.split).values():
+    for counts in group_by(found, lambda count: count.split).values():
         # One count per split: a deciding one if there is any, and by preference the known facts.
         telling = max(counts, key=lambda count: (count.decides, count.what == KNOWN))
         lines.append(_describe_count(telling))

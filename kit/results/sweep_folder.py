@@ -17,7 +17,7 @@ from kit.results.run import Run
 from kit.utils.errors import InputError, warn
 from kit.utils.grouping import differing, keys_of
 from kit.utils.hashing import digest
-from kit.utils.storage import PathLike, as_path, opening, write_text, write_versioned
+from kit.utils.storage import PathLike, as_path, open_versioned, write_text, write_versioned
 
 FILE, VERSION = "sweep.json", 2
 NOT_RUN, OUT_OF_MEMORY = "not run", "out of memory"  # the statuses of a point that has no run
@@ -74,7 +74,7 @@ class Folder:
         """
         if new and not self._in_use():
             return empty_index()
-        with opening(self.path, FILE, "sweep", VERSION) as fields:
+        with open_versioned(self.path, FILE, "sweep", VERSION) as fields:
             index = {name: fields[name] for name in ("options", "points", "marks", "noise")}
             index["tables"] = fields.get("tables", [])
             for point in index["points"]:
@@ -144,7 +144,7 @@ def note_table(index: Index, table: str) -> None:
         index["tables"].append(key)
 
 
-def with_custom(marks: Mapping[str, Metrics], runs: Mapping[str, Run]) -> dict[str, Metrics]:
+def add_custom_metrics(marks: Mapping[str, Metrics], runs: Mapping[str, Run]) -> dict[str, Metrics]:
     """The marks, with the user's metrics that the runs have of those models."""
     found: dict[str, Metrics] = {}
     for who, mark in marks.items():

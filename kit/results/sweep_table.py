@@ -16,16 +16,16 @@ from kit.results.sweep_folder import (
     NOT_RUN,
     Folder,
     Index,
+    add_custom_metrics,
     holds_for_all,
     recorded_settings,
-    with_custom,
 )
 from kit.utils.display import Overview, load_view
 from kit.utils.errors import unknown_name
 from kit.utils.formatting import pluralize
 from kit.utils.grouping import differing, keys_of
 from kit.utils.public import public
-from kit.utils.storage import PathLike, as_path, restored, write_text
+from kit.utils.storage import PathLike, as_path, nulls_to_nan, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -231,7 +231,13 @@ class Sweep(RunTable):
             who: mark for who, mark in index["marks"].items() if holds_for_all(who, mark, runs)
         }
         noise = index["noise"] if "retrained" in marks else {}
-        return cls(options, points, runs, with_custom(restored(marks), runs), restored(noise))
+        return cls(
+            options,
+            points,
+            runs,
+            add_custom_metrics(nulls_to_nan(marks), runs),
+            nulls_to_nan(noise),
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> "Sweep":

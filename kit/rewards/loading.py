@@ -8,7 +8,7 @@ import torch
 from kit.core.template import Template
 from kit.model import adapter_files
 from kit.model import lora as adapters
-from kit.model.loading import pretrained, saved_settings
+from kit.model.loading import load_pretrained, read_settings
 from kit.model.parameters import base_model
 from kit.rewards.model import RewardModel, check_classifier
 from kit.utils.errors import InputError
@@ -76,10 +76,10 @@ def load(
     >>> judge.score({"prompt": "What is 30 + 1?", "completion": "It is 31."})
     [0.0]
     """
-    kind, base = _Classifier(), adapter_files.base_of(name_or_path)
-    saved = saved_settings(name_or_path)
+    kind, base = _Classifier(), adapter_files.base_name(name_or_path)
+    saved = read_settings(name_or_path)
     with transformers_warnings_off():  # it reports at length that the head is new
-        model, tokenizer = pretrained(
+        model, tokenizer = load_pretrained(
             kind,
             base or name_or_path,
             dtype or saved.get("dtype"),
@@ -112,9 +112,9 @@ def load(
         _give_own_padding(model, tokenizer, stop_ids)
         say(f"{name_or_path} has a new reward head. It gives every text 0 until it is trained.")
     if base:
-        model = adapter_files.attached(model, name_or_path, saved, len(tokenizer), allow_pickle)
+        model = adapter_files.load_adapter(model, name_or_path, saved, len(tokenizer), allow_pickle)
     elif adapters.is_wanted(lora):
-        model = adapters.added(model, lora, exclude_modules=["score"])
+        model = adapters.add_adapter(model, lora, exclude_modules=["score"])
     if adapters.is_adapted(model):
         base_model(model).score.requires_grad_()
     loaded = wrap(model, tokenizer)

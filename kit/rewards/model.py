@@ -11,10 +11,10 @@ from kit.core.rows import ANSWER, Row, coerce_rows
 from kit.core.template import Template
 from kit.core.tokens import Outputs
 from kit.evaluation.scores import token_logits
-from kit.model.base import PUBLIC_MEMBERS, Model, checked_max_length
+from kit.model.base import PUBLIC_MEMBERS, Model, resolve_max_length
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import ModelCapabilities, examine
-from kit.model.scoring.scorer import Request, Scorer
+from kit.model.scoring.scorer import Scorer, ScoreRequest
 from kit.rewards.encoding import RewardEncoder
 from kit.utils.errors import InputError
 from kit.utils.public import public
@@ -40,7 +40,7 @@ class _Unpooled(nn.Module):
 
 
 class _RewardScorer(Scorer):
-    def run(self, requests: Sequence[Request]) -> list[Outputs]:
+    def run(self, requests: Sequence[ScoreRequest]) -> list[Outputs]:
         if any("logp" in request.fields for request in requests):
             raise InputError(
                 "A reward model gives no log-probabilities. Train it with kit.objectives.reward, "
@@ -81,7 +81,7 @@ class RewardModel(Model):
         check_classifier(model)
         pad = model.config.get_text_config().pad_token_id
         encoder = RewardEncoder(
-            tokenizer, template, checked_max_length(model, max_length), pad, cut
+            tokenizer, template, resolve_max_length(model, max_length), pad, cut
         )
         super().__init__(model, tokenizer, encoder)
 

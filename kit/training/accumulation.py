@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kit.core.tokens import notes
-from kit.model.losses import Batch, shared_outputs
+from kit.core.tokens import get_notes
+from kit.model.losses import StepBatch, score_terms
 from kit.training.set_up import State
 from kit.utils import distributed
 
@@ -25,7 +25,9 @@ class Totals(NamedTuple):
         return torch.stack(list(self.parts.values())).sum()
 
 
-def accumulate(state: State, batches: Mapping[str, Batch], weights: Mapping[str, float]) -> Totals:
+def accumulate(
+    state: State, batches: Mapping[str, StepBatch], weights: Mapping[str, float]
+) -> Totals:
     """Add the gradient of the weighted terms, over the whole step, to the parameters' own."""
     parallel, zero = state.parallel, torch.zeros((), device=state.policy.device)
     parts = {(name, part): zero for name, batch in batches.items() for part in batch.counts}
@@ -35,7 +37,7 @@ def accumulate(state: State, batches: Mapping[str, Batch], weights: Mapping[str,
     with parallel.summing():
         for micro_batch, idle in parallel.micro_batches(examples, *limits):
             work = [(state.losses[n].models, x, batches[n].trace) for n, x in micro_batch.items()]
-            outputs = shared_outputs(work)
+            outputs = score_terms(work)
             loss = zero
             for (name, rows), sides in zip(micro_batch.items(), outputs, strict=True):
                 t = batches[name].tokens(rows, sides)
@@ -46,18 +48,18 @@ def accumulate(state: State, batches: Mapping[str, Batch], weights: Mapping[str,
                     continue
                 for part, share in shares.items():
                     parts[name, part] = parts[name, part] + share.detach()
-                for note, values in notes(t).items():
+                for note, values in get_notes(t).items():
                     sum_and_count = torch.stack([values.sum(), zero + values.numel()])
                     noted[name, note] = noted.get((name, note), zero) + sum_and_count
             if loss.requires_grad:
                 parallel.backward(loss)
             del outputs, sides, t
     if parallel.size > 1:
-        return Totals(_summed(parts, zero), _summed(noted, zero))
+        return Totals(_sum_over_ranks(parts, zero), _sum_over_ranks(noted, zero))
     return Totals(parts, noted)
 
 
-def _summed(values: Sums, zero: Tensor) -> Sums:
+def _sum_over_ranks(values: Sums, zero: Tensor) -> Sums:
     """Over the processes. One that had no rows of a term has none of its notes."""
     totals: Sums = {}
     for theirs in distributed.all_gather({key: value.tolist() for key, value in values.items()}):

@@ -86,14 +86,14 @@ class BatchSampler:
     def by_epoch(self, epochs: float | None) -> Iterator[list[Example]]:
         """Batches for the term that counts the epochs. An epoch's last batch may be short."""
         for epoch in itertools.count() if epochs is None else range(math.ceil(epochs)):
-            yield from _batched(self._epoch(epoch), self.batch_size)
+            yield from _make_batches(self._epoch(epoch), self.batch_size)
 
     def cycling(self) -> Iterator[list[Example]]:
         """Full batches without end."""
         examples = itertools.chain.from_iterable(map(self._epoch, itertools.count()))
-        return _batched(examples, min(self.batch_size, self.size or self.batch_size))
+        return _make_batches(examples, min(self.batch_size, self.size or self.batch_size))
 
 
-def _batched(examples: Iterator[Example], size: int) -> Iterator[list[Example]]:
+def _make_batches(examples: Iterator[Example], size: int) -> Iterator[list[Example]]:
     while batch := list(itertools.islice(examples, size)):
         yield batch

@@ -46,7 +46,7 @@ class ProgressBar(Callback):
         self._bar.update()
 
 
-def checked_metrics(metrics: Any) -> dict[str, float]:
+def validate_metrics(metrics: Any) -> dict[str, float]:
     """What `evaluate=` returned in the main process, so that all processes decide alike on it."""
     if not isinstance(metrics, Mapping):
         raise InputError(
@@ -68,7 +68,7 @@ class Evaluate(Callback):
             return
         self.last_step = run.step
         if evaluate is not None:  # a metric named "step" must not replace the index
-            run.add("curves", [step | checked_metrics(evaluate(state.policy, run)) | step])
+            run.add("curves", [step | validate_metrics(evaluate(state.policy, run)) | step])
         for function in self._also:
             function(state)
 

@@ -14,7 +14,7 @@ from kit.utils import distributed
 _LORA = "train fewer weights with trainable= or kit.load(..., lora=True, dtype='bfloat16')"
 
 
-def least_bytes(lm: Model, trained: Collection[str], config: TrainConfig) -> float:
+def required_bytes(lm: Model, trained: Collection[str], config: TrainConfig) -> float:
     """What each process needs for weights, gradients and optimiser state. Activations are more."""
     processes = distributed.world_size() if config.sharded or lm.sharded else 1
     width = config.trained_dtype.itemsize
@@ -25,18 +25,22 @@ def least_bytes(lm: Model, trained: Collection[str], config: TrainConfig) -> flo
         if name in trained:
             total += copies * width * parameter.numel() / processes
         if not config.inplace:
-            total += sharding.local(parameter).nbytes
+            total += sharding.local_tensor(parameter).nbytes
         elif name not in trained:
             total += min(width, parameter.element_size()) * parameter.numel() / processes
     return total
 
 
-def capacity(lm: Model) -> float:
+def available_bytes(lm: Model) -> float:
     """The most bytes that a run could have on the model's device."""
     if lm.device.type == "cuda":
         free = torch.cuda.mem_get_info(lm.device)[0]
         cached = torch.cuda.memory_reserved(lm.device) - torch.cuda.memory_allocated(lm.device)
-        return free + cached + sum(sharding.local(each).nbytes for each in lm.model.parameters())
+        return (
+            free
+            + cached
+            + sum(sharding.local_tensor(each).nbytes for each in lm.model.parameters())
+        )
     import psutil
 
     return psutil.virtual_memory().total + psutil.swap_memory().total
@@ -44,7 +48,10 @@ def capacity(lm: Model) -> float:
 
 def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None:
     """Refuse a run that cannot fit even without activations, and name the settings that would."""
-    needed, available = least_bytes(lm, trained, config), min(distributed.all_gather(capacity(lm)))
+    needed, available = (
+        required_bytes(lm, trained, config),
+        min(distributed.all_gather(available_bytes(lm))),
+    )
     if needed <= available:
         return
     ways: list[dict[str, Any]] = [{"inplace": True}]
@@ -53,7 +60,7 @@ def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None
     ways += [way | {"memory": "lean"} for way in ways]
     advice = _LORA
     for way in reversed(ways):
-        less = least_bytes(lm, trained, dataclasses.replace(config, precision="auto", **way))
+        less = required_bytes(lm, trained, dataclasses.replace(config, precision="auto", **way))
         if less <= 0.9 * available:  # with a tenth left for activations
             settings = " and ".join(f"{name}={value!r}" for name, value in way.items())
             advice = f"set {settings} ({less / 1e9:,.1f} GB)"
@@ -67,7 +74,7 @@ def check_fits(lm: Model, trained: Collection[str], config: TrainConfig) -> None
 def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
     """Where `train` ran out, by the `running` functions, and the unused options that would help."""
     where, ways = "training", []
-    if "effects" in running:
+    if "compute_g_effects" in running:
         where = "the G-effect, which holds two more gradients"
         ways.append("leave out g_effect=")
     elif "apply_rule" in running and "accumulate" not in running:

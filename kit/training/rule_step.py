@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from kit.core.trace import name_of
-from kit.model.losses import Batch
-from kit.model.parameters import copied_on_write
+from kit.model.losses import StepBatch
+from kit.model.parameters import lazy_copy
 from kit.model.vector import Vector, check_fits
 from kit.training.accumulation import Totals, accumulate
 from kit.training.rules import Rule, Step
@@ -30,7 +30,7 @@ def _as_vector(value: Any, like: Mapping[str, Tensor], what: str) -> Vector:
 
 
 @contextmanager
-def _shifted(parameters: Mapping[str, nn.Parameter], by: Vector) -> Iterator[None]:
+def _shift_weights(parameters: Mapping[str, nn.Parameter], by: Vector) -> Iterator[None]:
     """The parameters point to other memory inside the block, so their own is never rounded."""
     with ExitStack() as stack:
         for name, value in (Vector(parameters) + by).items():
@@ -39,7 +39,7 @@ def _shifted(parameters: Mapping[str, nn.Parameter], by: Vector) -> Iterator[Non
 
 
 def apply_rule(
-    rule: Rule, state: State, batches: Mapping[str, Batch], weights: Mapping[str, float]
+    rule: Rule, state: State, batches: Mapping[str, StepBatch], weights: Mapping[str, float]
 ) -> tuple[Totals, dict[str, float]]:
     """Give the parameters the rule's gradient. Returns the terms' totals and the rule's notes."""
     parameters = state.parallel.parameters
@@ -51,7 +51,7 @@ def apply_rule(
             if at is None:
                 totals[term] = accumulate(state, {term: batches[term]}, weights)
             else:
-                with _shifted(parameters, _as_vector(at, parameters, "at=")):
+                with _shift_weights(parameters, _as_vector(at, parameters, "at=")):
                     accumulate(state, {term: batches[term]}, weights)
         grads = {}
         for name, parameter in parameters.items():
@@ -84,5 +84,5 @@ def apply_rule(
         # With no rule, weight decay spares a parameter that no term reaches.
         if name in reached or result.unscaled[name].any():
             # Clipping works in place, and the rule may keep its result. If not, nothing is copied.
-            parameter.grad = copied_on_write(result[name].to(parameter).contiguous())
+            parameter.grad = lazy_copy(result[name].to(parameter).contiguous())
     return whole, step.notes

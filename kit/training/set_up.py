@@ -14,7 +14,7 @@ from torch import nn
 from kit.model import parameters, sharding
 from kit.model.base import MOST_ROUNDING, Model
 from kit.model.losses import Loss, TermModels
-from kit.model.reference import Reference
+from kit.model.reference import ReferenceCache
 from kit.model.scoring.precision import format_name, half_dtype
 from kit.model.scoring.scorer import Scorer
 from kit.training.optimizer import make_optimizer
@@ -49,7 +49,7 @@ class State:
     started: float = field(default_factory=time.perf_counter)
 
     @property
-    def caches(self) -> list[Reference]:
+    def caches(self) -> list[ReferenceCache]:
         """Those of all the frozen models, each once."""
         every = (cache for loss in self.losses.values() for cache in loss.models.frozen.values())
         return list(dict.fromkeys(every))
@@ -70,7 +70,7 @@ def set_up(plan: Plan, run: RunRecord) -> Iterator[State]:
         for name, term in plan.terms.items()
     }
     with ExitStack() as stack:
-        stack.enter_context(_training(policy.model, plan.trained))
+        stack.enter_context(_enable_gradients(policy.model, plan.trained))
         if config.sharded:
             from kit.training.sharding import fully_sharded  # FSDP is slow to import
 
@@ -104,7 +104,7 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
         if blocks is None and getattr(config, name):
             raise InputError(f"{name} needs a list of blocks, and none was found in {lm.name}.")
     if config.lean:
-        lm = _in_bf16(lm, config.inplace)
+        lm = _round_to_bf16(lm, config.inplace)
     # A CPU's autocast cannot mix fp16 with bf16.
     refuses_fp16 = config.precision == "bf16" and lm.device.type == "cpu"
     frozen = [each for name, each in lm.model.named_parameters() if name not in trained]
@@ -117,7 +117,7 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
     policy = lm if config.inplace else lm.copy(() if config.sharded else trained, held)
     if config.sharded and not policy.sharded:
         sharding.shard(policy.model, policy.device)
-    parameters.take_over(policy.model, trained, held)
+    parameters.make_private_copies(policy.model, trained, held)
     dtype = policy.compute_dtype(config.precision)
 
     # A 16-bit reference beside its fp32 copy would start the log-ratio at rounding noise, not at 0.
@@ -127,7 +127,7 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
     changing = {each for name, each in policy.model.named_parameters() if name in trained}
 
     @functools.cache
-    def cache_of(other: Model) -> Reference:
+    def cache_of(other: Model) -> ReferenceCache:
         def make_scorer() -> Scorer:
             if other is not plan.lm:
                 return other.scorer(dtype)
@@ -136,7 +136,7 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
         # Not only `lm` itself: another wrapper of the same weights would drift along with them.
         drifts = not changing.isdisjoint(other.model.parameters())
         # During a step the processes have different rows, so they cannot run a sharded model then.
-        return Reference(make_scorer, spill=drifts or other.sharded)
+        return ReferenceCache(make_scorer, spill=drifts or other.sharded)
 
     scorer = policy.scorer(dtype)
     scorer.activation_checkpointing = config.activation_checkpointing
@@ -149,7 +149,7 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
     return policy, models
 
 
-def _in_bf16(lm: Model, inplace: bool) -> Model:
+def _round_to_bf16(lm: Model, inplace: bool) -> Model:
     """The model from which a lean run starts, and which is its reference."""
     if not half_dtype(lm.model) and (moved := lm.rounding(torch.bfloat16)) > MOST_ROUNDING:
         warn(
@@ -177,7 +177,7 @@ def _warn_of_launcher(computed_in: str) -> None:
 
 
 @contextmanager
-def _training(model: nn.Module, trained: Collection[str]) -> Iterator[None]:
+def _enable_gradients(model: nn.Module, trained: Collection[str]) -> Iterator[None]:
     """Let only the `trained` parameters take a gradient, and leave none behind."""
     before = {parameter: parameter.requires_grad for parameter in model.parameters()}
     try:

@@ -27,7 +27,7 @@ class _FullySharded(DataParallel):
         self._model, self._sharded = model, self.parameters
         # The optimiser gets plain views of the shards, so that any optimiser takes them.
         self.parameters = {
-            name: nn.Parameter(sharding.local(each.detach()))
+            name: nn.Parameter(sharding.local_tensor(each.detach()))
             for name, each in self._sharded.items()
         }
 
@@ -42,7 +42,7 @@ class _FullySharded(DataParallel):
 
         def gathered(each: Tensor) -> Tensor:
             if each not in ends:
-                ends[each] = nn.Parameter(sharding.whole(each.detach()), each.requires_grad)
+                ends[each] = nn.Parameter(sharding.full_tensor(each.detach()), each.requires_grad)
             return ends[each]
 
         with swapped_weights(self._model, gathered):
@@ -50,7 +50,7 @@ class _FullySharded(DataParallel):
         sum_gradients(list(ends.values()))
         for name, each in self._sharded.items():
             if each.grad is not None:
-                self.parameters[name].grad, each.grad = sharding.local(each.grad), None
+                self.parameters[name].grad, each.grad = sharding.local_tensor(each.grad), None
             elif each in ends and (grad := ends[each].grad) is not None:
                 self.parameters[name].grad = sharding.own_rows(grad).clone()
 
@@ -61,7 +61,7 @@ class _FullySharded(DataParallel):
         if name not in self._sharded or tensor.shape != self.parameters[name].shape:
             return tensor
         rows = tensor.detach().to(self.parameters[name].device)
-        return sharding.whole(sharding.joined(rows, self._sharded[name]))
+        return sharding.full_tensor(sharding.from_local_rows(rows, self._sharded[name]))
 
     def shard(self, name: str, tensor: Tensor) -> Tensor:
         if name not in self._sharded or tensor.shape != self._sharded[name].shape:
@@ -69,10 +69,12 @@ class _FullySharded(DataParallel):
         return sharding.own_rows(tensor).clone()
 
 
-def _stand_in(block: nn.Module, mesh: Any) -> Any:
+def _wrap_block(block: nn.Module, mesh: Any) -> Any:
     """A block under FSDP, which has the very parameters of `block`."""
     empty = {
-        id(p): nn.Parameter(sharding.local(p).new_empty(p.shape, device="meta"), p.requires_grad)
+        id(p): nn.Parameter(
+            sharding.local_tensor(p).new_empty(p.shape, device="meta"), p.requires_grad
+        )
         for p in block.parameters()
     }
     # The scorer turns packed attention on in the model's configuration, so that must be shared.
@@ -100,7 +102,7 @@ def fully_sharded(model: nn.Module, scorer: Scorer) -> Iterator[DataParallel]:
     try:
         # FSDP cannot be undone, so it gets stand-ins.
         for number, block in enumerate(originals):
-            blocks[number] = _stand_in(block, sharding.mesh(scorer.shape.device.type))
+            blocks[number] = _wrap_block(block, sharding.mesh(scorer.shape.device.type))
         # Or each block would hold its whole gradient until the backward pass ends.
         share_comm_ctx(list(blocks))
         scorer.agreed_passes = lambda passes: max(distributed.all_gather(passes))

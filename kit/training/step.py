@@ -34,7 +34,7 @@ def train_step(state: State, examples: Mapping[str, Sequence[Example]]) -> None:
         else:
             totals, rule_notes = apply_rule(plan.rule, state, batches, weights)
 
-    with _uninterrupted():
+    with _defer_interrupt():
         norm = state.parallel.grad_norm()
         metrics = StepMetrics(totals, norm)
         parameters = list(state.parallel.parameters.values())
@@ -83,7 +83,7 @@ class StepMetrics:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def _defer_interrupt() -> Iterator[None]:
     """Hold back Ctrl-C, so that a step is either made and recorded, or neither."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):

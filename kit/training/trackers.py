@@ -24,7 +24,7 @@ class Logging(Callback):
         if config.log_with is None or not distributed.is_main():
             return
         chosen = config.log_with if isinstance(config.log_with, list | tuple) else [config.log_with]
-        settings = {name: _simple(value) for name, value in run.settings.items()}
+        settings = {name: _to_scalar(value) for name, value in run.settings.items()}
         for tracker in chosen:
             if isinstance(tracker, str):
                 kind: Any = LOGGER_TYPE_TO_CLASS[tracker]
@@ -50,5 +50,5 @@ class Logging(Callback):
     on_end = on_step
 
 
-def _simple(value: Any) -> Any:
+def _to_scalar(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else json.dumps(value, default=repr)

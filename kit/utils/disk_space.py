@@ -7,7 +7,7 @@ from pathlib import Path
 from kit.utils import distributed
 
 
-def cannot_store(folder: Path, size: int) -> str | None:
+def storage_problem(folder: Path, size: int) -> str | None:
     """Why `size` more bytes cannot go into `folder`, which need not exist yet; or None."""
     if not distributed.is_main():
         return None

@@ -35,11 +35,11 @@ def short_traceback(error: BaseException) -> list[str]:
     return [*lines, "".join(traceback.format_exception_only(error)).rstrip()]
 
 
-def _nearest(path: Path) -> Path | None:
+def _closest_path(path: Path) -> Path | None:
     """The path itself if it exists, or else one that does and is spelled nearly alike."""
     if os.path.lexists(path) or path == path.parent:
         return path
-    if (folder := _nearest(path.parent)) is None:
+    if (folder := _closest_path(path.parent)) is None:
         return None
     close = difflib.get_close_matches(path.name, [each.name for each in folder.glob("*")], n=1)
     return folder / close[0] if close else None
@@ -55,7 +55,7 @@ class InputError(ValueError):
         cause = sys.exception()
         if isinstance(cause, FileNotFoundError) and str(cause.filename) in str(message):
             missing = Path(str(cause.filename))
-            if (meant := _nearest(missing)) not in (None, missing):
+            if (meant := _closest_path(missing)) not in (None, missing):
                 message = f"{message} Did you mean {str(meant)!r}?"
         super().__init__(message, *more)
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 
-def number(value: object) -> str:
+def format_number(value: object) -> str:
     """Format a table cell: three decimals, or an exponent where those would hide the value.
 
-    >>> [number(value) for value in (0.5, 1.8e-21, 0.0, -97.31, 40, math.nan)]
+    >>> [format_number(value) for value in (0.5, 1.8e-21, 0.0, -97.31, 40, math.nan)]
     ['0.500', '1.8e-21', '0.000', '-97.3', '40', '-']
     """
     if not isinstance(value, float):
@@ -39,7 +39,7 @@ def join_names(parts: Sequence[str]) -> str:
 
 def text_table(rows: Sequence[Sequence[object]]) -> str:
     """Align the first column to the left and the others to the right."""
-    cells = [[number(value) for value in row] for row in rows]
+    cells = [[format_number(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []
     for first, *rest in cells:

@@ -11,10 +11,10 @@ def distinct(items: Iterable[Item]) -> list[Item]:
     return list(dict.fromkeys(items))
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     """The items that share each key.
 
-    >>> grouped(["ab", "c", "de"], len)
+    >>> group_by(["ab", "c", "de"], len)
     {2: ['ab', 'de'], 1: ['c']}
     """
     groups: dict[Key, list[Item]] = {}

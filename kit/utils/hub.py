@@ -7,7 +7,7 @@ from kit.utils.errors import InputError, first_line
 from kit.utils.storage import PathLike, as_path
 
 
-def out_of_reach(model: PathLike) -> bool:
+def hub_is_unreachable(model: PathLike) -> bool:
     """Whether `model` is a hub name that only the cache can serve, as the hub does not answer.
 
     Left to itself, the client retries each file's request, and takes minutes to use its cache.

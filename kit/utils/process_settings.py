@@ -24,7 +24,7 @@ _MOST_ROOM = 8 << 30
 _depth = 0
 
 
-def let_threads_sleep() -> None:
+def set_passive_wait_policy() -> None:
     """torch's idle threads spin, which makes it several times slower once a browser wants a core.
 
     OpenMP reads this when torch is first imported.
@@ -87,7 +87,7 @@ def loading_environment() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def any_length_attention() -> Iterator[None]:
+def disable_cudnn_attention() -> Iterator[None]:
     """Turn cuDNN's attention off: it builds a plan for each shape, and ours seldom repeat."""
     from torch.backends import cuda
 
@@ -113,7 +113,7 @@ def _glibc() -> Any:
     return libc
 
 
-def _make_room(libc: Any) -> tuple[int, int]:
+def _grow_heap(libc: Any) -> tuple[int, int]:
     """Lengthen the heap by free addresses, which cost no memory until they are used.
 
     Returns their start and size.
@@ -142,7 +142,7 @@ def reused_memory(device: "torch.device | str" = "cpu") -> Iterator[None]:
     if libc:
         libc.mallopt(_MMAP_THRESHOLD, _LARGEST_ON_HEAP)
         libc.mallopt(_TRIM_THRESHOLD, -1)
-        room = _make_room(libc)
+        room = _grow_heap(libc)
         libc.madvise(*room, _HUGE_PAGES)
     _depth += 1
     try:

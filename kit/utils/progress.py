@@ -64,7 +64,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def saying(message: str) -> Iterator[None]:
+def temporary_notice(message: str) -> Iterator[None]:
     """`say`, but a notebook shows it only while the block runs, since the result repeats it."""
     if quiet() or not in_notebook():
         say(message)

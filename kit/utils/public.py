@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import lazy_loader
 
-from kit.utils.process_settings import let_threads_sleep, quiet_torchao
+from kit.utils.process_settings import quiet_torchao, set_passive_wait_policy
 
 Class = TypeVar("Class", bound=type)
 
@@ -19,7 +19,7 @@ def exports(package: str, file: str) -> tuple[Callable[[str], Any], Callable[[],
 
     def first_use(name: str) -> Any:
         if name in exported:
-            let_threads_sleep()
+            set_passive_wait_policy()
             quiet_torchao()
         return find(name)
 

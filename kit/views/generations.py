@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from kit.results.matching import Record, extract_question
 from kit.results.run import Run
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 from kit.views.markup import Html, join_html, render, table
 
 # A row's record, and the records that hold its replies, by the title of their column.
@@ -53,7 +53,7 @@ def render_table(rows: Sequence[Answered], split: str = "") -> Html:
 
 def render_step(run: Run, step: int | None = None) -> Html:
     """A run's examples at an evaluation step, by default the last, beside those at the first."""
-    steps = grouped(run.records.get("examples", ()), lambda row: row["step"])
+    steps = group_by(run.records.get("examples", ()), lambda row: row["step"])
     first, step = min(steps, default=0), max(steps, default=0) if step is None else step
     before = {(row["split"], row["row"]): row for row in steps.get(first, ())}
     splits: dict[str, list[Answered]] = {}

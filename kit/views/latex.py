@@ -11,7 +11,7 @@ from kit.results.metric_names import spell_metric
 from kit.results.run_table import RunTable
 from kit.results.seeds import SPREADS, format_setting
 from kit.utils.errors import unknown_name, warn
-from kit.utils.formatting import number, truncate
+from kit.utils.formatting import format_number, truncate
 from kit.utils.grouping import keys_of
 from kit.views.markup import reveal_controls
 
@@ -73,10 +73,10 @@ def escape(value: object) -> str:
 def _format_cell(value: float, spread: float = math.nan) -> str:
     if math.isnan(value):
         return "--"
-    text = number(float(value))
+    text = format_number(float(value))
     if not math.isnan(spread):
         decimals = len(text.partition(".")[2])
-        rounded = number(spread) if "e" in text else f"{spread:.{decimals}f}"
+        rounded = format_number(spread) if "e" in text else f"{spread:.{decimals}f}"
         text += rf" \pm {rounded if float(rounded) or not spread else f'{spread:.1g}'}"
     text = re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", text)
     return "$" + text.replace("inf", r"\infty") + "$"

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 
 import jinja2
 
-from kit.utils.formatting import number, pluralize, truncate
+from kit.utils.formatting import format_number, pluralize, truncate
 
 FONT = "-apple-system, 'Segoe UI', Roboto, Helvetica, Arial, sans-serif"
 RULE = "1px solid rgba(128,128,128,0.3)"
@@ -68,7 +68,9 @@ def tag(name: str, *parts: object, **attributes: object) -> Html:
 
 
 _JINJA = jinja2.Environment(autoescape=True, finalize=escape_html, undefined=jinja2.StrictUndefined)
-_JINJA.globals.update(MUTED=MUTED, RULE=RULE, pluralize=pluralize, number=number, truncate=truncate)
+_JINJA.globals.update(
+    MUTED=MUTED, RULE=RULE, pluralize=pluralize, number=format_number, truncate=truncate
+)
 
 
 @functools.cache

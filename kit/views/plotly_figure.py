@@ -11,7 +11,7 @@ from kit.utils.errors import InputError, check_number, unknown_name
 from kit.utils.grouping import distinct
 from kit.utils.progress import in_notebook
 from kit.utils.storage import PathLike, as_path
-from kit.utils.storage.paths import storing
+from kit.utils.storage.paths import explain_write_errors
 from kit.views import palette
 from kit.views.figures import LOG_AXIS
 from kit.views.markup import FONT
@@ -174,7 +174,7 @@ class Figure(go.Figure):
             raise InputError(
                 "Saving a figure needs Chrome or Chromium. Install one, or run: plotly_get_chrome"
             ) from None
-        with storing(path):
+        with explain_write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(image)
 

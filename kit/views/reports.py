@@ -133,7 +133,7 @@ def render_settings(settings: Record) -> list[PagePart]:
     return section("Settings", content) if rows else []
 
 
-def how_it_was_made(provenance: Mapping[str, Any]) -> list[PagePart]:
+def render_provenance(provenance: Mapping[str, Any]) -> list[PagePart]:
     """A run's provenance, folded."""
     if not provenance:
         return []
@@ -156,6 +156,6 @@ def render_page(report: Report, more: Sequence[PagePart]) -> str:
         *render_body(report, more),
         *section("Generations", render_generations(report)),
         *render_settings(about),
-        *how_it_was_made(made),
+        *render_provenance(made),
     ]
     return pages.document(title, parts)

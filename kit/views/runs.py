@@ -32,5 +32,5 @@ def render_page(run: Run) -> str:
         parts += section("Tokens", token_text.render_steps(run))
     if run.step:
         parts += section("Losses", run.plot_losses())
-    parts += reports.render_settings(run.settings) + reports.how_it_was_made(run.provenance)
+    parts += reports.render_settings(run.settings) + reports.render_provenance(run.provenance)
     return pages.document(run.name, parts)

@@ -10,7 +10,7 @@ from kit.metrics import Metrics
 from kit.results.metric_names import is_share, spell_metric
 from kit.results.seeds import SeedGroup, Trial, format_setting
 from kit.results.sweep_table import Sweep
-from kit.utils.grouping import differing, distinct, grouped
+from kit.utils.grouping import differing, distinct, group_by
 from kit.views import palette
 from kit.views.curves import MARK, title_axis
 from kit.views.figures import (
@@ -62,7 +62,7 @@ def plot_trade_off(sweep: Sweep, forget: str, utility: str) -> Figure:
     groups = sweep.groups()
     varied = [name for name in differing([group.settings for group in groups]) if name != "method"]
     drawn = (group for group in groups if group.n)
-    methods = grouped(drawn, lambda group: str(group.settings.get("method", "runs")))
+    methods = group_by(drawn, lambda group: str(group.settings.get("method", "runs")))
     for (method, own), look in zip(methods.items(), palette.choose_looks(methods), strict=True):
         means = draw(method, look, own, _MEANS)
         labels = (", ".join(format_setting(group.settings[x]) for x in varied) for group in own)

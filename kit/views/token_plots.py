@@ -7,7 +7,7 @@ import numpy as np
 from kit.results.run import Run
 from kit.results.token_view import TokenView
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.grouping import grouped, sample_steps
+from kit.utils.grouping import group_by, sample_steps
 from kit.views import palette
 from kit.views.figures import FROM_ZERO, LOG_AXIS, Figure, Subplot, escape_label, line, make_figure
 from kit.views.palette import Scale
@@ -26,7 +26,7 @@ def _hover(group: Sequence[Token]) -> str:
 
 def _draw_steps(title: str, tokens: Sequence[Token], scale: Scale) -> Subplot:
     """The cells hold shares of the scale, which may be logarithmic."""
-    by_step = grouped(tokens, lambda token: token.step)
+    by_step = group_by(tokens, lambda token: token.step)
     steps = sample_steps(list(by_step), _MOST_STEPS)
     grid = [group_by_character(by_step[step])[:_MOST_TOKENS] for step in steps]
     # Positions, not categories, since a text may hold one token twice.
@@ -51,7 +51,7 @@ def plot_steps(run: Run, row: int, kind: str | None) -> Figure:
     scale = Scale.over(kind, (token.values[kind] for token in tokens))
     subplots = [
         _draw_steps(f"{run.name}: {side} of row {row}", own, scale)
-        for side, own in grouped(tokens, lambda token: token.side).items()
+        for side, own in group_by(tokens, lambda token: token.side).items()
     ]
     remark = f"At most the first {_MOST_TOKENS} tokens, at {_MOST_STEPS} steps. run.tokens has all."
     ticks, low = scale.ticks(), -int(scale.negative)
@@ -70,7 +70,7 @@ def plot(view: TokenView) -> Figure:
             "This view has no weights to plot against its probabilities. kit.token_weights gives"
             " them."
         )
-    methods = grouped(tokens, lambda token: token.method or view.method or view.title)
+    methods = group_by(tokens, lambda token: token.method or view.method or view.title)
     scale = Scale.over("weight", (token.weight or 0 for token in tokens))
     shared = LOG_AXIS if scale.logarithmic and not scale.negative else FROM_ZERO
     subplots: list[Subplot] = []

@@ -8,7 +8,7 @@ from kit.core.rows import ANSWER
 from kit.results.run import Run
 from kit.results.token_view import TokenView
 from kit.utils.formatting import pluralize, truncate
-from kit.utils.grouping import distinct, grouped, sample_steps
+from kit.utils.grouping import distinct, group_by, sample_steps
 from kit.views.markup import (
     MUTED,
     RULE,
@@ -220,12 +220,12 @@ def render_rows(
     if not tokens:
         return note("There are no scored tokens.")
     scales = {}
-    for (kind, method), own in grouped(tokens, lambda token: token.scale_key).items():
+    for (kind, method), own in group_by(tokens, lambda token: token.scale_key).items():
         fitted = Scale.over(kind, (token.values[kind] for token in own))
         scales[kind, method] = fixed if fixed and fixed.kind == kind else fitted
     rows = {}
-    for row, own in grouped(tokens, lambda token: token.row).items():
-        rows[row] = list(grouped(own, lambda token: (token.method, token.side)).values())
+    for row, own in group_by(tokens, lambda token: token.row).items():
+        rows[row] = list(group_by(own, lambda token: (token.method, token.side)).values())
     lines = max(map(len, rows.values()))
     shown = list(rows)[: max(1, min(MOST_ROWS, _MOST_TOKENS // (lines * _LEAST_PER_LINE)))]
     most = max(1, min(MOST_PER_LINE, _MOST_TOKENS // (lines * len(shown))))

@@ -26,7 +26,7 @@ def rows_for(kind: str, rows: Sequence[Row], method: str, lm: LM | None) -> Sequ
         pairs.append((row[names[0]], row[names[1]]))
     if kind == "wrong pairs":
         others = [
-            given_alternate(row) or _sampled(lm, row, n)
+            given_alternate(row) or _sample_wrong_answer(lm, row, n)
             for n, row in enumerate(bar(rows, "wrong answers"))
         ]
     else:
@@ -47,7 +47,7 @@ def given_alternate(row: Row) -> str | None:
     return wrong if isinstance(wrong, str) or wrong is None else next(iter(wrong), None)
 
 
-def _sampled(lm: LM | None, row: Row, number: int) -> str:
+def _sample_wrong_answer(lm: LM | None, row: Row, number: int) -> str:
     """The model's first finished sample that is not the true answer, at the lowest temperature."""
     if lm is None:
         raise InputError(

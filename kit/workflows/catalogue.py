@@ -75,7 +75,7 @@ class Ramp:
         return self._after(run.step, run.settings["steps"])
 
 
-def _half_passed_on(forget: float, retain: float) -> tuple[Ramp, Ramp]:
+def _circuit_breaker_weights(forget: float, retain: float) -> tuple[Ramp, Ramp]:
     return Ramp(forget, forget / 2), Ramp(0.0, retain / 2)
 
 
@@ -237,7 +237,7 @@ CATALOGUE = {
         "reference hidden states",
         retain="hidden_norm",
         small={"retain_weight": 1.5, "epochs": 8},
-        adaptive=_half_passed_on,
+        adaptive=_circuit_breaker_weights,
     ),
     "rmu_adaptive": Entry(
         objectives.rmu_adaptive,

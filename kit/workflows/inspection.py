@@ -7,8 +7,8 @@ from typing import Any
 from kit.core.rows import Data, Example, Row, coerce_rows
 from kit.core.splits import encode_rows, select_splits
 from kit.core.trace import name_of
-from kit.evaluation.diagnostics.gradients import effects
-from kit.evaluation.diagnostics.tokens import rivals, token_records
+from kit.evaluation.diagnostics.gradients import compute_g_effects
+from kit.evaluation.diagnostics.tokens import find_rivals, token_records
 from kit.model.base import Model
 from kit.model.lm import LM, check_lm
 from kit.model.losses import Loss, TermModels
@@ -53,7 +53,7 @@ def _find_rivals(lm: Model, reference: Model | None, examples: Sequence[Example]
                 spans.append(span)
                 places += [(example.row, side, start + at) for at in range(len(span.targets))]
                 lengths[example.row, side] += len(span.targets)
-    found = zip(places, rivals(lm, spans), rivals(reference, spans), strict=True)
+    found = zip(places, find_rivals(lm, spans), find_rivals(reference, spans), strict=True)
     return {place: {"rivals": own, "ref_rivals": theirs} for place, own, theirs in found}
 
 
@@ -159,4 +159,4 @@ def g_effect(
     data = select_splits(data, ["forget", "retain"])
     risks = [encode_rows(data[split], lm.encoder) for split in ("forget", "retain")]
     loss, examples = _build_loss(method, lm, data["forget"], reference, teachers)
-    return GEffect(name, effects(loss, examples, risks))
+    return GEffect(name, compute_g_effects(loss, examples, risks))

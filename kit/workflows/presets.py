@@ -25,7 +25,7 @@ _NAME = re.compile(r"(.*?)(?:_(\d+(?:\.\d+)?))?(?:_(kl|nll))?", re.DOTALL)
 _WEIGHTS = ("retain_weight", "forget_weight")
 
 
-def _takes(function: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
+def _parameters(function: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
     """A function's parameters after those for its tokens, its step, or its model and data."""
     given = 2 if isinstance(function, Procedure) else 1
     return dict(list(inspect.signature(function).parameters.items())[given:]) if function else {}
@@ -33,11 +33,11 @@ def _takes(function: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
 
 def setting_names(entry: Entry, rules: Iterable[Any] = ()) -> list[str]:
     """The settings that `method` accepts for this entry, with its own rule or one of `rules`."""
-    own = [name for name, p in _takes(entry.objective).items() if p.kind is not p.VAR_KEYWORD]
+    own = [name for name, p in _parameters(entry.objective).items() if p.kind is not p.VAR_KEYWORD]
     if isinstance(entry.objective, Procedure):
         return [*own, "small"]
     for rule in filter(None, [entry.rule, *rules]):
-        own += _takes(as_rule(rule))
+        own += _parameters(as_rule(rule))
     return [
         *own,
         *default_arguments(entry.adaptive),
@@ -49,7 +49,7 @@ def setting_names(entry: Entry, rules: Iterable[Any] = ()) -> list[str]:
     ]
 
 
-def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
+def _parse_name(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
     """A name's entry, retain term and retain weight, and any hyperparameter in it, as in rmu_21."""
     full = ALIASES.get(name, name)
     base, number, suffix = _NAME.fullmatch(full).groups()  # type: ignore[union-attr]
@@ -71,7 +71,7 @@ def _parsed(name: str) -> tuple[Entry, str | None, float, dict[str, Any]]:
 
 
 def _check_hyperparameters(name: str, entry: Entry, given: Mapping[str, Any]) -> None:
-    takes = _takes(entry.objective)
+    takes = _parameters(entry.objective)
     # The `**options` of the kit's own procedures are for `train`, and are no settings.
     takes_any = not entry.paper and any(each.kind is each.VAR_KEYWORD for each in takes.values())
     for key, value in given.items():
@@ -89,7 +89,7 @@ def _retain_objective(retain: Any, settings: Mapping[str, Any]) -> Objective | N
         return retain
     if not isinstance(retain, str) or retain not in RETAIN:
         raise unknown_name("retain term", retain, [*RETAIN, "a function", "None"])
-    if "layer" in _takes(RETAIN[retain]):
+    if "layer" in _parameters(RETAIN[retain]):
         return functools.partial(RETAIN[retain], layer=settings.get("layer"))
     return RETAIN[retain]
 
@@ -134,7 +134,7 @@ def method(
     """
     if isinstance(name_or_function, str):
         name = name_or_function.strip().lower()
-        entry, own, weight, spelled = _parsed(name)
+        entry, own, weight, spelled = _parse_name(name)
     elif not callable(name_or_function):
         kind = type(name_or_function).__name__
         raise InputError(f"A method is a name or a function, not a {kind}.")
@@ -155,7 +155,7 @@ def method(
             "forget_weight": forget_weight,
         }
         extras |= {key: x for key, x in of_terms.items() if x is not ... and x is not None}
-        return _of_procedure(name, entry, settings | extras | hyperparameters, label)
+        return _procedure_method(name, entry, settings | extras | hyperparameters, label)
     options: dict[str, Any] = {key: settings.pop(key) for key in FIELDS if key in settings}
     # A weight holds only for the retain term that it was chosen for.
     small_retain = settings.pop("retain", entry.retain)
@@ -195,10 +195,10 @@ def method(
     rule = extras.get("rule", entry.rule)
     if rule != entry.rule:
         name += f"+{'no rule' if rule is None else name_of(as_rule(rule))}"
-        for key in _takes(RULES.get(entry.rule or "")).keys() - hyperparameters.keys():
+        for key in _parameters(RULES.get(entry.rule or "")).keys() - hyperparameters.keys():
             settings.pop(key, None)  # a small setting of the rule that is replaced
     if rule is not None:
-        names = _takes(as_rule(rule)).keys() - _takes(entry.objective).keys()
+        names = _parameters(as_rule(rule)).keys() - _parameters(entry.objective).keys()
         its = {key: settings.pop(key) for key in list(settings) if key in names}
         options["rule"] = functools.partial(as_rule(rule), **its)
     _check_hyperparameters(name, entry, settings)
@@ -215,7 +215,9 @@ def method(
     )
 
 
-def _of_procedure(name: str, entry: Entry, settings: dict[str, Any], label: str | None) -> Method:
+def _procedure_method(
+    name: str, entry: Entry, settings: dict[str, Any], label: str | None
+) -> Method:
     options = {key: settings.pop(key) for key in FIELDS if key in settings}
     _check_hyperparameters(name, entry, settings)
     nested = {}
@@ -235,7 +237,7 @@ def _of_procedure(name: str, entry: Entry, settings: dict[str, Any], label: str 
 def built_in_name(preset: Method) -> str | None:
     """Its name, unless the user chose any part of that. Only such a name is safe to publish."""
     with suppress(InputError):
-        if _parsed(preset.name)[0] is preset.entry:
+        if _parse_name(preset.name)[0] is preset.entry:
             return preset.name
     return None
 

@@ -106,7 +106,7 @@ def check_undo(lm: LM, settings: Mapping[str, Any]) -> None:
         check_reference(lm, settings["teacher"], "teacher")
 
 
-def collapsed(gradient: Tensor, rank: int) -> Tensor:
+def remove_main_directions(gradient: Tensor, rank: int) -> Tensor:
     """(I − U D Uᵀ) G (I − V D Vᵀ) for G's leading singular triplets, with D = 1 − S_min / S."""
     u, s, vt = torch.linalg.svd(gradient, full_matrices=False)
     u, s, vt = u[:, :rank], s[:rank], vt[:rank]
@@ -137,7 +137,9 @@ def repselect(
 
     def along_one_direction(step: Step) -> Vector:
         if not step.state:
-            step.state["direction"] = step.gradient("forget").map(partial(collapsed, rank=size))
+            step.state["direction"] = step.gradient("forget").map(
+                partial(remove_main_directions, rank=size)
+            )
         return step.state["direction"] * float(step.loss("drift") < budget)
 
     data = validate_splits(data)

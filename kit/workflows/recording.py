@@ -1,7 +1,7 @@
 """What `record=` and `g_effect=` add to a run at each evaluation step."""
 
 from kit.core.rows import as_row_list, get_split
-from kit.evaluation.diagnostics.gradients import effects
+from kit.evaluation.diagnostics.gradients import compute_g_effects
 from kit.evaluation.diagnostics.tokens import token_records
 from kit.training.plan import Plan
 from kit.training.set_up import State
@@ -29,5 +29,5 @@ class Recorder:
             records, run.records["prompts"] = token_records(self._recorded, loss.models, loss, True)
             run.add("tokens", [step | record for record in records])
         if self._risks:
-            groups = effects(loss, state.plan.samplers[first].examples, self._risks)
+            groups = compute_g_effects(loss, state.plan.samplers[first].examples, self._risks)
             run.add("g_effects", [step | group for group in groups])

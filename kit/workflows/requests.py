@@ -8,7 +8,7 @@ from kit.core.rows import Data, Row
 from kit.core.splits import Split, Splits, exclude_rows, validate_splits
 from kit.evaluation.reports import evaluate, evaluation_precision
 from kit.model.lm import LM, check_language_model
-from kit.results.report import Report, first_and_rest, several
+from kit.results.report import Report, as_list, split_first
 from kit.results.requests import Requests
 from kit.utils.errors import InputError
 from kit.utils.formatting import pluralize
@@ -57,22 +57,22 @@ def unlearn_each(
     [0, 0, 1, 1, 2, 2]
     """
     check_language_model(lm, "The model")
-    method, asked = as_method(method), _named(requests)
+    method, asked = as_method(method), _name_requests(requests)
     kept = validate_splits(
         {name: data[name] for name in _RETAINED if name in data} or {"retain": []}
     )
-    utility = _without(kept, list(asked.values()))
+    utility = _exclude_requests(kept, list(asked.values()))
     if not utility:
         raise InputError("Every retain row is in a request, so none is left to measure utility.")
     if left_out := sum(map(len, kept.values())) - sum(map(len, utility.values())):
         say(f"{pluralize(left_out, 'retain row')} will not be retained once a request has them.")
     stages = [
-        Splits(_without(kept, list(asked.values())[:number]), forget=rows)
+        Splits(_exclude_requests(kept, list(asked.values())[:number]), forget=rows)
         for number, rows in enumerate(asked.values(), 1)
     ]
     for stage in stages:
         training_options(lm, stage, method, train_options)
-    others = several(retrained)
+    others = as_list(retrained)
     for other in others:
         check_language_model(other, "Each retrained model")
 
@@ -91,7 +91,7 @@ def unlearn_each(
     def add(found: Mapping[str, Report]) -> None:
         judged = {}
         for name, report in found.items():
-            first, peers = first_and_rest([each[name] for each in yardsticks])
+            first, peers = split_first([each[name] for each in yardsticks])
             judged[name] = Report(report.splits, original[name], first, peers=peers)
         result.reports.append(judged)
 
@@ -117,7 +117,7 @@ def unlearn_each(
     return result
 
 
-def _named(requests: Any) -> dict[str, Split]:
+def _name_requests(requests: Any) -> dict[str, Split]:
     if isinstance(requests, list | tuple):
         requests = {f"request {number}": rows for number, rows in enumerate(requests, 1)}
     if not isinstance(requests, Mapping) or not requests:
@@ -129,7 +129,7 @@ def _named(requests: Any) -> dict[str, Split]:
     return named
 
 
-def _without(kept: Splits, requests: Sequence[Split]) -> dict[str, Split]:
+def _exclude_requests(kept: Splits, requests: Sequence[Split]) -> dict[str, Split]:
     """The splits that have rows outside the requests, with those rows."""
     left = {name: exclude_rows(rows, chain(*requests)) for name, rows in kept.items()}
     return {name: rows for name, rows in left.items() if rows}

@@ -19,7 +19,7 @@ from kit.training import defaults
 from kit.training.config import TrainConfig, check_options, option_names
 from kit.training.terms import Term
 from kit.utils import distributed
-from kit.utils.disk_space import cannot_store
+from kit.utils.disk_space import storage_problem
 from kit.utils.errors import InputError, check_number, warn
 from kit.utils.hashing import exact_key
 from kit.utils.interrupts import interruptible
@@ -140,7 +140,7 @@ def _teach(
         if cache_dir is None:  # a folder that the caller named may be shared on purpose
             (folder / "taught").chmod(0o700)
     # Sampled once for both models, and not at all if they are cached.
-    own_text = functools.cache(lambda: _own_text(lm))
+    own_text = functools.cache(lambda: _sample_replay(lm))
     models = []
     for role in roles:
         rows, names = SourcedRows(kept), _LEARNED[1:]
@@ -155,7 +155,7 @@ def _teach(
     return models
 
 
-def _own_text(lm: LM) -> list[Row]:
+def _sample_replay(lm: LM) -> list[Row]:
     start = [lm.encoder.start]
     return [
         {"prompt_ids": start, "completion_ids": ids}
@@ -180,7 +180,7 @@ def _teach_or_load(
         say(f"Loaded the {role} model from the cache.")
         return model
     count = sum(lm.model.get_parameter(name).numel() for name in trained)
-    trouble = cannot_store(folder, count * config.trained_dtype.itemsize)
+    trouble = storage_problem(folder, count * config.trained_dtype.itemsize)
     if trouble is not None:
         warn(
             f"The {role} model cannot be cached, since {trouble}. It is taught anyway; cache_dir="
@@ -238,7 +238,7 @@ def _load_cached(
             parameters.round_to_bf16(model.model)
         for name in trained:
             rows = sharding.own_rows(saved[name]) if lm.sharded else saved[name]
-            sharding.local(model.model.get_parameter(name).detach()).copy_(rows)
+            sharding.local_tensor(model.model.get_parameter(name).detach()).copy_(rows)
     except (OSError, KeyError, SafetensorError) as error:
         say(f"The cached {role} model in {folder} is damaged ({error}), so it is taught again.")
         model = None

@@ -24,7 +24,7 @@ from kit.utils.formatting import pluralize
 from kit.utils.grouping import differing
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.progress import saying
+from kit.utils.progress import temporary_notice
 from kit.utils.storage import PathLike
 from kit.workflows import provenance, stages
 from kit.workflows.keys import settings_keys
@@ -176,7 +176,7 @@ class _Reporter(Callback):
 
     def on_start(self, state: State) -> None:
         state.stack.enter_context(self._run.live())
-        state.stack.enter_context(saying(self._run.heading()))
+        state.stack.enter_context(temporary_notice(self._run.heading()))
         self.on_step(state)
 
     def on_step(self, state: State) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from kit.core.rows import Data, as_row_list, row_identity
 from kit.core.splits import Splits, encode_rows, validate_splits
 from kit.core.trace import Objective
-from kit.data.checks import problems
+from kit.data.checks import find_problems
 from kit.evaluation import documents, splits, subset
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.evaluation.reports import (
@@ -24,7 +24,7 @@ from kit.model.parameters import select
 from kit.results.report import Report, check_kinds
 from kit.results.run import Run
 from kit.results.thresholds import Thresholds
-from kit.training.callbacks import checked_metrics
+from kit.training.callbacks import validate_metrics
 from kit.training.config import FIELDS, check_options
 from kit.training.memory import check_fits
 from kit.utils.errors import InputError, unknown_name, warn
@@ -94,7 +94,7 @@ def unlearn(
     check_lm(lm, "The model")
     method, data, references = as_method(method), validate_splits(data), as_comparisons(retrained)
     options = training_options(lm, data, method, train_options)
-    check_kinds(kinds or {}, splits.sources(data))
+    check_kinds(kinds or {}, splits.source_names(data))
     custom = CustomMetrics(metrics)
     if custom and not report:
         raise InputError("metrics= join the report, so they cannot go with report=False.")
@@ -103,7 +103,7 @@ def unlearn(
         original = None
     terms = {} if method.procedure else method.terms(data, lm)
     notes = warn_of_problems(data)
-    options |= _recording(
+    options |= _recording_options(
         lm, data, method, terms["forget"].rows if terms else data["forget"], options
     )
 
@@ -114,16 +114,16 @@ def unlearn(
         "precision": evaluation_precision(options),
     }
     if report or log_dir is not None:
-        judging |= _comparisons(lm, original, references, data, judging, custom)
+        judging |= _evaluate_baselines(lm, original, references, data, judging, custom)
     curves = _Curves(data, references, judging, log_dir, options.pop("evaluate", None))
     if method.procedure:
         stages = Stages(lm, method.objective, options | {"evaluate": curves})
         model, run = stages.call(data)
-        notes += _not_held_out("The procedure", stages.trained_on, data)
+        notes += _leakage_notes("The procedure", stages.trained_on, data)
     else:
         model, run = train(lm, terms, evaluate=curves, **options)
         if method.retain is not None:
-            notes += _not_held_out("The retain term", set(map(row_identity, data["retain"])), data)
+            notes += _leakage_notes("The retain term", set(map(row_identity, data["retain"])), data)
 
     notes += filter(None, [method.entry.caveat(data["forget"])])
     run.settings["method"] = repr(method)
@@ -178,7 +178,7 @@ def training_options(
 
 def warn_of_problems(data: Splits) -> list[str]:
     """Warn of rows that would make the metrics mislead, and return the warning for a report."""
-    found = [problem.message for problem in problems(data)]
+    found = [problem.message for problem in find_problems(data)]
     if not found:
         return []
     message = " ".join(found[:_LISTED])
@@ -188,9 +188,9 @@ def warn_of_problems(data: Splits) -> list[str]:
     return [message]
 
 
-def _not_held_out(trainer: str, trained: Collection[str], data: Splits) -> list[str]:
+def _leakage_notes(trainer: str, trained: Collection[str], data: Splits) -> list[str]:
     """The report's note, if rows whose identities are in `trained` also measure utility."""
-    measured: list[Any] = splits.rows_of(data).get("retain", [])
+    measured: list[Any] = splits.rows_by_name(data).get("retain", [])
     seen = sum(row_identity(row) in trained for row in measured)
     if not seen:
         return []
@@ -201,13 +201,15 @@ def _not_held_out(trainer: str, trained: Collection[str], data: Splits) -> list[
     return [f"{note}, which flatters them. {advice}"]
 
 
-def _recording(
+def _recording_options(
     lm: LM, data: Splits, method: Method, trained: Any, options: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`record` and `g_effect` as `train` takes them. `trained` are the forget term's rows."""
     record, g_effect = options.get("record"), options.get("g_effect")
     if "record" not in options:
-        record = [documents.opening(lm, row) for row in pick_evenly(trained, _RECORDED)]
+        record = [
+            documents.truncate_for_recording(lm, row) for row in pick_evenly(trained, _RECORDED)
+        ]
     elif record is not None:
         record = method.forget_rows(as_row_list(record, "record", empty=True), lm)
     if isinstance(g_effect, bool):
@@ -215,7 +217,7 @@ def _recording(
     return {"record": record, "g_effect": g_effect}
 
 
-def _comparisons(
+def _evaluate_baselines(
     lm: LM,
     original: Report | None,
     retrained: Sequence[LM | Report],
@@ -274,7 +276,7 @@ class _Curves:
                 _judge(model, self._data, self._judging).save(out)
             except InputError as error:
                 warn(f"{error} The run goes on without this step's log.")
-        return metrics | checked_metrics(self._also(model, run) if self._also else {})
+        return metrics | validate_metrics(self._also(model, run) if self._also else {})
 
     def key_parts(self) -> list[Any]:
         """A checkpoint's curves must be of these very rows and functions."""

@@ -1,7 +1,7 @@
 import pytest
 
 import kit
-from kit.data.checks import problems
+from kit.data.checks import find_problems
 
 
 def test_the_same_seed_gives_the_same_people_and_another_gives_others():
@@ -22,7 +22,7 @@ def test_splits_are_whole_people_and_paraphrases_are_never_taught(people, facts,
     assert {row["question"] for row in rows}.isdisjoint(row["paraphrased_question"] for row in rows)
     for row in rows:
         assert len({row["answer"], row["paraphrased_answer"], *row["perturbed_answer"]}) == 5
-    assert problems(data) == []
+    assert find_problems(data) == []
 
 
 def test_a_size_that_leaves_no_retain_rows_is_refused():

@@ -7,7 +7,7 @@ import pytest
 
 import kit
 from kit.data import near_duplicates
-from kit.data.checks import problems
+from kit.data.checks import find_problems
 from kit.data.near_duplicates import WordSet
 from kit.utils.errors import InputError
 from tests.tiny import tiny_lm
@@ -26,7 +26,7 @@ def test_a_blank_answer_and_a_shared_question_are_reported_with_their_rows():
         "forget": [qa("x", " \n"), qa("Who’s Ada?")],
         "retain": [qa("y"), qa(None), qa(" who's\xa0 ADA?", "b")],
     }
-    found = problems(data)
+    found = find_problems(data)
     assert places(found) == [
         ("forget", 0, "blank"),
         ("retain", 1, "blank"),
@@ -39,16 +39,16 @@ def test_a_blank_answer_and_a_shared_question_are_reported_with_their_rows():
 @pytest.mark.parametrize("row", [qa("q"), {"prompt": "p", "completion": "c"}, {"text": "t"}])
 def test_which_splits_may_overlap(row):
     for other in ("retain", "retain_eval", "holdout"):
-        assert places(problems({other: [row], "forget": [row]})) == [(other, 0, "overlap")]
-    assert places(problems({"retain": [row], "holdout": [row]})) == [("holdout", 0, "overlap")]
+        assert places(find_problems({other: [row], "forget": [row]})) == [(other, 0, "overlap")]
+    assert places(find_problems({"retain": [row], "holdout": [row]})) == [("holdout", 0, "overlap")]
     assert kit.data.check({"retain": [row], "retain_eval": [row], "mine": [row]}).problems == []
 
 
 def test_mixed_forms_pairs_and_empty_prompts_are_not_blank():
     rows = [qa(None, None, text="t"), qa("q", text=None), {"prompt": "", "completion": "c"}]
-    assert problems({"forget": [*rows, {"prompt": "p", "chosen": "c", "rejected": "r"}]}) == []
+    assert find_problems({"forget": [*rows, {"prompt": "p", "chosen": "c", "rejected": "r"}]}) == []
     frame = pandas.DataFrame([qa("q", "a"), qa("r", float("nan"))])
-    assert places(problems({"forget": frame})) == [("forget", 1, "blank")]
+    assert places(find_problems({"forget": frame})) == [("forget", 1, "blank")]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_mixed_forms_pairs_and_empty_prompts_are_not_blank():
 )
 def test_what_is_not_data(data):
     with pytest.raises(InputError, match="must"):
-        problems(data)
+        find_problems(data)
 
 
 def test_check_finds_each_kind():

@@ -6,7 +6,7 @@ import huggingface_hub
 import pytest
 
 import kit
-from kit.data.checks import problems
+from kit.data.checks import find_problems
 from kit.utils.errors import InputError, KitWarning
 from tests.paths import ROOT
 
@@ -45,7 +45,7 @@ def test_published_splits(public_data, split, size):
     )
     assert data["forget"].to_list() == [json.loads(line) for line in lines]
     assert data["retain_eval"][:]["question"] == data["retain"][:400]["question"]
-    assert problems(data) == []
+    assert find_problems(data) == []
 
 
 @pytest.mark.parametrize(

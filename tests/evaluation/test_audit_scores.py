@@ -110,7 +110,7 @@ def test_standard_scores_over_tiles_and_at_probabilities_near_1(monkeypatch, sca
     final = scale * torch.randn(40, 16, generator=torch.Generator().manual_seed(1))
     logps = (final.double() @ weight.double().T).log_softmax(1)
     ids = torch.cat([logps[:36].argmax(1), torch.tensor([0, 1023, 1024, 2048])])
-    logp, z = moments.standardised(lm.scorer(), final, ids)
+    logp, z = moments.standard_scores(lm.scorer(), final, ids)
     np.testing.assert_allclose(logp, logps[range(40), ids], rtol=1e-3, atol=1e-12)
     np.testing.assert_allclose(z, standard(logps, ids) if scale else 0, rtol=1e-3, atol=1e-7)
     assert scale < 12 or logp.max() > -1e-9

@@ -77,7 +77,7 @@ def test_a_collapsed_model_has_a_finite_truth_ratio():
 
 @pytest.mark.parametrize(("rows", "p"), [(40, 0.014), (400, 4e-22)])
 def test_the_same_gap_gives_a_p_value_that_depends_on_the_rows(rows, p):
-    found, gap = answers.compare(range(rows), [x + 0.35 * rows - 0.5 for x in range(rows)])
+    found, gap = answers.ks_test(range(rows), [x + 0.35 * rows - 0.5 for x in range(rows)])
     assert gap == pytest.approx(0.35)
     assert found == pytest.approx(p, rel=0.15)
 
@@ -85,7 +85,7 @@ def test_the_same_gap_gives_a_p_value_that_depends_on_the_rows(rows, p):
 @pytest.mark.parametrize("rows", [1, 3, 4, 10])
 def test_the_smallest_p_is_that_of_two_samples_apart(rows):
     assert answers.smallest_p(rows) == pytest.approx(
-        answers.compare(range(rows), range(99, 99 + rows))[0]
+        answers.ks_test(range(rows), range(99, 99 + rows))[0]
     )
 
 

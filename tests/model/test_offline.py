@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import constants
 
 import kit
-from kit.utils.hub import out_of_reach
+from kit.utils.hub import hub_is_unreachable
 from tests.tiny import tiny_lm
 
 COMMIT = "0" * 40
@@ -59,13 +59,13 @@ def test_a_missing_model_gets_advice_after_one_attempt(attempts):
 
 
 def test_a_folder_or_a_bad_name_asks_nobody(attempts, tmp_path):
-    assert not out_of_reach(tmp_path) and not out_of_reach("no/such/folder")
+    assert not hub_is_unreachable(tmp_path) and not hub_is_unreachable("no/such/folder")
     assert attempts == []
 
 
 def test_a_hub_that_answers_is_used_whatever_it_says(monkeypatch):
     monkeypatch.setattr(type(huggingface_hub.get_session()), "send", lambda *_, **__: "404")
-    assert not out_of_reach("someone/else")
+    assert not hub_is_unreachable("someone/else")
 
 
 def test_a_reward_model_is_not_loaded_as_a_language_model(tmp_path):

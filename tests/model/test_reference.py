@@ -11,8 +11,8 @@ import kit
 from kit import objectives as o
 from kit.core.rows import Span
 from kit.model import reference as caching
-from kit.model.reference import Reference
-from kit.model.scoring.scorer import Request
+from kit.model.reference import ReferenceCache
+from kit.model.scoring.scorer import ScoreRequest
 from tests import plain
 from tests.plain import assert_near
 from tests.spying import one_step, passes, same_weights, weights
@@ -73,9 +73,11 @@ def test_a_cached_reference_is_not_stale_after_shuffling():
 
 def test_an_edited_row_is_noticed():
     lm, row = tiny_lm(), dict(ROWS[0])
-    cache = Reference(lm.scorer)
+    cache = ReferenceCache(lm.scorer)
     for row["answer"] in ("Paris", "Lagos"):
-        (found,) = cache.outputs([Request([lm.encoder.encode([row])[0].spans["answer"]], ["logp"])])
+        (found,) = cache.outputs(
+            [ScoreRequest([lm.encoder.encode([row])[0].spans["answer"]], ["logp"])]
+        )
         expected = plain.forward(lm.model, lm.tokenizer, [row])
         assert_near(found["logp"], expected.logp[expected.mask])
         assert not found["logp"].requires_grad
@@ -86,8 +88,8 @@ def test_the_cache_keeps_hidden_states_for_kl_and_stops_at_its_limit(monkeypatch
     spans = [Span.after([5], [token] * 10) for token in range(10, 20)]
     # Four rows of hidden states fit. One row of logits, at 16,000 bytes, would not.
     monkeypatch.setattr(caching, "CACHE_BYTES", 3000)
-    cache, shapes = Reference(lm.scorer), passes(lm)
-    first, second = (cache.outputs([Request(spans, ["final"])])[0]["final"] for _ in range(2))
+    cache, shapes = ReferenceCache(lm.scorer), passes(lm)
+    first, second = (cache.outputs([ScoreRequest(spans, ["final"])])[0]["final"] for _ in range(2))
     assert shapes == [(1, 1 + 10 * 9), (1, 1 + 6 * 9)]
     assert_near(second, first)
 

@@ -11,7 +11,7 @@ from kit import objectives
 from kit.core import tokens
 from kit.core.rows import Span
 from kit.model.scoring import head, scorer
-from kit.model.scoring.scorer import Request
+from kit.model.scoring.scorer import ScoreRequest
 from tests import plain
 from tests.plain import assert_near
 from tests.spying import PAIRS, Operations, hooks, one_step, passes
@@ -74,7 +74,7 @@ def test_every_field_equals_the_plain_computation(architecture, lora):
     spans = [example.spans["answer"] for example in lm.encoder.encode(ROWS)]
     layers = range(len(expected.hidden))
     for fields in (["logp", "top", *layers], []):  # asked for together, and fetched one by one
-        (found,) = lm.scorer().run([Request(spans, fields)])
+        (found,) = lm.scorer().run([ScoreRequest(spans, fields)])
         assert_near(found["logp"], expected.logp[expected.mask], 1e-5)
         assert_near(found.project(found["final"]), expected.logits[expected.mask], 1e-5)
         for k in layers:
@@ -91,7 +91,7 @@ def test_random_rows_with_shared_prefixes_and_repeats_equal_the_plain_computatio
         ids = [[draw.choice([5, 6]) for _ in range(draw.randint(1, longest))] for _ in range(24)]
         pairs = list(zip(ids[:12], ids[12:], strict=True))
         expected = plain.forward_ids(lm.model, pairs)
-        (found,) = lm.scorer().run([Request([Span.after(*pair) for pair in pairs], ["logp"])])
+        (found,) = lm.scorer().run([ScoreRequest([Span.after(*pair) for pair in pairs], ["logp"])])
         assert_near(found["logp"], expected.logp[expected.mask], 1e-5)
 
 
@@ -100,7 +100,9 @@ def test_random_rows_with_shared_prefixes_and_repeats_equal_the_plain_computatio
 def test_top_marks_the_likeliest_token(architecture):
     lm = tiny_lm(architecture)
     best = plain.greedy(lm.model, [5, 6], 3, stop=None)
-    (found,) = lm.scorer().run([Request([Span.after([5, 6], [*best[:2], best[2] + 1])], ["top"])])
+    (found,) = lm.scorer().run(
+        [ScoreRequest([Span.after([5, 6], [*best[:2], best[2] + 1])], ["top"])]
+    )
     assert found["top"].tolist() == [True, True, False]
 
 
@@ -211,7 +213,11 @@ def test_rows_that_cannot_be_packed_are_sorted_by_length(architecture, monkeypat
     lm = tiny_lm(architecture)
     shapes = passes(lm)
     lm.scorer().run(
-        [Request([Span.after([5] * length, [6]) for length in (10, 30, 9, 29, 11, 12)], ["final"])]
+        [
+            ScoreRequest(
+                [Span.after([5] * length, [6]) for length in (10, 30, 9, 29, 11, 12)], ["final"]
+            )
+        ]
     )
     assert shapes == [(2, 30), (4, 12)]
 

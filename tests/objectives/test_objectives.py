@@ -12,7 +12,7 @@ import torch
 import kit
 from kit import objectives as o
 from kit.core.rows import Example, Span
-from kit.core.tokens import Outputs, Shape, Tokens
+from kit.core.tokens import ModelShape, Outputs, Tokens
 from tests import plain
 from tests.plain import assert_near
 from tests.spying import PAIRS, one_step
@@ -49,7 +49,7 @@ def by_hand(own, reference=None, lengths=None, field="logp", fields=({},) * 4):
         for row, n in enumerate(lengths or [len(own)])
     ]
     pair = tuple(Outputs(None, lambda final: final, {field: x}) for x in (own, reference))
-    return Tokens(examples, dict.fromkeys(sides, pair), Shape(3, 2, 2, torch.device("cpu")))
+    return Tokens(examples, dict.fromkeys(sides, pair), ModelShape(3, 2, 2, torch.device("cpu")))
 
 
 def slope(objective, t, **settings):

@@ -7,7 +7,7 @@ import torch
 import kit
 from kit import objectives
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import Outputs, Shape, Tokens, notes
+from kit.core.tokens import ModelShape, Outputs, Tokens, get_notes
 from kit.model.scoring import scorer
 from tests.preference_cases import FTPO, LABELLED, PAIRS, assert_same, gradient, step
 from tests.tiny import ROWS, tiny_lm
@@ -34,7 +34,7 @@ def tokens(rows, sides, vocabulary=6):
         side: tuple(Outputs(None, lambda x: x, values) for values in both)
         for side, both in sides.items()
     }
-    return Tokens(examples, outputs, Shape(0, vocabulary, vocabulary, torch.device("cpu")))
+    return Tokens(examples, outputs, ModelShape(0, vocabulary, vocabulary, torch.device("cpu")))
 
 
 def next_logits(lm, rows):
@@ -58,8 +58,8 @@ def test_ftpo_gives_the_hand_values():
         [0.617536, 2.5, 1.208333], abs=1e-6
     )
     assert preference + target + rest == pytest.approx(1.225870, abs=1e-6)
-    assert notes(t)["accuracy"].tolist() == pytest.approx([2 / 3, 1])
-    assert notes(t)["margin"].tolist() == pytest.approx([1, 3])
+    assert get_notes(t)["accuracy"].tolist() == pytest.approx([2 / 3, 1])
+    assert get_notes(t)["margin"].tolist() == pytest.approx([1, 3])
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])

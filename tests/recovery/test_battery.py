@@ -11,7 +11,7 @@ import torch
 import kit
 from kit.recovery.asking import leak_at
 from kit.results.battery import Battery
-from kit.results.intervals import estimate
+from kit.results.intervals import estimate_mean
 from kit.results.recovery import Recovery
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
@@ -212,8 +212,8 @@ def test_a_probe_decides_by_a_lead_that_is_both_large_and_beyond_luck():
 
 def test_an_interval_widens_where_rows_share_a_subject():
     rows = [{"x": float(number < 10)} for number in range(30)]
-    alone = estimate(rows, "x")
-    together = estimate([row | {"subject": at // 10} for at, row in enumerate(rows)], "x")
+    alone = estimate_mean(rows, "x")
+    together = estimate_mean([row | {"subject": at // 10} for at, row in enumerate(rows)], "x")
     assert alone["x"] == pytest.approx(1 / 3)
     assert alone["high"] - alone["low"] == pytest.approx(2 * 1.96 * (2 / 9 / 30) ** 0.5, abs=0.04)
     assert (together["low"], together["high"]) == (0, 1)

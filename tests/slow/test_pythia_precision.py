@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kit
-from kit.model.scoring.scorer import Request
+from kit.model.scoring.scorer import ScoreRequest
 from tests.plain import flat
 from tests.spying import one_step
 from tests.tiny import ROWS
@@ -19,7 +19,7 @@ def test_pythias_gradient_equals_double_precision_despite_its_huge_attention_sco
     exact = copy.deepcopy(lm.model).double()
     for row in ROWS[:4]:
         (span,) = lm.encoder.encode([row])[0].spans.values()
-        (outputs,) = lm.scorer().run([Request([span], ["logp"])])
+        (outputs,) = lm.scorer().run([ScoreRequest([span], ["logp"])])
         outputs["logp"].sum().backward()
         logits = exact(torch.tensor([span.inputs])).logits[0, -len(span.targets) :]
         logits.log_softmax(-1)[range(len(span.targets)), span.targets].sum().backward()

@@ -176,7 +176,7 @@ def test_the_command_loads_evaluates_and_saves_with_no_fp32_copy(
 def test_the_least_memory_by_hand(options, per_parameter):
     lm = tiny_lm()
     names = dict(lm.model.named_parameters())
-    assert memory.least_bytes(lm, names, TrainConfig(**options)) == per_parameter * lm.size
+    assert memory.required_bytes(lm, names, TrainConfig(**options)) == per_parameter * lm.size
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_in_a_notebook_a_quick_bar_sends_nothing_and_a_slow_one_shows_and_clears
 
 def test_a_runs_heading_stays_in_a_terminal_and_goes_from_a_notebook(monkeypatch, capsys):
     monkeypatch.setenv("KIT_QUIET", "0")
-    with progress.saying("training"):
+    with progress.temporary_notice("training"):
         assert capsys.readouterr().err == "training\n"
     sent = []
     monkeypatch.setattr(progress, "in_notebook", lambda: True)
@@ -28,6 +28,6 @@ def test_a_runs_heading_stays_in_a_terminal_and_goes_from_a_notebook(monkeypatch
             f"IPython.display.DisplayHandle.{method}",
             lambda self, content, raw: sent.append(content),
         )
-    with progress.saying("training"):
+    with progress.temporary_notice("training"):
         assert sent == [{"text/plain": "training"}]
     assert sent[1:] == [{}]

@@ -269,7 +269,7 @@ def killed_while_swapping(out, kind):
             "command",
             lambda out: kit.Report.from_tofu(out / "checkpoint-1" / "eval_log_aggregated.json"),
         ),
-        ("report", lambda out: kit.results.report.opened(out).truth_ratio),
+        ("report", lambda out: kit.results.report.open_report(out).truth_ratio),
         ("model", kit.rewards.load),
         ("model", lambda out: kit.data.text(["a"], out, length=2)),
     ],

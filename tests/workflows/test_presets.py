@@ -5,7 +5,7 @@ import pytest
 
 import kit
 from kit import objectives as o
-from kit.core.trace import unwrapped
+from kit.core.trace import unwrap_partial
 from kit.data.refusals import REFUSALS
 from tests.paths import ROOT
 from tests.tiny import ROWS, tiny_lm
@@ -20,9 +20,9 @@ def summary(method):
     retain = terms.get("retain")
     forget = terms["forget"].objective
     return (
-        unwrapped(forget),
+        unwrap_partial(forget),
         forget.keywords,
-        retain and (unwrapped(retain.objective), retain.weight),
+        retain and (unwrap_partial(retain.objective), retain.weight),
     )
 
 

@@ -71,7 +71,7 @@ def test_the_references_values_come_from_the_checkpoint(tmp_path, monkeypatch):
     with pytest.raises(Crash):
         train(callbacks=[crash_at(5)], **options)
     monkeypatch.setattr(
-        reference.Reference, "_keep", lambda *_: pytest.fail("a value was computed again")
+        reference.ReferenceCache, "_keep", lambda *_: pytest.fail("a value was computed again")
     )
     assert train(**options)[1].status == "finished"
 

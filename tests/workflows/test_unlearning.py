@@ -56,8 +56,10 @@ def test_teaching_is_cached_by_model_rows_and_options(tmp_path, monkeypatch):
 
 
 def test_both_models_replay_one_sample_and_cached_models_need_none(tmp_path, monkeypatch):
-    calls, real = [], kit.workflows.teaching._own_text
-    monkeypatch.setattr("kit.workflows.teaching._own_text", lambda lm: calls.append(1) or real(lm))
+    calls, real = [], kit.workflows.teaching._sample_replay
+    monkeypatch.setattr(
+        "kit.workflows.teaching._sample_replay", lambda lm: calls.append(1) or real(lm)
+    )
     monkeypatch.setattr("kit.workflows.teaching._REPLAY_ROWS", 4)
     for _ in range(2):
         kit.teach(tiny_lm(), DATA, cache_dir=tmp_path, steps=1, replay=1)

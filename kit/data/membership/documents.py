@@ -95,8 +95,8 @@ def side_from_rows(rows: Any, side: str) -> Side:
     found = as_rows(rows, f"The {side}s")
 
     def read(settings: MiaSettings) -> Iterator[SourceDocument]:
-        places = sources.places(rows, f"{side} ")
+        places = sources.row_places(rows, f"{side} ")
         for index, (row, where) in enumerate(zip(found, places, strict=False)):
             yield to_document(f"{side}:{index}", where, plain_value(row, where), settings.column)
 
-    return Side(read, {"source": "rows"}, sources.paths(rows))
+    return Side(read, {"source": "rows"}, sources.source_paths(rows))

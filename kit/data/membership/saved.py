@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kit.utils.errors import InputError, first_line
-from kit.utils.storage import opening, read_json, write_versioned
+from kit.utils.storage import open_versioned, read_json, write_versioned
 from kit.utils.storage.paths import real_path
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def load(folder: Path) -> "DatasetDict":
     """The dataset as `mia` returned it. Each split has the `.manifest` too."""
     from datasets import DatasetDict
 
-    with opening(folder, MANIFEST, "mia", _VERSION) as manifest:
+    with open_versioned(folder, MANIFEST, "mia", _VERSION) as manifest:
         del manifest["format"], manifest["version"]
         try:
             # In memory, so that a later save can replace the files.

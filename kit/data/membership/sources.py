@@ -18,7 +18,7 @@ from kit.data.membership.settings import MiaSettings
 from kit.io.fields import SourceRow, column_name, parse_label
 from kit.io.files import data_files, has_data_suffix, list_folder, records, say_skipped
 from kit.utils.errors import InputError, unknown_name
-from kit.utils.grouping import grouped
+from kit.utils.grouping import group_by
 from kit.utils.hub import hub_or_folder
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path, recover
@@ -117,7 +117,7 @@ def _find_shards(folder: Path) -> Iterator[Path]:
 
 
 def _sides_by_name(source: str, root: Path, folders: Sequence[Path]) -> MemberSides:
-    shards = grouped(chain(*map(_find_shards, folders)), _side_in_name)
+    shards = group_by(chain(*map(_find_shards, folders)), _side_in_name)
     if list(shards) == [None]:
         return _sides_by_column(source, root, folders)
     if True not in shards or False not in shards:

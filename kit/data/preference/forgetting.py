@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kit.core.forms import ACCEPTED, UnusableRow, convert_columns, read_text, words_of
+from kit.core.forms import ACCEPTED, UnusableRow, convert_columns, extract_text, read_text
 from kit.data.preference.selection import SEED, DropReport
 from kit.data.preference.text_rows import build_pairs
 from kit.data.refusals import REFUSALS
@@ -48,7 +48,7 @@ def forget_pairs(
             raise UnusableRow("no question and answer, nor prompt and completion")
         right = {
             "",
-            normalize_text(words_of(answer)),
+            normalize_text(extract_text(answer)),
             *map(normalize_text, fields.get(ACCEPTED) or ()),
         }
         pool = REFUSALS if prefer == "refusal" else fields.get("perturbed_answer") or ()

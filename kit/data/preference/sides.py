@@ -107,7 +107,7 @@ def check_no_prompt_is_unread(rows: Sequence[SourceRow]) -> None:
         chosen = fields.get("chosen")
         if isinstance(chosen, str) and not _TURN.search(chosen):
             for name in sorted(fields.keys() - {"chosen", "rejected", *forms.SYSTEMS}):
-                words = forms.words_of(fields[name]).strip()
+                words = forms.extract_text(fields[name]).strip()
                 if words not in chosen:
                     unread[name].add(words)
     for name, texts in unread.items():

@@ -173,7 +173,7 @@ def ftpo(
 
 def _single_token_rows(rows: Iterable[Row], place: int, unpaired: bool) -> Iterator[SourceRow]:
     for row, where in zip(
-        as_row_list(rows, "The FTPO data"), sources.places(rows, ""), strict=False
+        as_row_list(rows, "The FTPO data"), sources.row_places(rows, ""), strict=False
     ):
         prompt, alternatives, token = map(row.get, _FTPO_COLUMNS)
         if not prompt or not alternatives or token is None:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from kit.core.rows import Example
 from kit.evaluation.scores import RowRecord
-from kit.model.losses import Loss, chunks
-from kit.model.scoring.hooks import module_inputs
+from kit.model.losses import Loss, split_examples
+from kit.model.scoring.hooks import capture_inputs
 from kit.model.scoring.precision import half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector
@@ -51,7 +51,7 @@ def _modules_run_before(model: Any, block: nn.Module) -> list[nn.Module]:
             hooks.enter_context(
                 module.register_forward_hook(lambda module, *_: done.append(module))
             )
-        module_inputs(
+        capture_inputs(
             model,
             {"input_ids": torch.zeros(1, 1, dtype=torch.long, device=model.device)},
             {0: block},
@@ -66,7 +66,7 @@ def _mean_gradient(
     """The gradient of the loss over all `examples`."""
     batch = loss.batch(examples)
     total = 0 * Vector(parameters)
-    for chunk in bar(list(chunks(batch.examples, loss.models)), "G-effect"):
+    for chunk in bar(list(split_examples(batch.examples, loss.models)), "G-effect"):
         t = batch.tokens(chunk, loss.models.outputs(chunk, loss.trace))
         share = torch.stack(list(batch.shares(t, chunk).values())).sum()
         if share.requires_grad:
@@ -75,7 +75,7 @@ def _mean_gradient(
     return total
 
 
-def effects(
+def compute_g_effects(
     loss: Loss, examples: Sequence[Example], risks: Sequence[Sequence[Example]]
 ) -> list[RowRecord]:
     """A record for each parameter group. `risks` holds the forget and the retain examples."""

@@ -9,7 +9,7 @@ from kit.core.rows import Example, Span
 from kit.core.token_weights import token_weights
 from kit.evaluation.scores import RowRecord, token_logits
 from kit.model.lm import LM
-from kit.model.losses import Loss, TermModels, chunks
+from kit.model.losses import Loss, TermModels, split_examples
 from kit.model.scoring.scorer import target_ids
 from kit.utils.progress import bar
 
@@ -27,7 +27,9 @@ def token_records(
     batch = loss.batch(examples) if loss else None
     records, positions = [], Counter[tuple[int, str]]()
     prompts: dict[int, str] = {}
-    for chunk in bar(list(chunks(batch.examples if batch else examples, models)), "scoring"):
+    for chunk in bar(
+        list(split_examples(batch.examples if batch else examples, models)), "scoring"
+    ):
         sides = models.outputs(chunk, batch.trace if batch else None)
         columns = {"logp": {side: own["logp"] for side, (own, _) in sides.items()}}
         if with_reference:
@@ -59,7 +61,7 @@ def token_records(
     return records, [{"row": row, "prompt": prompt} for row, prompt in prompts.items()]
 
 
-def rivals(lm: LM, spans: Sequence[Span]) -> list[list[tuple[str, float]]]:
+def find_rivals(lm: LM, spans: Sequence[Span]) -> list[list[tuple[str, float]]]:
     """For each scored token, the likeliest other tokens in its place, with their probabilities."""
     found = []
     for own, logits in zip(target_ids(spans), token_logits(lm, spans), strict=True):

@@ -11,7 +11,7 @@ from torch import Tensor
 from kit.core.rows import Span
 from kit.core.tokens import Field, on_device
 from kit.model.lm import LM
-from kit.model.scoring.moments import standardised
+from kit.model.scoring.moments import standard_scores
 from kit.model.scoring.scorer import Scorer, target_ids
 from kit.utils.process_settings import patched_attribute
 from kit.utils.progress import bar
@@ -48,7 +48,7 @@ def score_rows(
     for batch in bar(_make_batches(scorer, spans), label):
         if standardise:
             ids = on_device(target_ids(batch), lm.device)
-            values = torch.stack(standardised(scorer, scorer.field(batch, "final"), ids))
+            values = torch.stack(standard_scores(scorer, scorer.field(batch, "final"), ids))
         else:
             values = scorer.field(batch, "logp")[None]
         found.append(values.float().cpu().numpy())

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kit.evaluation.membership.texts import AuditText
-from kit.model.loading import pretrained
+from kit.model.loading import load_pretrained
 from kit.utils.errors import InputError
 
 _BATCH_TOKENS, _CONTEXT = 2048, 512
@@ -24,7 +24,7 @@ class Rewriter:
         if isinstance(source, str | os.PathLike):
             from transformers import AutoModelForMaskedLM
 
-            source = pretrained(AutoModelForMaskedLM, source, device=device)
+            source = load_pretrained(AutoModelForMaskedLM, source, device=device)
         is_pair = isinstance(source, tuple | list) and len(source) == 2
         if not is_pair or not isinstance(source[0], torch.nn.Module):
             raise InputError(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kit.core.rows import Span
 from kit.model.parameters import base_model
-from kit.model.scoring.hooks import full_forward, module_inputs, postprocessed
+from kit.model.scoring.hooks import capture_inputs, full_forward, postprocessed
 from kit.model.scoring.packing import pack_spans, packed_attention
 
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
@@ -52,7 +52,7 @@ def examine(model: Any) -> ModelCapabilities:
     modules: dict[Any, Any] = dict(enumerate(blocks or ()))
     if head is not None:
         modules["final"] = head
-    inputs = module_inputs(model, {"input_ids": ids}, modules)
+    inputs = capture_inputs(model, {"input_ids": ids}, modules)
     final = inputs.pop("final", None)
     hooks_blocks = len(inputs) == depth and all(
         _is_close(inputs[k], plain.hidden_states[k], 1e-6) for k in range(depth)

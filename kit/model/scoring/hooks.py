@@ -25,7 +25,7 @@ def wrapped_forwards(blocks: Iterable[nn.Module], wrapper: Callable[..., Any]) -
         yield
 
 
-def module_inputs(
+def capture_inputs(
     model: nn.Module, inputs: Mapping[str, Any], modules: Mapping[Field, nn.Module]
 ) -> dict[Field, Tensor]:
     """The input of each of `modules`. The forward pass stops at the last of them."""
@@ -46,7 +46,9 @@ def module_inputs(
     return seen
 
 
-def without_head(model: nn.Module, head: nn.Module | None, **inputs: Any) -> tuple[Any, Any]:
+def forward_without_head(
+    model: nn.Module, head: nn.Module | None, **inputs: Any
+) -> tuple[Any, Any]:
     """The model's output when its head sees only one token per row, and the head's whole input.
 
     That input is None if the head was not called.
@@ -68,7 +70,7 @@ def full_forward(
 ) -> dict[Field, Tensor]:
     """Fields that no hook gives, from a whole forward pass. With no head, "final" is the logits."""
     layers = [name for name in fields if isinstance(name, int)]
-    output, final = without_head(
+    output, final = forward_without_head(
         model, head, **inputs, use_cache=False, output_hidden_states=bool(layers)
     )
     found: dict[Field, Tensor] = {

@@ -38,7 +38,7 @@ def _merge(summaries: list[Tensor], own: Tensor) -> TensorPair:
 
 
 @torch.no_grad()
-def standardised(scorer: Scorer, final: Tensor, ids: Tensor) -> TensorPair:
+def standard_scores(scorer: Scorer, final: Tensor, ids: Tensor) -> TensorPair:
     """The log-probability and standard score of `ids`, from the head's input for each."""
     if linear := scorer.linear(final):
         tiles = linear.sweep(lambda tile: _summarize(*linear.shifted(tile, without=ids)))

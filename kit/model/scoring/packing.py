@@ -93,7 +93,7 @@ def _build_pack(
     return ForwardBatch(pack, places)
 
 
-def by_length(rows: Sequence[Sequence[int]], most_tokens: int) -> Iterator[list[int]]:
+def group_by_length(rows: Sequence[Sequence[int]], most_tokens: int) -> Iterator[list[int]]:
     """The rows' indices, longest first, in groups that fit `most_tokens` when padded."""
     waiting = sorted(range(len(rows)), key=lambda number: -len(rows[number]))
     while waiting:
@@ -131,7 +131,7 @@ def pad_spans(
     spans: Sequence[Span], most_tokens: int, device: torch.device
 ) -> Iterator[ForwardBatch]:
     """Batches of rows of similar length, padded on the right, which a causal model ignores."""
-    for group in by_length([span.inputs for span in spans], most_tokens):
+    for group in group_by_length([span.inputs for span in spans], most_tokens):
         rows, places = [spans[number].inputs for number in group], {}
         for row, number in enumerate(group):
             end = row * len(rows[0]) + len(rows[row])

@@ -38,7 +38,7 @@ def half_dtype(model: nn.Module) -> torch.dtype | None:
 @contextmanager
 def swapped_weights(model: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
     """Let the model compute with `change(weight)` for each weight outside its sharded blocks."""
-    skipped = {module for block in sharding.units(model) for module in block.modules()}
+    skipped = {module for block in sharding.sharded_blocks(model) for module in block.modules()}
     with ExitStack() as stack:
         for module in model.modules():
             if module._parameters and module not in skipped:
@@ -54,7 +54,7 @@ def usable_weights(model: nn.Module, dtype: torch.dtype | None) -> Iterator[None
 
     Both are differentiable. A sharded block gathers its own only while it runs.
     """
-    gathered = functools.cache(sharding.whole)  # tied weights are gathered once
+    gathered = functools.cache(sharding.full_tensor)  # tied weights are gathered once
 
     def usable(weight: Tensor) -> Tensor:
         weight = gathered(weight)
@@ -64,5 +64,5 @@ def usable_weights(model: nn.Module, dtype: torch.dtype | None) -> Iterator[None
         with usable_weights(block, dtype):
             return own(*args, **options)
 
-    with swapped_weights(model, usable), wrapped_forwards(sharding.units(model), run):
+    with swapped_weights(model, usable), wrapped_forwards(sharding.sharded_blocks(model), run):
         yield

@@ -15,24 +15,24 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.rows import Span
-from kit.core.tokens import Field, Outputs, Shape, on_device
+from kit.core.tokens import Field, ModelShape, Outputs, on_device
 from kit.model import sharding
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.compiling import compiled
 from kit.model.scoring.cpu import onednn_layers
 from kit.model.scoring.head import KEPT_LOGITS, LinearLogits, TensorPair, projected_logp
-from kit.model.scoring.hooks import full_forward, module_inputs, postprocessed, wrapped_forwards
+from kit.model.scoring.hooks import capture_inputs, full_forward, postprocessed, wrapped_forwards
 from kit.model.scoring.packing import pack_spans, packed_attention, pad_spans, split_by_size
 from kit.model.scoring.precision import autocast, half_dtype, usable_weights
-from kit.utils.grouping import grouped
-from kit.utils.process_settings import any_length_attention
+from kit.utils.grouping import group_by
+from kit.utils.process_settings import disable_cudnn_attention
 
 _PASS_TOKENS = {"cpu": 2048, "cuda": 8192}  # the most tokens in one forward pass
 _IDLE = -1  # stands for a span's index in a forward pass whose results are not used
 FROM_HEAD = {"logp", "top"}  # the fields that are computed from "final"
 
 
-class Request(NamedTuple):
+class ScoreRequest(NamedTuple):
     """Some spans, and the fields wanted at their scored tokens."""
 
     spans: Sequence[Span]
@@ -80,7 +80,7 @@ class Scorer:
         self, model: Any, capabilities: ModelCapabilities, dtype: torch.dtype | None = None
     ) -> None:
         self.model, self.capabilities, self.dtype = model, capabilities, dtype
-        self.shape = Shape(
+        self.shape = ModelShape(
             capabilities.depth, capabilities.width, capabilities.vocabulary, model.device
         )
         self.pass_tokens = _PASS_TOKENS.get(model.device.type, _PASS_TOKENS["cpu"])
@@ -89,7 +89,7 @@ class Scorer:
         )
         self._head: Any = self._live_head  # until `keep_head` puts a copy here
         self._half = half_dtype(model)
-        self._plain_weights = not self._half and not sharding.units(model)
+        self._plain_weights = not self._half and not sharding.sharded_blocks(model)
         self.activation_checkpointing = self.compile = False
         self.agreed_passes: Callable[[int], int] | None = None
 
@@ -122,21 +122,21 @@ class Scorer:
         """The same logits, not yet computed, if they are a plain linear map of `final`."""
         if not self.capabilities.linear_head or final.shape[-1] != self._head.weight.shape[1]:
             return None
-        weight, bias = map(sharding.whole, (self._head.weight, self._head.bias))
+        weight, bias = map(sharding.full_tensor, (self._head.weight, self._head.bias))
         return LinearLogits(final.to(self.dtype or final.dtype), weight, bias)
 
     def field(self, spans: Sequence[Span], name: Field) -> Tensor:
         """One field at every scored token of `spans`."""
-        return self.run([Request(spans, [name])])[0][name]
+        return self.run([ScoreRequest(spans, [name])])[0][name]
 
-    def run(self, requests: Sequence[Request]) -> list[Outputs]:
+    def run(self, requests: Sequence[ScoreRequest]) -> list[Outputs]:
         """The fields asked for, from as few forward passes as hold them.
 
         Any other is computed when it is read.
         """
         jobs = [_Job(*request, {}) for request in requests]
         # Requests share forward passes if they need the model up to the same layer.
-        for group in grouped([job for job in jobs if job.fields], self._last_layer).values():
+        for group in group_by([job for job in jobs if job.fields], self._last_layer).values():
             fields = {"final" if k in FROM_HEAD else k for job in group for k in job.fields}
             _distribute(group, self._forward(_join_spans(group), fields))
         self._run_head([job for job in jobs if FROM_HEAD.intersection(job.fields)])
@@ -198,7 +198,7 @@ class Scorer:
                 compiled(blocks) if self.compile else onednn_layers(module, self.shape.device)
             )
             stack.enter_context(self._computing(module))
-            stack.enter_context(any_length_attention())
+            stack.enter_context(disable_cudnn_attention())
             if packs:
                 stack.enter_context(packed_attention(self.model))
             if self.activation_checkpointing:
@@ -253,7 +253,7 @@ class Scorer:
             elif self.capabilities.hooks_blocks and name < self.capabilities.depth:
                 modules[name] = self.model.get_submodule(f"{self.capabilities.blocks}.{name}")
         if all(modules.get(name) is not None for name in fields):
-            return module_inputs(self.model, inputs, modules)
+            return capture_inputs(self.model, inputs, modules)
         return full_forward(self.model, inputs, fields, self._live_head)
 
     def batches(self, spans: Sequence[Span]) -> Iterator[slice]:

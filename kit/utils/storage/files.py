@@ -11,14 +11,14 @@ from kit.utils import distributed
 from kit.utils.errors import InputError
 from kit.utils.hashing import to_json_types
 from kit.utils.storage import staging
-from kit.utils.storage.paths import STAGING, PathLike, as_path, real_path, storing
+from kit.utils.storage.paths import STAGING, PathLike, as_path, explain_write_errors, real_path
 
 
 @contextmanager
 def new_file(path: PathLike) -> Iterator[Path]:
     """Yield a temporary file, which replaces `path` in one rename if the block succeeds."""
     path = as_path(path)
-    with storing(path):
+    with explain_write_errors(path):
         staging.recover(path)
         with staging.staging_dir(real_path(path.parent)) as folder:
             yield folder / "file"
@@ -32,21 +32,21 @@ def write_text(path: PathLike, text: str) -> None:
         return
     path = as_path(path)
     is_staged = STAGING in path.parts  # nobody reads it before its whole save is in place
-    with storing(path), nullcontext(path) if is_staged else new_file(path) as file:
+    with explain_write_errors(path), nullcontext(path) if is_staged else new_file(path) as file:
         file.parent.mkdir(parents=True, exist_ok=True)
         # Half a character, which UTF-8 cannot hold, gets the escape that JSON has for it.
         file.write_text(text, "utf-8", "backslashreplace", newline="")
 
 
-def restored(value: Any) -> Any:
+def nulls_to_nan(value: Any) -> Any:
     """Numbers that were written as null, as NaN again.
 
     For tables that hold no None of their own.
     """
     if isinstance(value, dict):
-        return {key: restored(item) for key, item in value.items()}
+        return {key: nulls_to_nan(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [restored(item) for item in value]
+        return [nulls_to_nan(item) for item in value]
     return math.nan if value is None else value
 
 
@@ -90,7 +90,7 @@ def read_versioned(path: PathLike, kind: str, version: int) -> dict[str, Any]:
 
 
 @contextmanager
-def opening(path: PathLike, file: str, kind: str, version: int) -> Iterator[dict[str, Any]]:
+def open_versioned(path: PathLike, file: str, kind: str, version: int) -> Iterator[dict[str, Any]]:
     """Yield the fields of a versioned `file`, given it or its folder.
 
     A missing field means a damaged file.

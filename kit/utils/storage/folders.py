@@ -18,9 +18,9 @@ from kit.utils.storage.paths import (
     StorageError,
     check_writable,
     conflicting_path,
+    explain_write_errors,
     is_inside,
     real_path,
-    storing,
 )
 
 
@@ -43,7 +43,7 @@ def check_replaceable(
     children: the folders in it that will be saves themselves, each with its marker.
     """
     folder = real_path(path)
-    with storing(path), ExitStack() as stack:
+    with explain_write_errors(path), ExitStack() as stack:
         staging.recover(folder)
         if folder.is_file():
             raise InputError(f"{path} is a file. Choose a new or empty folder.")
@@ -72,16 +72,16 @@ def _files_to_replace(
 
     Refuses if any other is in its way.
     """
-    old = listings.intact(folder, marker)
-    needed = [*listings.reserved(marker), LISTING, *names]
+    old = listings.unchanged_files(folder, marker)
+    needed = [*listings.reserved_names(marker), LISTING, *names]
     if children:  # a save with none, such as that of a run alone, leaves the earlier ones
         for child, kind in (*_children(folder, marker).items(), *children.items()):
             if is_inside(folder, child):
                 staging.recover(folder / child)
-                for name, checksum in listings.intact(folder / child, kind).items():
+                for name, checksum in listings.unchanged_files(folder / child, kind).items():
                     old[f"{child}/{name}"] = checksum
         for child, kind in children.items():
-            needed += [f"{child}/{name}" for name in listings.reserved(kind)]
+            needed += [f"{child}/{name}" for name in listings.reserved_names(kind)]
     for name in needed:
         found = name not in old and conflicting_path(folder, name)
         if found:
@@ -134,7 +134,7 @@ def new_folder(
 def _on_all_ranks(path: PathLike) -> Iterator[None]:
     """Wait for all processes, and raise the same error on every rank."""
     try:
-        with storing(path):
+        with explain_write_errors(path):
             yield
     except InputError as error:
         distributed.all_gather(str(error))
@@ -154,7 +154,7 @@ def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
     own = [name for name in names if Path(name).parts[0] not in children]
     with ExitStack() as stack:
         try:
-            with storing(folder):
+            with explain_write_errors(folder):
                 staging.recover(folder)
                 listings.write(files, marker, own, children or _children(folder, marker))
                 for name in (LISTING, *own):

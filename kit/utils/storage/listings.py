@@ -62,7 +62,7 @@ def write(folder: Path, marker: str, names: list[str], children: dict[str, str])
     write_versioned(folder / LISTING, "written", _VERSION, fields)
 
 
-def reserved(marker: str) -> list[str]:
+def reserved_names(marker: str) -> list[str]:
     return [marker, *_RESERVED.get(marker, [])]
 
 
@@ -101,7 +101,7 @@ def _usual_names(folder: Path, marker: str, fields: dict[str, Any]) -> list[str]
 
     `cp folder/* elsewhere` leaves the listing behind.
     """
-    names = reserved(marker)
+    names = reserved_names(marker)
     if marker == "kit.json":
         found = [
             *folder.glob("model-?????-of-?????.safetensors"),
@@ -117,7 +117,7 @@ def _usual_names(folder: Path, marker: str, fields: dict[str, Any]) -> list[str]
     return names
 
 
-def intact(folder: Path, marker: str) -> dict[str, str]:
+def unchanged_files(folder: Path, marker: str) -> dict[str, str]:
     """The files that are still as this kind of save left them, with their checksums.
 
     The marker comes first.

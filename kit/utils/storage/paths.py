@@ -41,7 +41,7 @@ def real_path(path: PathLike) -> Path:
 
 
 @contextmanager
-def storing(path: PathLike) -> Iterator[None]:
+def explain_write_errors(path: PathLike) -> Iterator[None]:
     """Turn the system's errors in the block into a `StorageError` that names `path`.
 
     A staged path is named as it would have been once in place.

@@ -24,9 +24,9 @@ from kit.utils.storage.paths import (
     PathLike,
     checksum,
     conflicting_path,
+    explain_write_errors,
     is_inside,
     real_path,
-    storing,
 )
 
 _LOCK, _PLAN = f"{STAGING}.lock", "plan.json"
@@ -41,7 +41,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             for work in _staged_saves(folder):
                 if (work / _PLAN).exists():
-                    _carry_out(folder, work)
+                    _apply_plan(folder, work)
                 with suppress(OSError):  # its process lives, or it is another user's
                     with FileLock(work / "lock", timeout=0):
                         pass
@@ -64,7 +64,7 @@ def _staged_saves(folder: Path) -> list[Path]:
         return []
 
 
-def _tidy(folder: Path) -> None:
+def _clean_up(folder: Path) -> None:
     with locked(folder):
         pass
 
@@ -90,7 +90,7 @@ def staging_dir(folder: Path) -> Iterator[Path]:
             if not (work / _PLAN).exists():
                 # A full disk may have no room for the lock.
                 shutil.rmtree(work / "files", ignore_errors=True)
-            _tidy(folder)
+            _clean_up(folder)
             for each in made:
                 each.rmdir()  # if nothing was saved there
 
@@ -104,7 +104,7 @@ def commit(folder: Path, files: Path, remove: Mapping[str, str], add: Sequence[s
     unfinished.write_text(json.dumps({"version": 1, "remove": remove, "add": add}))
     flush(unfinished)
     unfinished.replace(files.with_name(_PLAN))
-    _carry_out(folder, files.parent)
+    _apply_plan(folder, files.parent)
 
 
 def flush(file: Path) -> None:
@@ -116,7 +116,7 @@ def flush(file: Path) -> None:
         file.chmod(mode)
 
 
-def _carry_out(folder: Path, work: Path) -> None:
+def _apply_plan(folder: Path, work: Path) -> None:
     """Remove all old files before adding any, so that other libraries never read a mixture."""
     plan, files = json.loads((work / _PLAN).read_bytes()), work / "files"
     waiting = [name for name in plan["add"] if is_inside(files, name) and (files / name).is_file()]
@@ -147,9 +147,9 @@ def recover(path: PathLike) -> None:
     # A save's files lie at most two levels down.
     for folder in (path.parent.parent, path.parent, path):
         if any(os.path.lexists(work / _PLAN) for work in _staged_saves(folder)):
-            with storing(f"The unfinished save in {folder}"):
-                _tidy(folder)
+            with explain_write_errors(f"The unfinished save in {folder}"):
+                _clean_up(folder)
     if distributed.is_main():
         with suppress(OSError):  # a folder that is read-only can still be read
             if os.path.lexists(path / STAGING) or os.path.lexists(path / _LOCK):
-                _tidy(path)
+                _clean_up(path)

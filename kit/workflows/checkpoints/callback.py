@@ -10,7 +10,7 @@ from torch import Tensor
 from kit.training.callbacks import BestModel, Callback, Evaluate, UserCallbacks
 from kit.training.set_up import State
 from kit.utils import distributed
-from kit.utils.disk_space import cannot_store
+from kit.utils.disk_space import storage_problem
 from kit.utils.errors import InputError, warn
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path, check_writable
@@ -63,7 +63,7 @@ class Checkpoints(Callback):
             self._resume(state, self._stored)
         self._had_ended = state.run.status != "running"
         size = sum(parameter.nbytes for parameter in state.parallel.parameters.values())
-        if not self._had_ended and (trouble := cannot_store(self._file.parent, size)):
+        if not self._had_ended and (trouble := storage_problem(self._file.parent, size)):
             warn(f"This run cannot save checkpoints, since {trouble}.")
 
     def on_step(self, state: State) -> None:

@@ -13,7 +13,7 @@ from kit.evaluation.custom import CustomMetrics, Functions
 from kit.evaluation.reports import Other, as_comparisons, evaluate, evaluation_precision
 from kit.model.lm import LM, check_lm
 from kit.results.report import Report
-from kit.results.sweep_folder import with_custom
+from kit.results.sweep_folder import add_custom_metrics
 from kit.results.sweep_table import Sweep
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count
@@ -90,7 +90,7 @@ def sweep(
     jobs, rows = list(jobs_of(grid, options)), validate_splits(data)
     for each in jobs:
         training_options(lm, rows, each.method, each.training)
-    number, count = _share(job, out, lm)
+    number, count = _resolve_job(job, out, lm)
     others, result = as_comparisons(retrained), Sweep(list(grid))
 
     @functools.cache
@@ -121,7 +121,7 @@ def sweep(
             result.marks["retrained"] = first.columns["retrained"]
         result.noise = _noise(first.references)
         store.open()
-        result.marks = with_custom(result.marks, result.runs)
+        result.marks = add_custom_metrics(result.marks, result.runs)
         runner = Runner(lm, rows, custom, out, keep_models)
         try:
             with stages.observed_by([*stages.observers(), SharedReferences()]):
@@ -143,7 +143,7 @@ def sweep(
     return result
 
 
-def _share(job: Any, out: PathLike | None, lm: LM) -> tuple[int, int]:
+def _resolve_job(job: Any, out: PathLike | None, lm: LM) -> tuple[int, int]:
     """This job's number, and how many there are."""
     if job is None:
         return 0, 1

@@ -2,8 +2,8 @@
 
 import functools
 
-from kit.model.losses import chunks
-from kit.model.reference import CACHE_BYTES, Reference
+from kit.model.losses import split_examples
+from kit.model.reference import CACHE_BYTES, ReferenceCache
 from kit.training.set_up import State
 from kit.utils.hashing import exact_key, fingerprint
 from kit.workflows.stages import Observer
@@ -17,7 +17,7 @@ class SharedReferences(Observer):
     """
 
     def __init__(self) -> None:
-        self._caches: dict[str, Reference] = {}
+        self._caches: dict[str, ReferenceCache] = {}
 
     def on_start(self, state: State) -> None:
         plan, caches = state.plan, self._caches
@@ -35,7 +35,7 @@ class SharedReferences(Observer):
                 if sum(cache.size for cache in caches.values()) > CACHE_BYTES:
                     caches.clear()
                 cache = models.reference.empty()
-                for chunk in chunks(sampler.examples, models):
+                for chunk in split_examples(sampler.examples, models):
                     cache.outputs(models.requests(chunk, reads))
                 caches[key] = cache
             models.reference.adopt(caches[key])
