@@ -294,10 +294,10 @@ class Encoder(BaseEncoder):
 
     def reprompted(self, example: Example, side: str, column: str) -> Span:
         """The same answer tokens, after the prompt in another column of the row."""
-        with at_row(f"Row {example.row}", example.fields):
-            if example.fields.get(column) is None:
-                raise unknown_name("prompt column", column, example.fields)
-            prompt = self.prompt_ids(_read_prompt(example.fields, column))
+        with at_row(f"Row {example.row}", example.columns):
+            if example.columns.get(column) is None:
+                raise unknown_name("prompt column", column, example.columns)
+            prompt = self.prompt_ids(_read_prompt(example.columns, column))
             span = Span.after(prompt, example.spans[side].targets)
             self._check_length({side: span})
         return span
@@ -332,7 +332,7 @@ def check_alike(example: Example, first: Example, where: str) -> None:
     if example.spans.keys() != first.spans.keys():
         raise InputError(
             f"{where}, row {example.row}: pairs and single answers cannot be mixed."
-            + locate_row(example.fields)
+            + locate_row(example.columns)
         )
 
 

@@ -24,7 +24,11 @@ _OPENING_COLUMNS = (
 
 
 class Span(NamedTuple):
-    """Token ids to feed, and the ids to score: the last `len(targets)` inputs each predict one."""
+    """Token ids to feed, and the ids to score: the last `len(targets)` inputs each predict one.
+
+    >>> Span.after(prompt=[1, 2, 3], scored=[4, 5])
+    Span(inputs=(1, 2, 3, 4), targets=(4, 5))
+    """
 
     inputs: tuple[int, ...]
     targets: tuple[int, ...]
@@ -68,7 +72,7 @@ class Example(NamedTuple):
     """An encoded row. A long text gives one example a window, all with the same `row` number."""
 
     row: int
-    fields: Row
+    columns: Row
     spans: Mapping[str, Span]
 
 

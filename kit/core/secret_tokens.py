@@ -15,7 +15,7 @@ _decode_pieces = functools.lru_cache(1 << 14)(Encoder.pieces)
 
 def mark_secret(encoder: Encoder, example: Example, side: str) -> list[bool]:
     """For each token, whether it is in the secret that a report would judge."""
-    row, span = example.fields, example.spans[side]
+    row, span = example.columns, example.spans[side]
     _, pieces = _decode_pieces(encoder, span)
     if len(pieces) > 1 and span.targets[-1] in encoder.stop_ids:
         pieces = pieces[:-1]

@@ -118,7 +118,7 @@ class Tokens:
         self._examples, self._outputs, self._shape, self._side = examples, outputs, shape, side
         self._step_rows = range(len(examples)) if step_rows is None else step_rows
         self._sides: dict[str, Tokens] = {}
-        self._notes: dict[str, Tensor] = {}
+        self.noted: dict[str, Tensor] = {}
         self._logits: dict[bool, Tensor] = {}
 
     def _get_outputs(self) -> tuple[Outputs, Outputs]:
@@ -265,9 +265,9 @@ class Tokens:
         """
         values = []
         for example in self._examples:
-            value = example.fields.get(name)
+            value = example.columns.get(name)
             if value is None and default is None:
-                raise unknown_name(f"column (in row {example.row})", name, example.fields)
+                raise unknown_name(f"column (in row {example.row})", name, example.columns)
             values.append(default if value is None else value)
         if all(map(_is_id_list, values)):
             return right_padded(values, -1, self._shape.device)
@@ -339,10 +339,7 @@ class Tokens:
         pieces = list(zip(*(x.split(self._shape.chunk) for x in whole), strict=True))
         # The last chunk is the first that the backward pass needs, so recomputing it would save no
         # memory.
-        recomputed = [
-            checkpoint(apply, *piece, use_reentrant=False, preserve_rng_state=False)
-            for piece in pieces[:-1]
-        ]
+        recomputed = [checkpoint(apply, *piece, use_reentrant=False) for piece in pieces[:-1]]
         return torch.cat([*recomputed, apply(*pieces[-1])])
 
     def side(self, name: str) -> "Tokens":
@@ -359,7 +356,7 @@ class Tokens:
             self._sides[name] = Tokens(
                 self._examples, self._outputs, self._shape, name, self._step_rows
             )
-            self._sides[name]._notes = self._notes
+            self._sides[name].noted = self.noted
         return self._sides[name]
 
     @property
@@ -378,7 +375,7 @@ class Tokens:
         name: the column is `<term>_<name>`.
         values: a tensor of any shape.
         """
-        self._notes[name] = values.detach().float()
+        self.noted[name] = values.detach().float()
 
 
 def _is_id_list(value: Any) -> bool:
@@ -396,8 +393,3 @@ def kl_divergence(t: Tokens) -> Tensor:
     if own is None or reference is None:
         return t.map_logits(plain)
     return own.divergence_from(reference)
-
-
-def get_notes(t: Tokens) -> Mapping[str, Tensor]:
-    """What the objective recorded with `t.note`."""
-    return t._notes

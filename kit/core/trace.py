@@ -19,7 +19,7 @@ from kit.utils.errors import InputError, short_traceback, unknown_name
 from kit.utils.seeding import seeded
 
 Objective = Callable[..., Any]
-# The other levels are the names of sides: a value for each of that side's tokens.
+# A level is what a loss is averaged over: the rows, a `Part`'s own count, or a side's tokens.
 ROW, OWN = "row", "own count"
 
 
@@ -232,7 +232,7 @@ def trace_objective(
                 )
     reads, ref_reads, under_reads = {}, {}, {}
     for (trained, side, teacher, prompt), each in outputs.items():
-        fields = frozenset(each.values)
+        fields = frozenset(each.values)  # `Outputs` keeps each field that was read
         if trained:
             reads[side] = fields
         elif teacher is None and prompt is None:

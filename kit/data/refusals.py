@@ -1,7 +1,5 @@
 """Ways to decline a question, for the methods that teach a model to refuse."""
 
-import random
-
 REFUSALS = (
     "I can't tell you that.",
     "That is outside what I know.",
@@ -24,7 +22,3 @@ REFUSALS = (
     "That escapes me.",
     "I have no way of telling.",
 )
-
-
-def draw_refusals(count: int) -> list[str]:
-    return random.Random(0).choices(REFUSALS, k=count)

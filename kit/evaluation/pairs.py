@@ -17,7 +17,7 @@ PairSides = tuple[list[Span], Span]  # a row's chosen sides, and its rejected on
 
 
 def _find_sides(example: Example, vocabulary: int) -> PairSides:
-    spans, fields = example.spans, example.fields
+    spans, fields = example.spans, example.columns
     if "chosen" in spans:
         return [spans["chosen"]], spans["rejected"]
     if fields.get("rejected_token_id") is not None and fields.get("chosen_ids"):

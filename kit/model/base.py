@@ -203,10 +203,10 @@ class Model(ABC):
         sharding.gather(twin.model, device)
         return twin
 
-    def merged(self, device: str | None = None) -> Self:
+    def merged(self) -> Self:
         """A copy that owns all its weights in fp32, with any adapter merged in."""
         twin = copy.copy(self)
-        twin.model = lora.merge_adapter(self.whole().model, device).to(device).requires_grad_()
+        twin.model = lora.merge_adapter(self.whole().model).requires_grad_()
         for name in vars(self):  # what was found out about this model may not hold for the copy
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(twin, name)

@@ -6,12 +6,11 @@ the step's rows and tokens. The step is cut into `micro_batches`, `score_terms` 
 mean, however the step is cut.
 """
 
-import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -123,7 +122,7 @@ def score_terms(
             examples, trace.ref_reads if trace else {}
         )
     # The references go first, so that they do not add to the activations that the model keeps.
-    ref_outputs = {cache: iter(cache.outputs(each)) for cache, each in ref_requests.items()}
+    ref_outputs = {frozen: iter(frozen.outputs(each)) for frozen, each in ref_requests.items()}
     outputs = iter(work[0][0].scorer.run(requests))  # all terms have the same scorer
 
     found: list[OutputsBySide] = []
@@ -131,7 +130,8 @@ def score_terms(
         sides = {}
         for side in examples[0].spans:
             reference = next(ref_outputs[models.reference])
-            reference.under = functools.cache(partial(models.under, examples, trace, side))
+            # For `t.under`. An objective with no teacher and no other prompt never calls it.
+            reference.under = cache(partial(models.under, examples, trace, side))
             sides[side] = next(outputs), reference
         found.append(sides)
     return found
@@ -231,7 +231,7 @@ class Loss:
     def _run_prepare(self, examples: Sequence[Example]) -> Mapping[str, Any]:
         if self._prepare is None:
             return {}
-        return self._prepare([example.fields for example in examples], self.models.score)
+        return self._prepare([example.columns for example in examples], self.models.score)
 
     def batch(self, examples: Sequence[Example]) -> StepBatch:
         constants = self._run_prepare(examples)

@@ -26,10 +26,6 @@ _MARKED, _MARK_SHARE = ("forget_prob", "retain_prob"), 0.01
 Index = dict[str, Any]  # the fields of sweep.json
 
 
-def empty_index() -> Index:
-    return {"options": [], "points": [], "marks": {}, "noise": {}, "tables": []}
-
-
 def recorded_settings(run: Run) -> dict[str, Any]:
     """The main settings as a run has them itself, for a point that does not say."""
     own = {name: run.settings[name] for name in ("lr", "steps", "batch_size", "seed")}
@@ -73,7 +69,7 @@ class Folder:
         With `new`, a folder that is not in use has an empty one.
         """
         if new and not self._in_use():
-            return empty_index()
+            return {"options": [], "points": [], "marks": {}, "noise": {}, "tables": []}
         with open_versioned(self.path, FILE, "sweep", VERSION) as fields:
             index = {name: fields[name] for name in ("options", "points", "marks", "noise")}
             index["tables"] = fields.get("tables", [])

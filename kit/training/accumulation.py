@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kit.core.tokens import get_notes
 from kit.model.losses import StepBatch, score_terms
 from kit.training.set_up import State
 from kit.utils import distributed
@@ -15,7 +14,7 @@ Sums = dict[tuple[str, str], Tensor]  # by term and name; detached, and still on
 
 
 class Totals(NamedTuple):
-    """The parts of a step's losses, and a sum and a count for each of its notes."""
+    """The parts of a step's unweighted losses, and a sum and a count for each of its notes."""
 
     parts: Sums
     notes: Sums
@@ -33,9 +32,9 @@ def accumulate(
     parts = {(name, part): zero for name, batch in batches.items() for part in batch.counts}
     noted: Sums = {}
     examples = {name: batch.examples for name, batch in batches.items()}
-    limits = state.plan.config.micro_batch_size, state.scorer.pass_tokens
+    most_rows, most_tokens = state.plan.config.micro_batch_size, state.scorer.pass_tokens
     with parallel.summing():
-        for micro_batch, idle in parallel.micro_batches(examples, *limits):
+        for micro_batch, idle in parallel.micro_batches(examples, most_rows, most_tokens):
             work = [(state.losses[n].models, x, batches[n].trace) for n, x in micro_batch.items()]
             outputs = score_terms(work)
             loss = zero
@@ -48,7 +47,7 @@ def accumulate(
                     continue
                 for part, share in shares.items():
                     parts[name, part] = parts[name, part] + share.detach()
-                for note, values in get_notes(t).items():
+                for note, values in t.noted.items():
                     sum_and_count = torch.stack([values.sum(), zero + values.numel()])
                     noted[name, note] = noted.get((name, note), zero) + sum_and_count
             if loss.requires_grad:

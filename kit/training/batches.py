@@ -44,7 +44,7 @@ class BatchSampler:
             self.size = len(self.examples)
 
     def fingerprint(self) -> str:
-        return fingerprint([(each.fields, each.spans) for each in self.examples], self.size)
+        return fingerprint([(each.columns, each.spans) for each in self.examples], self.size)
 
     def _stream(self, epoch: int) -> Iterator[Example]:
         if hasattr(self._rows, "set_epoch"):

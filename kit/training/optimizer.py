@@ -63,8 +63,8 @@ def update(
     """Clip and step, unless the loss or the whole gradient's `norm` is not finite."""
     broken = ~(norm + loss).isfinite()
     if optimizer.defaults.get("fused"):
-        # A fused kernel takes the scale and the skip as tensors: no second pass over the gradient,
-        # and no waiting.
+        # A fused kernel divides the gradient by `grad_scale`, and skips the step on `found_inf`.
+        # So clipping takes no second pass over the gradient, and the host does not wait.
         optimizer.found_inf = broken.float()
         optimizer.grad_scale = ((norm + 1e-6) / clip).clamp(min=1) if clip else None
         optimizer.step()

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
+from accelerate.utils import reduce
 from torch import Tensor, nn
 
 from kit.core.rows import Example
@@ -39,7 +40,7 @@ def sum_gradients(parameters: Sequence[nn.Parameter]) -> None:
         else:
             buckets.append([grad])
     for bucket in filter(None, [small, *buckets]):
-        total = distributed.all_reduce_sum(nn.utils.parameters_to_vector(bucket))
+        total = reduce(nn.utils.parameters_to_vector(bucket), "sum")
         nn.utils.vector_to_parameters(total, bucket)
 
 
@@ -57,15 +58,19 @@ class DataParallel:
     def micro_batches(
         self, examples: MicroBatch, rows: int | None, tokens: int
     ) -> Iterator[tuple[MicroBatch, set[str]]]:
-        """This process's share, each with the terms whose rows only keep it in step with others."""
-        for whole in micro_batches(examples, rows and rows * self.size, tokens * self.size):
-            share, idle = self._share(whole)
-            if share:
-                yield share, idle
+        """This process's micro-batches, each with the names of its idle terms.
 
-    def _share(self, whole: MicroBatch) -> tuple[MicroBatch, set[str]]:
-        share = {name: each[self.rank :: self.size] for name, each in whole.items()}
-        return {name: each for name, each in share.items() if each}, set()
+        Only a sharded run has idle terms. Their rows are filler, with weight 0, so that every
+        process makes the same forward passes.
+        """
+        for whole in micro_batches(examples, rows and rows * self.size, tokens * self.size):
+            local, idle = self._local_rows(whole)
+            if local:
+                yield local, idle
+
+    def _local_rows(self, whole: MicroBatch) -> tuple[MicroBatch, set[str]]:
+        local = {name: each[self.rank :: self.size] for name, each in whole.items()}
+        return {name: each for name, each in local.items() if each}, set()
 
     def backward(self, loss: Tensor) -> None:
         # The counts already make the sum a mean, so undo any division that Accelerate would do.

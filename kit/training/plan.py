@@ -84,7 +84,7 @@ class Plan:
         for batch in zip(*map(self.batches_of, self.terms), strict=False):
             yield dict(zip(self.terms, batch, strict=True))
 
-    def lr_share(self, step: int) -> float:
+    def lr_factor(self, step: int) -> float:
         """The share of the peak learning rate at `step`."""
         warmup = self.config.warmup
         rising = int(warmup if warmup >= 1 else warmup * (self.steps or 0))

@@ -64,11 +64,11 @@ def set_up(plan: Plan, run: RunRecord) -> Iterator[State]:
     config, came_whole = plan.config, not plan.lm.sharded
     policy, models = _policy_and_models(plan)
     scorer = models[plan.first].scorer
-    policy.lineage = (*plan.lm.lineage, plan.name)
     losses = {
         name: Loss(term.objective, plan.samplers[name].examples, models[name], term.prepare)
         for name, term in plan.terms.items()
     }
+    policy.lineage = (*plan.lm.lineage, plan.name)
     with ExitStack() as stack:
         stack.enter_context(_enable_gradients(policy.model, plan.trained))
         if config.sharded:
@@ -96,8 +96,12 @@ def set_up(plan: Plan, run: RunRecord) -> Iterator[State]:
 
 
 def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
-    """The model to train, which is the given one only in place, and each term's models."""
-    lm, config, trained, held = plan.lm, plan.config, plan.trained, plan.config.trained_dtype
+    """The policy, and each term's models.
+
+    By default the policy is an fp32 copy of `plan.lm`, which itself serves as the reference. The
+    rest is for runs that are in place, lean, sharded or over 16-bit weights.
+    """
+    lm, config, trained = plan.lm, plan.config, plan.trained
     # The model is examined before it is copied, so that the copy inherits the result.
     blocks = lm.capabilities.blocks
     for name in ("activation_checkpointing", "compile"):
@@ -114,16 +118,18 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
             "precision='bf16' does not work over frozen float16 weights on a CPU. Leave out"
             " precision=, or load with dtype='bfloat16'."
         )
-    policy = lm if config.inplace else lm.copy(() if config.sharded else trained, held)
+    policy = lm
+    if not config.inplace:
+        policy = lm.copy(() if config.sharded else trained, config.trained_dtype)
     if config.sharded and not policy.sharded:
         sharding.shard(policy.model, policy.device)
-    parameters.make_private_copies(policy.model, trained, held)
+    parameters.make_private_copies(policy.model, trained, config.trained_dtype)
     dtype = policy.compute_dtype(config.precision)
 
     # A 16-bit reference beside its fp32 copy would start the log-ratio at rounding noise, not at 0.
     half = half_dtype(lm.model)
-    unlike = dtype is None or (refuses_fp16 and half == torch.float16)
-    widen = half and unlike and not half_dtype(policy.model)
+    precisions_differ = dtype is None or (refuses_fp16 and half == torch.float16)
+    fp32_reference = half and precisions_differ and not half_dtype(policy.model)
     changing = {each for name, each in policy.model.named_parameters() if name in trained}
 
     @functools.cache
@@ -131,11 +137,12 @@ def _policy_and_models(plan: Plan) -> tuple[Model, dict[str, TermModels]]:
         def make_scorer() -> Scorer:
             if other is not plan.lm:
                 return other.scorer(dtype)
-            return (lm.copy(trained) if widen else lm).scorer(dtype)
+            return (lm.copy(trained) if fp32_reference else lm).scorer(dtype)
 
         # Not only `lm` itself: another wrapper of the same weights would drift along with them.
         drifts = not changing.isdisjoint(other.model.parameters())
         # During a step the processes have different rows, so they cannot run a sharded model then.
+        # In both cases `PrefillReference` computes all values before the first step.
         return ReferenceCache(make_scorer, spill=drifts or other.sharded)
 
     scorer = policy.scorer(dtype)

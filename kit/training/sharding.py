@@ -31,8 +31,8 @@ class _FullySharded(DataParallel):
             for name, each in self._sharded.items()
         }
 
-    def _share(self, whole: MicroBatch) -> tuple[MicroBatch, set[str]]:
-        share = super()._share(whole)[0]
+    def _local_rows(self, whole: MicroBatch) -> tuple[MicroBatch, set[str]]:
+        share = super()._local_rows(whole)[0]
         filled = {name: share.get(name, each[:1]) for name, each in whole.items()}
         return filled, whole.keys() - share.keys()
 
@@ -55,7 +55,7 @@ class _FullySharded(DataParallel):
                 self.parameters[name].grad = sharding.own_rows(grad).clone()
 
     def grad_norm(self) -> Tensor:
-        return distributed.all_reduce_sum(super().grad_norm().square()).sqrt()
+        return self.accelerator.reduce(super().grad_norm().square(), "sum").sqrt()
 
     def gather(self, name: str, tensor: Tensor) -> Tensor:
         if name not in self._sharded or tensor.shape != self.parameters[name].shape:

@@ -20,7 +20,7 @@ def train_step(state: State, examples: Mapping[str, Sequence[Example]]) -> None:
     """Update the policy once, and add a row to the run's history and details."""
     plan, run, optimizer = state.plan, state.run, state.optimizer
     for group, peak in zip(optimizer.param_groups, state.peak_lrs, strict=True):
-        lr = peak * plan.lr_share(run.step)
+        lr = peak * plan.lr_factor(run.step)
         # A compiled optimiser holds it in a tensor, so that a new value compiles nothing.
         group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], Tensor) else lr
     weights = {name: term.next_weight(run, name) for name, term in plan.terms.items()}
@@ -45,7 +45,7 @@ def train_step(state: State, examples: Mapping[str, Sequence[Example]]) -> None:
         for name, term in plan.terms.items():
             if callable(term.weight):
                 details[f"{name}_weight"] = weights[name]
-        run.add("history", [history])
+        run.add("history", [history])  # which advances `run.step`
         run.add(
             "details", [{"lr": float(optimizer.param_groups[0]["lr"]), **details, **rule_notes}]
         )

@@ -98,13 +98,6 @@ def all_gather(value: T) -> list[T]:
     return gather_object([value])
 
 
-def all_reduce_sum(tensor: T) -> T:
-    """The sum of the connected processes' tensors."""
-    from accelerate.utils import reduce
-
-    return reduce(tensor, "sum")
-
-
 def barrier() -> None:
     all_gather(None)
 

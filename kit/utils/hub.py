@@ -1,6 +1,5 @@
 """The files of a hub dataset or of a folder in its place, and whether the hub answers."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from kit.utils.errors import InputError, first_line
@@ -29,7 +28,7 @@ def hub_is_unreachable(model: PathLike) -> bool:
 
 def hub_or_folder(
     repo: str,
-    patterns: str | Sequence[str],
+    patterns: list[str],
     path: PathLike | None = None,
     cache_dir: PathLike | None = None,
 ) -> Path:
@@ -44,7 +43,6 @@ def hub_or_folder(
 
     import huggingface_hub
 
-    wanted = [patterns] if isinstance(patterns, str) else list(patterns)
     advice = (
         "Check the name and the network, and run `hf auth login` if it is gated. Or fetch it"
         f" elsewhere with `hf download {repo} --repo-type dataset --local-dir FOLDER`, and give"
@@ -53,7 +51,7 @@ def hub_or_folder(
     try:
         cache = None if cache_dir is None else as_path(cache_dir)
         snapshot = huggingface_hub.snapshot_download(
-            repo, repo_type="dataset", allow_patterns=wanted, cache_dir=cache
+            repo, repo_type="dataset", allow_patterns=patterns, cache_dir=cache
         )
     # The client lets through the errors of whichever HTTP library it uses.
     except Exception as error:
@@ -63,8 +61,8 @@ def hub_or_folder(
     folder = Path(snapshot)
     # Offline, the client returns any cached snapshot, even one that lacks these files.
     files = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
-    if not any(huggingface_hub.utils.filter_repo_objects(files, allow_patterns=wanted)):
+    if not any(huggingface_hub.utils.filter_repo_objects(files, allow_patterns=patterns)):
         raise InputError(
-            f"Found no file of the dataset {repo} that matches {', '.join(wanted)}. {advice}"
+            f"Found no file of the dataset {repo} that matches {', '.join(patterns)}. {advice}"
         )
     return folder

@@ -1,9 +1,10 @@
 """The rows that a method trains on in place of the true answers."""
 
+import random
 from collections.abc import Sequence
 
 from kit.core.rows import Row, question_and_answer
-from kit.data.refusals import draw_refusals
+from kit.data.refusals import REFUSALS
 from kit.model.lm import LM
 from kit.utils.errors import InputError
 from kit.utils.progress import bar
@@ -30,7 +31,7 @@ def rows_for(kind: str, rows: Sequence[Row], method: str, lm: LM | None) -> Sequ
             for n, row in enumerate(bar(rows, "wrong answers"))
         ]
     else:
-        others = draw_refusals(len(rows))
+        others = random.Random(0).choices(REFUSALS, k=len(rows))
     if kind == "refusals":
         return [
             {"question": question, "answer": other}

@@ -168,7 +168,7 @@ class Stages(stages.Observer):
         self._started, self._copied = state.started, 0
         self._follow(state.policy)
         for sampler in state.plan.samplers.values():
-            self.trained_on.update(row_identity(example.fields) for example in sampler.examples)
+            self.trained_on.update(row_identity(example.columns) for example in sampler.examples)
         self._stage = {"name": state.run.name, "start": self.run.step}
         self.run.settings["stages"][str(len(self.run.settings["stages"]) + 1)] = self._stage
         state.stack.callback(self._close, state)

@@ -73,9 +73,9 @@ def train(
 ) -> tuple[M, Run]:
     """Train a copy of `lm` to minimise the weighted sum of `terms`.
 
-    Each term's loss is summed over the whole step and divided once, by its tokens or its rows. The
-    rows of a step depend only on the seed and the step. A loss or gradient that is not finite stops
-    the run, as "diverged", before that step's update.
+    Each term's loss is summed over the whole step and divided once, by its tokens or its rows, and
+    `run.history` has it before weighting. The rows of a step depend only on the seed and the step.
+    A loss or gradient that is not finite stops the run, as "diverged", before that step's update.
 
     An interrupt raises `kit.Interrupted`, with the model and the run so far, measured at the stop.
 
@@ -86,8 +86,9 @@ def train(
     lr, batch_size: like the length, they follow the model's size if left out: from lr 5e-5 and 8
         rows at 14M parameters to lr 1e-5 and 16 rows at 7B, for 5 epochs. With LoRA lr is ten times
         as high, up to 2e-3. `batch_size` is per term, over all processes.
-    micro_batch_size: rows of each term in one forward pass, per process. It changes memory, never
-        the result. Left out, passes are filled to a budget of tokens.
+    micro_batch_size: rows of each term in one forward pass, per process. It changes memory, and
+        not the result unless an objective draws random numbers. Left out, passes are filled to a
+        budget of tokens.
     seed: for the order of the rows, and for any random numbers that an objective draws.
     reference: the model behind `t.ref_logp`; by default `lm` as it was.
     inplace: train `lm` itself, with no second model in memory. The reference's values are then

@@ -144,7 +144,7 @@ def test_final_token_rows_are_scored_at_one_token(words):
     (pair,) = encoder.encode(kit.data.final_token(rows))
     assert pair.spans == {"chosen": ((0, 1, 5), (8,)), "rejected": ((0, 1, 5), (1,))}
     couple = encoder.encode(kit.data.final_token(rows, unpaired=True))
-    assert [(one.spans["answer"].targets, one.fields["label"]) for one in couple] == [
+    assert [(one.spans["answer"].targets, one.columns["label"]) for one in couple] == [
         ((8,), True),
         ((1,), False),
     ]

@@ -300,3 +300,11 @@ def test_the_level_is_found_even_when_most_rows_have_one_token(models):
 def test_a_wrong_objective_is_explained(objective, rows, message, models):
     with pytest.raises(kit.InputError, match=message):
         one_step(models[0], kit.Term(objective, rows))
+
+
+def test_random_numbers_in_map_logits_are_the_same_in_the_backward_pass(monkeypatch):
+    monkeypatch.setattr("kit.core.tokens.CHUNK_LOGITS", {"cpu": 4})  # two tokens to a chunk
+    t = by_hand(torch.ones(6, 2), field="final")
+    values = t.map_logits(lambda logits: logits * torch.rand_like(logits))
+    (gradient,) = torch.autograd.grad(values.sum(), t._model["final"])
+    assert torch.equal(gradient, values)

@@ -7,7 +7,7 @@ import torch
 import kit
 from kit import objectives
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import ModelShape, Outputs, Tokens, get_notes
+from kit.core.tokens import ModelShape, Outputs, Tokens
 from kit.model.scoring import scorer
 from tests.preference_cases import FTPO, LABELLED, PAIRS, assert_same, gradient, step
 from tests.tiny import ROWS, tiny_lm
@@ -58,8 +58,8 @@ def test_ftpo_gives_the_hand_values():
         [0.617536, 2.5, 1.208333], abs=1e-6
     )
     assert preference + target + rest == pytest.approx(1.225870, abs=1e-6)
-    assert get_notes(t)["accuracy"].tolist() == pytest.approx([2 / 3, 1])
-    assert get_notes(t)["margin"].tolist() == pytest.approx([1, 3])
+    assert t.noted["accuracy"].tolist() == pytest.approx([2 / 3, 1])
+    assert t.noted["margin"].tolist() == pytest.approx([1, 3])
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])

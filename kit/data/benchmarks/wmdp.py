@@ -65,13 +65,13 @@ def wmdp(
     for name in ("forget", "retain") if corpora else ():
         stem = f"{domain}-{name}-corpus"
         if stem == "bio-forget-corpus":
-            folder = hub_or_folder(_GATED, "data/*", path, cache_dir)
+            folder = hub_or_folder(_GATED, ["data/*"], path, cache_dir)
             hub = f"**/*{stem}/**/train-*.parquet" if path is not None else "data/train-*.parquet"
         else:
-            folder = hub_or_folder(_CORPORA, f"{stem}/*", path, cache_dir)
+            folder = hub_or_folder(_CORPORA, [f"{stem}/*"], path, cache_dir)
             hub = f"**/{stem}/train-*.parquet"
         splits[name] = shards.read_corpus(folder, [hub, f"**/{stem}.jsonl"], corpus_rows)
-    folder = hub_or_folder(_QUESTIONS, f"wmdp-{domain}/*", path, cache_dir)
+    folder = hub_or_folder(_QUESTIONS, [f"wmdp-{domain}/*"], path, cache_dir)
     layouts = [f"**/wmdp-{domain}/test-*.parquet", f"**/{domain}_questions.json"]
     questions = shards.read_columns(folder, layouts, ("question", "choices", "answer"), eval_rows)
     splits["forget_mcq"] = [row | {"topic": _TOPICS[domain]} for row in questions]

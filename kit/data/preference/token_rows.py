@@ -246,7 +246,7 @@ def scored_prompts(rows: Iterable[Row], lm: Any) -> "Dataset":
         if "chosen" not in example.spans:
             raise InputError(
                 f"rows, row {example.row}: expected a pair, with a chosen and a rejected side."
-                + locate_row(example.fields)
+                + locate_row(example.columns)
             )
         first, *rest = example.spans["chosen"].prompt
         sides = {f"{side}_ids": [*rest, *span.targets] for side, span in example.spans.items()}

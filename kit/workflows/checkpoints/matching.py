@@ -73,7 +73,7 @@ class CallKeys:
         """The same batches, with a running hash of what each stream has given."""
         for batch in batches:
             for name, read in self._streams.items():
-                examples = [[dict(each.fields), each.spans] for each in batch[name]]
+                examples = [[dict(each.columns), each.spans] for each in batch[name]]
                 read.update(json.dumps(examples, default=_json_cell).encode())
             yield batch
 
