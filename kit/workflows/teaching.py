@@ -134,11 +134,12 @@ def _teach(
     if replay is None:
         replay = _REPLAY_WEIGHT if lm.size < _REPLAY_BELOW else 0.0
     folder = cache_folder() if cache_dir is None else as_path(cache_dir)
-    with suppress(OSError):  # storing says why the cache cannot be written
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        (folder / "taught").mkdir(0o700, exist_ok=True)
-        if cache_dir is None:  # a folder that the caller named may be shared on purpose
-            (folder / "taught").chmod(0o700)
+    if distributed.is_main():
+        with suppress(OSError):  # storing says why the cache cannot be written
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            (folder / "taught").mkdir(0o700, exist_ok=True)
+            if cache_dir is None:  # a folder that the caller named may be shared on purpose
+                (folder / "taught").chmod(0o700)
     # Sampled once for both models, and not at all if they are cached.
     own_text = functools.cache(lambda: _sample_replay(lm))
     models = []
