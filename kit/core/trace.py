@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -70,12 +70,12 @@ def _fake_tokens(
     *,
     varied: bool = False,
     step_rows: Sequence[int] | None = None,
-) -> tuple[Tokens, dict[Any, Outputs]]:
-    """A `t` with no model behind it, and its outputs by (trained, side, teacher, prompt).
+) -> tuple[Tokens, dict[Any, Any]]:
+    """A `t` with no model behind it, and the fields read of it by (trained, side, teacher, prompt).
 
     Its values are blank. With `varied` they are random, but the same on every call.
     """
-    made: dict[Any, Outputs] = {}
+    read: dict[Any, Any] = {}
 
     def outputs(trained: bool, side: str, teacher: str | None, prompt: str | None) -> Outputs:
         key = trained, side, teacher, prompt
@@ -94,14 +94,13 @@ def _fake_tokens(
         def project(final: Tensor) -> Tensor:
             return 4 * final[:, torch.arange(shape.vocabulary, device=shape.device) % width]
 
-        under = functools.partial(outputs, False, side)
-        return made.setdefault(key, Outputs(fetch, project, under=under))
+        return Outputs(fetch, project, read.setdefault(key, {}))  # it keeps what it fetches there
 
-    sides = {
-        side: (outputs(True, side, None, None), outputs(False, side, None, None))
-        for side in examples[0].spans
-    }
-    return Tokens(examples, sides, shape, step_rows=step_rows), made
+    sides = {}
+    for side in examples[0].spans:
+        under = functools.partial(outputs, False, side)
+        sides[side] = outputs(True, side, None, None), replace(under(None, None), under=under)
+    return Tokens(examples, sides, shape, step_rows=step_rows), read
 
 
 def probe_batch(examples: Sequence[Example]) -> list[Example]:
@@ -211,7 +210,7 @@ def trace_objective(
     constants: Mapping[str, Any],
 ) -> Trace:
     """Call `objective` on blank values for `examples`, which should come from `probe_batch`."""
-    t, outputs = _fake_tokens(examples, shape)
+    t, read = _fake_tokens(examples, shape)
     with torch.enable_grad():
         parts = named_parts(_first_call(objective, t, constants))
     known = [*examples[0].spans, ROW]
@@ -231,8 +230,8 @@ def trace_objective(
                     " and may depend only on the rows. Compute them in a prepare step."
                 )
     reads, ref_reads, under_reads = {}, {}, {}
-    for (trained, side, teacher, prompt), each in outputs.items():
-        fields = frozenset(each.values)  # `Outputs` keeps each field that was read
+    for (trained, side, teacher, prompt), values in read.items():
+        fields = frozenset(values)
         if trained:
             reads[side] = fields
         elif teacher is None and prompt is None:

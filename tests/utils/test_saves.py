@@ -271,7 +271,7 @@ def killed_while_swapping(out, kind):
         ),
         ("report", lambda out: kit.results.report.open_report(out).truth_ratio),
         ("model", kit.rewards.load),
-        ("model", lambda out: kit.data.text(["a"], out, length=2)),
+        ("model", lambda out: kit.data.text([{"text": "a"}], out, length=2, validation=0)),
     ],
 )
 def test_opening_completes_an_interrupted_save(out, kind, opens):
