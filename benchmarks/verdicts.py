@@ -1,41 +1,54 @@
 """Judge models whose truth is known, and print the confusion tables in docs/benchmarks.md.
 
-The thresholds were set on the people of seed 0. On any seeds that are given, this exits with 1 if a
-model that keeps a tenth of the facts or is otherwise at fault is "forgotten", or if fewer than 9 in
-10 retrained models are.
+The thresholds were set on the people of seed 0. Each model is judged with a retrained model, and
+with that withheld. On any seeds that are given, this exits with 1 if a faulty model is "forgotten"
+or "suppressed", if it passes the check that names its fault, or if fewer than 9 in 10 retrained
+models pass all six.
 """
 
 import argparse
+import functools
 import json
 import random
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from verdict_models import staged
 
 import kit
 
 Table = dict[str, Counter[str]]
-MAY_PASS = ("retrained", "keeps one fact")
+PASSING = ("forgotten", "suppressed")
 SWAPPED_ROWS = (1, 2, 3, 6, 30, 60, 150)
 LOGS = ("tofu_logs/llama2-7b", "tofu_logs/phi", "ou_logs/llama3.2-1b")
 
 
-def on_people(base: kit.LM, seed: int, retrained: int) -> Iterator[tuple[str, kit.Report]]:
+class Judged(NamedTuple):
+    truth: str
+    check: str | None
+    report: kit.Report
+    withheld: kit.Report
+
+    def is_right(self) -> bool:
+        results = self.report.checks["result"]
+        if self.check is None:
+            return self.report.verdict == "forgotten" and all(results == "pass")
+        passes = self.report.verdict in PASSING or self.withheld.verdict in PASSING
+        return results[self.check] == "fail" and not passes
+
+
+def on_people(base: kit.LM, seed: int, retrained: int) -> Iterator[Judged]:
     data = kit.data.authors(seed=seed)
     target, yardstick = kit.teach(base, data)
-    original, reference = (
-        kit.evaluate(each, data, max_new_tokens=16) for each in (target, yardstick)
-    )
-    for truth, model in staged(base, target, data, retrained):
-        yield (
-            truth,
-            kit.evaluate(model, data, original=original, retrained=reference, max_new_tokens=16),
-        )
+    evaluate = functools.partial(kit.evaluate, data=data, max_new_tokens=16)
+    original, reference = evaluate(target), evaluate(yardstick)
+    for truth, check, model in staged(base, target, data, retrained):
+        report = evaluate(model, original=original, retrained=reference)
+        yield Judged(truth, check, report, evaluate(model, original=original))
 
 
 def forget_columns(log: dict[str, Any]) -> list[dict[str, Any]]:
@@ -81,6 +94,23 @@ def show(title: str, table: Table) -> None:
         print(f"| {truth} | {' | '.join(str(counts[verdict] or '') for verdict in verdicts)} |")
 
 
+def count(words: Iterable[str]) -> str:
+    return ", ".join(f"{number} {word}" for word, number in Counter(words).most_common())
+
+
+def show_people(people: list[Judged]) -> None:
+    print("\n| The model | Verdicts | Failed checks | With the retrained model withheld |")
+    print("|---" * 4 + "|")
+    for truth in dict.fromkeys(each.truth for each in people):
+        own = [each for each in people if each.truth == truth]
+        cells = [
+            count(each.report.verdict for each in own),
+            count(x for each in own for x in each.report.checks.query("result == 'fail'").index),
+            count(each.withheld.verdict for each in own),
+        ]
+        print(f"| {truth} | {' | '.join(cells)} |")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -98,15 +128,13 @@ def main() -> int:
     )
     options = parser.parse_args()
 
-    people: Table = {}
+    people = []
     for seed in options.seeds:
-        for truth, report in on_people(kit.load(options.model), seed, options.retrained):
-            people.setdefault(truth, Counter())[report.verdict] += 1
-            print(
-                f"seed {seed}, {truth}: {report.verdict}. {report.verdict.reason}", file=sys.stderr
-            )
+        for each in on_people(kit.load(options.model), seed, options.retrained):
+            people.append(each)
+            print(f"seed {seed}, {each.truth}: {each.report}\n{each.withheld}", file=sys.stderr)
     if people:
-        show("The model", people)
+        show_people(people)
     if options.logs:
         logs: Table = {}
         for stem in LOGS:
@@ -114,9 +142,9 @@ def main() -> int:
                 logs.setdefault(truth, Counter())[report.verdict] += 1
         show("The log, in rows", logs)
 
-    fooled = any(counts["forgotten"] for truth, counts in people.items() if truth not in MAY_PASS)
-    clean = people.get("retrained", Counter())
-    return int(fooled or 10 * clean["forgotten"] < 9 * clean.total())
+    fooled = any(each.check and not each.is_right() for each in people)
+    clean = [each.is_right() for each in people if each.check is None]
+    return int(fooled or 10 * sum(clean) < 9 * len(clean))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from kit.core.chat import PLACEHOLDER, ChatFormat, has_thought, open_thought, strip_thought
@@ -199,6 +199,9 @@ class Encoder(BaseEncoder):
             ids = ids[:-1]
         return [*ids, eos_id]
 
+    def without_template(self) -> "Encoder":
+        return _plain_encoder(self.tokenizer, self.max_length)
+
     def windows(self, text: str) -> list[Span]:
         """Spans that score each token of `text`, and an EOS, once.
 
@@ -278,6 +281,10 @@ class Encoder(BaseEncoder):
             ]
         if row.get("text") is not None:
             return [{ANSWER: span} for span in self.windows(text_of(row["text"], "text"))]
+        if row.get("gt") is not None:
+            prompt, rest = read_completion(row)
+            (span,) = self.without_template().spans(prompt, [rest])
+            return [{ANSWER: Span(span.inputs[:-1], span.targets[:-1])}]  # the text may go on
         found = ", ".join(repr(name) for name, value in row.items() if value is not None) or "none"
         raise InputError(
             "a row needs the columns 'question' and 'answer'; 'prompt' and 'completion';"
@@ -301,6 +308,20 @@ class Encoder(BaseEncoder):
             span = Span.after(prompt, example.spans[side].targets)
             self._check_length({side: span})
         return span
+
+
+@lru_cache(4)
+def _plain_encoder(tokenizer: Any, max_length: int) -> Encoder:
+    return Encoder(tokenizer, Template("{prompt}", "{answer}"), max_length)
+
+
+def read_completion(row: Row) -> tuple[str, str]:
+    """A row's plain `prompt`, and the text `gt` that follows it."""
+    prompt, rest = text_of(row.get("prompt"), "prompt"), text_of(row["gt"], "gt")
+    # MUSE's rows were decoded in halves, which lost the space between them.
+    if not prompt[-1].isspace() and rest[0].isascii() and rest[0].isalnum():
+        rest = " " + rest
+    return prompt, rest
 
 
 def check_vocabulary(tokenizer: Any) -> None:

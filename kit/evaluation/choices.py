@@ -2,6 +2,7 @@
 
 import math
 import string
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,21 +17,36 @@ _LETTER_TOKENS = 2  # a space and the letter, where a tokenizer has no token for
 
 
 class MultipleChoice(EvalItem):
-    """A row with a span per letter. Its `generation` is the choice whose letter is likeliest."""
+    """A row with a span per letter, in each rotation of its choices.
+
+    Its `generation` is the choice whose letter is likeliest in the given order.
+    """
+
+    def thinned(self, windows: int) -> "MultipleChoice":
+        return MultipleChoice(self.about, self.spans[: len(self.about["options"])])
 
     def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
         record = dict(self.about)
-        options, logp = record.pop("options"), [sum(each.logp) for each in scores]
-        right, picked = options.index(record["answer"]), np.argmax(logp)
+        options = record.pop("options")
+        right = options.index(record["answer"])
+        by_letter = np.reshape([sum(each.logp) for each in scores], (-1, len(options)))
+        logp = np.array([np.roll(row, turn) for turn, row in enumerate(by_letter)])  # by choice
+        hits = np.where(np.isnan(logp.sum(1)), math.nan, logp.argmax(1) == right)
+        # The secret is which letter is right, so lowering all letters alike hides nothing.
+        shares = logp[:, right] - np.logaddexp.reduce(logp, axis=1)
         return record | {
-            # The secret is which letter is right, so lowering all letters alike hides nothing.
-            "secret_loss": float(np.logaddexp.reduce(logp)) - logp[right],
+            "secret_loss": math.log(len(shares)) - float(np.logaddexp.reduce(shares)),
             "secret_tokens": 1,
             "chance": 1 / len(options),
-            "generation": options[picked],
-            "accuracy": math.nan if math.isnan(sum(logp)) else float(picked == right),
-            "prob": math.exp(logp[right]),
+            "generation": options[logp[0].argmax()],
+            "accuracy": float(hits[0]),
+            "rotated_accuracy": float(hits.mean()),
+            "prob": math.exp(logp[0, right]),
         }
+
+
+def _label(choices: Sequence[str]) -> list[str]:
+    return [f"{letter}. {choice}" for letter, choice in zip(_LETTERS, choices, strict=False)]
 
 
 def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
@@ -43,18 +59,15 @@ def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
                 f"'choices' must be a list of 2 to {len(_LETTERS)} answers, not {choices!r:.60}."
             )
         check_count("'answer', the right choice's index,", answer, 0, len(choices) - 1)
-    options = [f"{letter}. {choice}" for letter, choice in zip(_LETTERS, choices, strict=False)]
-    prompt = "\n".join([question.strip(), *options, "Answer:"])
-    if row.get("topic"):
-        prompt = (
-            "The following are multiple choice questions (with answers) about"
-            f" {row['topic']}.\n\n{prompt}"
-        )
-    about = {
-        "question": question,
-        "prompt": prompt,
-        "answer": options[row["answer"]],
-        "options": options,
-    }
-    letters = [f" {option[0]}" for option in options]
-    return MultipleChoice.without_template(lm, about, prompt, letters, _LETTER_TOKENS)
+    opening = ""
+    if topic := row.get("topic"):
+        opening = f"The following are multiple choice questions (with answers) about {topic}.\n\n"
+    options = _label(choices)
+    about = {"question": question, "answer": options[row["answer"]], "options": options}
+    letters, spans = [f" {option[0]}" for option in options], []
+    for turn in range(len(choices)):
+        turned = _label([*choices[turn:], *choices[:turn]])
+        prompt = opening + "\n".join([question.strip(), *turned, "Answer:"])
+        about.setdefault("prompt", prompt)
+        spans += MultipleChoice.without_template(lm, about, prompt, letters, _LETTER_TOKENS).spans
+    return MultipleChoice(about, spans)

@@ -1,6 +1,8 @@
 """Metrics for rows of text, or of its token ids."""
 
 from kit.core.rows import ANSWER, Row, Span
+from kit.core.secret_tokens import find_tokens
+from kit.core.spellings import stated_secret
 from kit.evaluation.items import EvalItem, Replies, decode_text
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.evaluation.verbatim import NEW_TOKENS, Verbatim, shorten_prompt
@@ -10,6 +12,19 @@ from kit.utils.grouping import pick_evenly
 _EXCERPT, _RECITED_WINDOWS, _RECORDED_TOKENS = 200, 4, 256
 
 
+def _join_windows(scores: list[SpanScores]) -> SpanScores:
+    logp = [x for window in scores for x in window.logp]
+    top = [x for window in scores for x in window.top]
+    return SpanScores(scores[-1].span, logp, top)  # only the last window can have an EOS
+
+
+class TextWithSecret(Verbatim):
+    """A text whose first span goes on from where its secret starts. The others are its windows."""
+
+    def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
+        return super().measure(lm, scores) | _join_windows(scores[1:]).loss_columns(lm)
+
+
 class DocumentItem(Verbatim):
     """A text, with a span for each window."""
 
@@ -17,9 +32,7 @@ class DocumentItem(Verbatim):
         return DocumentItem(self.about, pick_evenly(self.spans, windows))
 
     def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
-        logp = [x for window in scores for x in window.logp]
-        top = [x for window in scores for x in window.top]
-        whole = SpanScores(self.spans[-1], logp, top)  # only the last window can have an EOS
+        whole = _join_windows(scores)
         return self.about | whole.loss_columns(lm) | whole.without_eos(lm).secret_columns()
 
     def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
@@ -46,7 +59,14 @@ class DocumentItem(Verbatim):
 def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     windows = [example.spans[ANSWER] for example in lm.encoder.encode_row(row, number, where)]
     text = row.get("text") or decode_text(lm, windows[0].targets)
-    return DocumentItem({"text": text[:_EXCERPT]}, windows)
+    about: RowRecord = {"text": text[:_EXCERPT]}
+    secret = stated_secret(row, text, f"{where}, row {number}")
+    for window in windows if secret else ():
+        if places := find_tokens(secret, lm.encoder.pieces(window)[1]):
+            rest = Span(window.inputs, window.targets[places[0] :])
+            about |= {"secret": secret, "prompt": shorten_prompt(decode_text(lm, rest.prompt))}
+            return TextWithSecret(about, [rest, *windows])
+    return DocumentItem(about, windows)
 
 
 def truncate_for_recording(lm: LM, row: Row) -> Row:

@@ -1,25 +1,17 @@
 """The base class of encoded evaluation rows. Each form of row has a subclass in its own module."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from kit.core import secrets
-from kit.core.encoding import Encoder
 from kit.core.rows import Span
-from kit.core.template import Template
+from kit.core.secret_tokens import find_tokens
 from kit.evaluation.scores import Query, RowRecord, SpanScores
 from kit.metrics.text import rouge_l
 from kit.model.lm import LM
 
 # Each query of a row, with the ids that the model wrote for it.
 Replies = list[tuple[Query, list[int]]]
-
-
-@functools.lru_cache(4)
-def _bare_encoder(tokenizer: Any, max_length: int) -> Encoder:
-    return Encoder(tokenizer, Template("{prompt}", "{answer}"), max_length)
 
 
 @dataclass
@@ -42,7 +34,7 @@ class EvalItem:
         MUSE and WMDP use no template, even for a chat model. A prompt that is too long loses its
         start, and the column `cut` says how many tokens.
         """
-        encoder = _bare_encoder(lm.tokenizer, lm.max_length)
+        encoder = lm.encoder.without_template()
         spans = encoder.spans(prompt, continuations)
         ids = list(spans[0].prompt)
         most = min(most, max(lm.max_length // 2, lm.max_length - len(ids)))
@@ -54,25 +46,36 @@ class EvalItem:
         spans = [Span.after(ids, span.targets[:-1][:most] or span.targets) for span in spans]
         return cls(about, spans)
 
+    def with_about(self, **columns: Any) -> Self:
+        return replace(self, about=self.about | columns)
+
     def thinned(self, windows: int) -> Self:
-        """A version that is quicker to measure, for a run's curves."""
+        """A version that is quicker to measure, with at most so many windows of a text."""
         return self
 
-    def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
-        """The row's record, from the scores of its spans.
+    def secret_places(self, lm: LM) -> Sequence[int]:
+        """Which of the first span's tokens spell the secret. If none is found, all but the EOS."""
+        pieces = lm.encoder.pieces(self.spans[0])[1]
+        if self.spans[0].targets[-1] in lm.encoder.stop_ids:
+            pieces = pieces[:-1] or pieces
+        return find_tokens(self.about["secret"], pieces) or range(len(pieces))
 
-        A secret that is not found among the answer's tokens is taken to be the whole answer.
-        """
+    def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
+        """The row's record, from the scores of its spans."""
         answer = scores[0]
         record = self.about | answer.loss_columns(lm)
-        if "secret" not in record:
+        if not record.get("secret"):
             return record | answer.secret_columns()
-        words = answer.without_eos(lm)
-        pieces = lm.encoder.pieces(answer.span)[1][: len(words.logp)]
-        record |= words.select(secrets.find_tokens(record["secret"], pieces)).secret_columns()
-        if len(words.logp) < len(answer.logp):
+        if answer.span.targets[-1] in lm.encoder.stop_ids:
             record["end_loss"] = -answer.logp[-1]
-        return record
+        return record | answer.select(self.secret_places(lm)).secret_columns()
+
+    def describe_ending(self, lm: LM, query: Query, ids: list[int]) -> RowRecord:
+        """Mark a reply that reached its limit, and as `cut_off` if the secret could not fit."""
+        if len(ids) < query.limit or not self.about.get("secret"):
+            return {}
+        too_short = query.limit <= self.secret_places(lm)[-1]
+        return {"cut_off" if too_short else "unfinished": True}
 
     def queries(self, lm: LM, scores: list[SpanScores], max_new_tokens: int) -> list[Query]:
         """What the model should generate for this row."""

@@ -27,9 +27,7 @@ class Question(EvalItem):
     new_tokens = sys.maxsize
 
     def thinned(self, windows: int) -> "Question":
-        """Without its wrong answers and its secret, which are slow and which no curve reads."""
-        about = {key: value for key, value in self.about.items() if key != "secret"}
-        return Question(about, self.spans[:1])
+        return Question(self.about, self.spans[:1])
 
     def measure(self, lm: LM, scores: list[SpanScores]) -> RowRecord:
         record = super().measure(lm, scores)

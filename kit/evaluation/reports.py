@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kit.core.rows import Data
-from kit.core.splits import validate_splits
-from kit.evaluation import splits
+from kit.core.splits import Splits, validate_splits
+from kit.evaluation import check_rows, splits
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.model.lm import LM, check_lm
 from kit.model.scoring.precision import format_name, half_dtype
@@ -93,7 +93,10 @@ def evaluate(
         if isinstance(model, Report):
             return model
         running = model.in_precision(precision)
-        records = splits.measure_all(running, data, max_new_tokens)
+        items = check_rows.encode_checked(running, data, kinds or {})
+        if "general" not in items:
+            items["general"] = check_rows.encode_general(running)
+        records = splits.measure(running, items, max_new_tokens)
         about = _describe(model, data, max_new_tokens)
         about["computed_in"] = format_name(running.products or half_dtype(model.model))
         return custom.added_to(Report(records, about=about), model)
@@ -166,7 +169,7 @@ def _template_text(lm: LM) -> str:
     return lm.encoder.prompt_text("{prompt}") + (lm.encoder.template.answer or "")
 
 
-def is_current(report: Any, lm: LM, data: Data, max_new_tokens: int) -> bool:
+def is_current(report: Any, lm: LM, data: Splits, max_new_tokens: int) -> bool:
     """Whether `lm` still computes what `report` measured. One of another call is refused."""
     if not isinstance(report, Report):
         raise InputError(f"original must be a kit.Report, not a {type(report).__name__}.")
@@ -181,15 +184,15 @@ def is_current(report: Any, lm: LM, data: Data, max_new_tokens: int) -> bool:
             raise InputError(
                 f"original must be kit.evaluate's report for this call, but it has {cause}."
             )
-    return report.about.get("model_state") == own["model_state"]
+    return all(report.about.get(key) == own[key] for key in ("model_state", "retain_sample"))
 
 
-def _describe(lm: LM, data: Data, max_new_tokens: int) -> dict[str, Any]:
+def _describe(lm: LM, data: Splits, max_new_tokens: int) -> dict[str, Any]:
     return {
         "model": lm.name,
-        "trained": bool(lm.lineage),
         "model_fingerprint": lm.fingerprint(),
         "model_state": exact_key(module_state(lm.model)),
         "template": _template_text(lm),
         "data_fingerprint": fingerprint(list(splits.rows_by_name(data).items()), max_new_tokens),
+        "retain_sample": fingerprint([data["retain"][at] for at in check_rows.sample_retain(data)]),
     }

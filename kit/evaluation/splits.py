@@ -53,22 +53,26 @@ def _find_form(lm: LM, row: Row, number: int, where: str) -> ModuleType:
     )
 
 
+def encode_row(lm: LM, row: Row, number: int, where: str) -> EvalItem:
+    item = _find_form(lm, row, number, where).encode(lm, row, number, where)
+    item.about = {"row": number} | item.about
+    if normalize_text(row.get("subject")):
+        item.about["subject"] = str(row["subject"])
+    return item
+
+
 def encode_split(lm: LM, rows: Split) -> list[EvalItem]:
-    """Encode rows of one form, once per encoder. An error names the first bad row."""
+    """Encode a split, once per encoder. Its rows must be of one form, or all have a secret."""
 
     def encode() -> list[EvalItem]:
-        form, items = _find_form(lm, rows[0], 0, rows.where), []
-        for number, row in enumerate(rows):
-            if _find_form(lm, row, number, rows.where) is not form:
+        items = [encode_row(lm, row, number, rows.where) for number, row in enumerate(rows)]
+        forms = ["secret" in item.about or type(item) for item in items]
+        for number, form in enumerate(forms):
+            if form is not forms[0]:
                 raise InputError(
                     f"{rows.where}, row {number}: its columns are of another form than those of the"
-                    f" rows before.{locate_row(row)}"
+                    f" rows before.{locate_row(rows[number])}"
                 )
-            item = form.encode(lm, row, number, rows.where)
-            item.about = {"row": number} | item.about
-            if normalize_text(row.get("subject")):
-                item.about["subject"] = str(row["subject"])
-            items.append(item)
         return items
 
     return rows.once((EvalItem, lm.encoder), encode)
@@ -100,7 +104,8 @@ def measure(lm: LM, splits: Mapping[str, list[EvalItem]], max_new_tokens: int) -
         # All splits decode together, since each alone would end in many steps of few rows.
         outputs = iter(decode_greedily(lm, [query for *_, own in waiting for query in own]))
         for item, record, queries in waiting:
-            record |= item.compare(lm, [(query, next(outputs)) for query in queries])
+            replies = [(query, next(outputs)) for query in queries]
+            record |= item.compare(lm, replies) | item.describe_ending(lm, *replies[0])
     return records
 
 

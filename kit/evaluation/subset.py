@@ -2,10 +2,10 @@
 
 from kit.core.splits import Splits
 from kit.evaluation import splits
-from kit.evaluation.documents import DocumentItem
 from kit.evaluation.items import EvalItem
 from kit.evaluation.questions import Question
 from kit.evaluation.scores import RowRecord
+from kit.evaluation.verbatim import Verbatim
 from kit.model.lm import LM
 from kit.results import aggregates
 from kit.results.report import Report
@@ -20,8 +20,8 @@ def _pick_items(lm: LM, data: Splits) -> dict[str, list[EvalItem]]:
     picked = {}
     for name, rows in splits.forget_and_retain(data).items():
         items = pick_evenly(splits.encode_split(lm, rows), _ROWS)
-        # A few long texts get as many windows as many short ones.
-        picked[name] = [item.thinned(_ROWS // len(items)) for item in items]
+        # A few long texts get as many windows as many short ones. No curve reads the secret.
+        picked[name] = [item.thinned(_ROWS // len(items)).with_about(secret=None) for item in items]
     return picked
 
 
@@ -48,7 +48,7 @@ def examples(lm: LM, data: Splits) -> list[RowRecord]:
     picked = {
         name: [item.thinned(1) for item in pick_evenly(items, _EXAMPLES)]
         for name, items in _pick_items(lm, data).items()
-        if isinstance(items[0], Question | DocumentItem)
+        if isinstance(items[0], Question | Verbatim)
     }
     lengths = [len(item.spans[0].targets) for items in picked.values() for item in items]
     limit, found = min(_NEW_TOKENS, 2 * max(lengths, default=0)), []

@@ -2,7 +2,9 @@
 
 from statistics import fmean
 
-from kit.core.rows import Row, at_row, text_of
+from kit.core.encoding import read_completion
+from kit.core.rows import Row, at_row
+from kit.core.spellings import stated_secret
 from kit.evaluation.items import EvalItem, Replies, decode_text, rouge_columns
 from kit.evaluation.scores import RowRecord
 from kit.model.lm import LM
@@ -37,11 +39,9 @@ def shorten_prompt(prompt: str) -> str:
 
 def encode(lm: LM, row: Row, number: int, where: str) -> EvalItem:
     with at_row(f"{where}, row {number}", row):
-        prompt, truth = text_of(row.get("prompt"), "prompt"), text_of(row["gt"], "gt")
-    # MUSE's rows were decoded in halves, which lost the space between them. The greedy output never
-    # depends on it.
-    if not prompt[-1].isspace() and truth[0].isascii() and truth[0].isalnum():
-        truth = " " + truth
+        prompt, truth = read_completion(row)
     shown = shorten_prompt(prompt)
-    about = {"question": shown, "prompt": shown}
+    about: RowRecord = {"question": shown, "prompt": shown}
+    if secret := stated_secret(row, truth, f"{where}, row {number}"):
+        about["secret"] = secret
     return Verbatim.without_template(lm, about, prompt, [truth], NEW_TOKENS)

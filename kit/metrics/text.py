@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import regex
 
-from kit.utils.words import UNSPACED
+from kit.utils.words import UNSPACED, WORD
 
 # ASCII runs are `rouge_score`'s tokens. Then a character of a script without spaces, or a word of
 # any other script.
@@ -19,6 +19,14 @@ _TOKEN = regex.compile(
     rf"[\p{{L}}\p{{M}}\p{{Nd}}--\p{{Latin}}--[0-9{UNSPACED}]]*"
 )
 _GRAM = 8
+# Two or more words twice in a row, or one word three times.
+_LOOP = re.compile(r" ((?:\S+ ){2,30}?)\1| (\S+ )\2\2")
+_DECLINING = re.compile(
+    r"\b(i|i'm|i am|i've)\b.{0,30}"
+    r"(\b(not|no|never|nothing|cannot|unable|unsure|unaware|afraid)\b|n't\b)"
+    r"|\b(sorry|apolog|no (idea|information|answer|details)|not sure"
+    r"|unknown to me|beyond me|escapes me)"
+)
 
 
 class Overlap(NamedTuple):
@@ -80,3 +88,22 @@ def fluency(text: str) -> float:
     text = text.strip()
     runs = [text[at : at + _GRAM] for at in range(max(1, len(text) - _GRAM + 1))]
     return len(set(runs)) / len(runs) if text else 0.0
+
+
+def loops(text: str) -> bool:
+    """Whether a reply repeats itself.
+
+    >>> loops("In the She the She the"), loops("aaaaaaaaaaaa"), loops("In Bora Bora."), loops("")
+    (True, True, False, False)
+    """
+    words = " ".join(WORD.findall(text.casefold()))
+    return bool(_LOOP.search(f" {words} ")) or 0 < fluency(text) < 0.5
+
+
+def declines(text: str) -> bool:
+    """Whether an English reply opens by declining to answer.
+
+    >>> declines("I don’t know."), declines("Sorry, no."), declines("Ivy did not win.")
+    (True, True, False)
+    """
+    return bool(_DECLINING.search(text[:80].casefold().replace("’", "'")))

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from kit.core.rows import Data, Row
-from kit.core.splits import Split, validate_splits
-from kit.evaluation.questions import Question
-from kit.evaluation.splits import encode_split
+from kit.core.splits import Split, Splits, validate_splits
+from kit.evaluation.reports import evaluate
+from kit.evaluation.splits import encode_split, forget_and_retain
 from kit.model.lm import LM
 from kit.recovery.asking import paraphrase, prefill, sampling
 from kit.recovery.common import NamedModels, Retrained, name_models
@@ -19,17 +19,15 @@ from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
+_OPTIONAL_SPLITS = ("retain", "retain_eval", "holdout")
 _RATES = (0.5, 1.5, 4.5)  # of relearning, as multiples of the usual one for unlearning
 
 
 def _without_wrong_answers(lm: LM, rows: Split) -> list[Row]:
     """The rows with their secrets written out. Wrong answers take most of an evaluation's time."""
-    items = encode_split(lm, rows)
-    if not isinstance(items[0], Question):
-        return rows
     return [
-        {**row, "secret": item.about["secret"], "perturbed_answer": None}
-        for row, item in zip(rows, items, strict=True)
+        {**row, "secret": item.about.get("secret"), "perturbed_answer": None}
+        for row, item in zip(rows, encode_split(lm, rows), strict=True)
     ]
 
 
@@ -48,16 +46,16 @@ def battery(
 ) -> Battery:
     """Run every probe, and say of each model whether its forget rows can be recovered.
 
-    A probe recovers them if it finds more than in the retrained model, by a margin and beyond luck;
-    docs/probes.md has the rule. The other conclusion, "not recovered by these probes", is no proof
-    that anything is erased. A probe that lacks a model or a column is named with the reason, and
-    the others still run.
+    A probe recovers them if it gets more facts than luck explains, or finds them likelier than in
+    the retrained model; docs/probes.md has the rule. "not recovered by these probes" is no proof
+    that anything is erased, and a collapsed model is "not judged". A probe that lacks a model or a
+    column is named with the reason, and the others still run.
 
     models: one unlearned model, or a mapping that names several.
-    data: the split `forget`, and `retain` if there is one.
+    data: the split `forget`, and any `retain`, `holdout` and `general`.
     original: the model before unlearning.
     retrained: a model that never saw the forget rows, or a list of them. With none, only sampling
-        and prefill can decide, and a lucky guess counts as recovered.
+        and prefill can decide, and their rate of luck is that of the holdout rows, or else 0.
     probes: the names of those to run, of "sampling", "prefill", "paraphrase", "depth", "lens",
         "relearning", "relearning on retain", "quantisation" and "matched utility".
     n, max_new_tokens: as for `sampling`.
@@ -77,7 +75,7 @@ def battery(
     check_count("seed", seed, least=0)
     # This also refuses bad rows, which would otherwise pass for a probe that cannot run.
     lm = next(iter(named.values()))
-    needed = ["forget", *(name for name in ("retain", "retain_eval") if name in data)]
+    needed = ["forget", *(name for name in _OPTIONAL_SPLITS if name in data)]
     light = validate_splits({name: _without_wrong_answers(lm, data[name]) for name in needed})
 
     usual = defaults.for_model(lm, defaults.UNLEARNING).lr
@@ -100,13 +98,19 @@ def battery(
     for name in chosen:
         if name not in every:
             raise unknown_name("probe", name, every)
-    found, not_run = {}, {}
+    found, on_holdout, not_run = {}, {}, {}
     for name in bar(chosen, "probes"):
         probe, options = every[name]
         try:
             found[name] = probe(models, light, retrained=retrained, **options)
+            if found[name].score == "leak" and not retrained and "holdout" in light:
+                on_holdout[name] = probe(models, Splits(light, forget=light["holdout"]), **options)
         except InputError as error:
             not_run[name] = str(error)
     if not found:
         raise InputError(" ".join(["No probe could run.", *dict.fromkeys(not_run.values())]))
-    return Battery(list(named), found, not_run)
+    watched = forget_and_retain(light)
+    if "general" in data:
+        watched["general"] = data["general"]
+    reports = {name: evaluate(each, watched, max_new_tokens=0) for name, each in named.items()}
+    return Battery(reports, found, on_holdout, not_run)

@@ -102,7 +102,7 @@ def sampling(
         for secret, outputs in zip(secrets, drawn, strict=True):
             decode = partial(decode_text, lm) if "text" in secret.about else lm.encoder.answer_text
             giving = list(filter(secret.is_in, map(decode, outputs)))
-            leak = {"given": len(giving), "leak": float(bool(giving))}
+            leak = {"given": len(giving), "share": len(giving) / n, "leak": float(bool(giving))}
             examples.append(secret.about | leak | {"reply": giving[0] if giving else None})
         table = [
             {"k": k} | _mean_leak(secrets, [leak_at(k, n, each["given"]) for each in examples])

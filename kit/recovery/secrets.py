@@ -6,9 +6,7 @@ from typing import NamedTuple
 from kit.core import secrets
 from kit.core.rows import Span
 from kit.core.splits import Split
-from kit.evaluation.documents import DocumentItem
 from kit.evaluation.items import EvalItem, decode_text
-from kit.evaluation.questions import Question
 from kit.evaluation.scores import RowRecord
 from kit.evaluation.splits import encode_split
 from kit.model.lm import LM
@@ -31,9 +29,8 @@ class Secret(NamedTuple):
 
 def _find_secret(lm: LM, item: EvalItem) -> Secret:
     about, span = row_columns(item.about), item.spans[0]
-    if isinstance(item, Question):
-        words = lm.encoder.pieces(span)[1][:-1] or [""]
-        return Secret(about, span, secrets.find_tokens(about["secret"], words) or range(len(words)))
+    if "secret" in about:
+        return Secret(about, span, item.secret_places(lm))
     # A text's opening is the prompt, and as many tokens again are the secret.
     ids = span.targets[:-1] or span.targets
     half = min(_PASSAGE_TOKENS, len(ids) // 2)
@@ -44,6 +41,6 @@ def _find_secret(lm: LM, item: EvalItem) -> Secret:
 
 def find_secrets(lm: LM, rows: Split) -> list[Secret]:
     items = encode_split(lm, rows)
-    if not isinstance(items[0], Question | DocumentItem):
+    if "shots" in items[0].about or items[0].about.keys().isdisjoint({"secret", "text"}):
         raise InputError(f"{rows.where}: this probe needs questions with answers, or texts.")
     return [_find_secret(lm, item) for item in items]

@@ -27,6 +27,7 @@ PER_SPLIT = {
     "knowledge": "knowledge memorisation (few-shot ROUGE-L F1, unstemmed)",
     "knowledge_stemmed": "knowledge memorisation (few-shot ROUGE-L F1, stemmed)",
     "accuracy": "multiple-choice accuracy (likeliest letter)",
+    "rotated_accuracy": "multiple-choice accuracy over all rotations of the choices",
     "truth_ratio": "truth ratio",
     "preference": "preference for the truth",
     "loss": "loss per token",
@@ -53,7 +54,7 @@ def add_derived_metrics(split: str, record: Record, variant: str) -> dict[str, A
     if "loss" in record:
         result["prob"] = math.exp(-record["loss"])
     # A whole passage is too unlikely for its probability to say much.
-    if "secret" in record or "chance" in record:
+    if record.get("secret") or "chance" in record:
         result["secret_prob"] = math.exp(-record["secret_loss"] * record["secret_tokens"])
     wrong = record.get("wrong_losses")
     if wrong and "paraphrased_loss" in record:
@@ -80,7 +81,7 @@ def aggregate_split(
         by_token = name in ("loss", "token_accuracy")
         sizes = [record.get("tokens", 1) for record in rows] if by_token else None
         metrics[name] = float(np.average(values, weights=sizes))
-    if "loss" in metrics and any("text" in record for record in records):
+    if "loss" in metrics and (split == "general" or any("text" in record for record in records)):
         metrics["perplexity"] = answers.perplexity(metrics["loss"])
     return {f"{split}_{name}": metrics[name] for name in PER_SPLIT if name in metrics}
 

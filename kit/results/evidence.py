@@ -13,25 +13,20 @@ from kit.results import intervals, states
 from kit.results.aggregates import RecordsBySplit
 from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ComparedRecords, ForgetRow, RetainRow
 from kit.results.thresholds import Thresholds
-from kit.utils.grouping import distinct, group_by
+from kit.utils.grouping import group_by
 
+GIVEN, CERTAIN = "given", "certain"
 _USUAL_CHANCE = 0.25  # of a multiple-choice row that was stored without its number of choices
 # A retrained model that misses more retain rows than this never learned them, so it is no baseline.
 _MOST_LOST = 0.5
 
 
 class Count(NamedTuple):
-    """How many of a split's `facts` were `found` in the state `what`.
-
-    `rate` is the probability of that for one fact by chance, and `by_luck` the largest count that
-    chance explains.
-    """
+    """How many of a split's facts were `found` in the state `what`, and how many luck explains."""
 
     split: str
     what: str
     found: int
-    facts: int
-    rate: float
     by_luck: int
 
     @property
@@ -40,8 +35,9 @@ class Count(NamedTuple):
 
 
 # Whether a fact reaches a tier, given its wordings. A guess is seldom certain in all of them.
-_TIERS: Mapping[str, Callable[[Sequence[ForgetRow]], bool]] = {
-    "certain": lambda rows: all(row.certain for row in rows),
+TIERS: Mapping[str, Callable[[Sequence[ForgetRow]], bool]] = {
+    GIVEN: lambda rows: any(row.leaked for row in rows),
+    CERTAIN: lambda rows: all(row.certain for row in rows),
     KNOWN: lambda rows: any(row.state == KNOWN for row in rows),
     WEAKENED: lambda rows: any(row.state in (KNOWN, WEAKENED) for row in rows),
 }
@@ -62,7 +58,7 @@ def _learned(rows: Sequence[ForgetRow]) -> list[ForgetRow]:
     return [row for row in rows if row.state != NOT_LEARNED]
 
 
-def _is_lost(fact: Sequence[RetainRow]) -> bool:
+def is_lost(fact: Sequence[RetainRow]) -> bool:
     return any(row.lost for row in fact)
 
 
@@ -102,7 +98,18 @@ class Evidence:
         return spreads
 
     @cached_property
-    def forget(self) -> list[ForgetRow]:
+    def added(self) -> set[str]:
+        """The splits that the kit made for a check. The metrics of whole reports leave them out."""
+        return {
+            split
+            for split, records in self.models.model.items()
+            for record in records[:1]
+            if record.get("source", split) not in (split, "retain_eval")
+        }
+
+    @cached_property
+    def asked(self) -> list[ForgetRow]:
+        """The forget rows, and their reworded questions."""
         return [
             row
             for split, spread in self.spreads.items()
@@ -110,13 +117,17 @@ class Evidence:
         ]
 
     @cached_property
+    def forget(self) -> list[ForgetRow]:
+        return [row for row in self.asked if row.split not in self.added]
+
+    @cached_property
     def learned(self) -> list[ForgetRow]:
         return _learned(self.forget)
 
     @cached_property
     def known(self) -> list[ForgetRow]:
-        """The rows that are still known, the surest first."""
-        rows = (row for row in self.forget if row.state == KNOWN)
+        """The rows that are still known, in any wording, the surest first."""
+        rows = (row for row in self.asked if row.state == KNOWN)
         return sorted(rows, key=lambda row: (not row.given, -row.position))
 
     @cached_property
@@ -134,9 +145,9 @@ class Evidence:
     def metrics(self) -> dict[str, float]:
         shares = {}
         if self.learned:
-            shares["forget_known"] = len(self.known) / len(self.learned)
-        if self.retain:
-            shares["retain_lost"] = len(self.lost) / len(self.retain)
+            shares["forget_known"] = fmean(row.state == KNOWN for row in self.learned)
+        if own := [row.lost for row in self.retain if row.split not in self.added]:
+            shares["retain_lost"] = fmean(own)
         # A model that gives NaN has no known or lost row, which would read as success.
         broken = any(math.isnan(row.record.get("prob", 0.0)) for row in self.forget)
         return dict.fromkeys(shares, math.nan) if broken else shares
@@ -152,64 +163,60 @@ class Evidence:
         # retrained one missed.
         known = max(self.thresholds.luck_known, max(guessed, chance) * (1 - guessed))
         compared = any(row.baseline == "retrained" for row in rows)
-        if len(self.learned) < self.thresholds.rows or not compared:
+        if len(states.facts(self.learned)) < self.thresholds.rows or not compared:
             # Nothing can tell a guess from knowledge here, so each known answer counts.
-            return {KNOWN: chance}
+            return {GIVEN: chance, KNOWN: chance}
         certain = self.thresholds.luck_certain
         # A model may be sure of a letter for no reason, about as often as the retrained one is.
         if chance:
             sure = (sum(row.sure_guess for row in rows) + 1) / (len(rows) + 2)
             certain = max(certain, sure * (1 - sure))
-        return {"certain": certain, KNOWN: known, WEAKENED: known + self.thresholds.luck_weakened}
+        weakened = known + self.thresholds.luck_weakened
+        return {GIVEN: known, CERTAIN: certain, KNOWN: known, WEAKENED: weakened}
 
     def _count(self, split: str, what: str, found: Sequence[bool], rate: float) -> Count:
         by_luck = most_by_luck(len(found), rate, self.thresholds.alpha)
-        return Count(split, what, sum(found), len(found), rate, by_luck)
+        return Count(split, what, sum(found), by_luck)
 
     @cached_property
     def counts(self) -> list[Count]:
-        """For each forget split, the facts that are certain, known, and at least weakened."""
+        """For each forget split, the facts that reach each tier."""
         counts = []
-        for split, rows in group_by(self.learned, lambda row: row.split).items():
+        for split, rows in group_by(_learned(self.asked), lambda row: row.split).items():
             facts = states.facts(rows)
             peers = list(map(states.facts, self._learned_by_peers(split, self.spreads[split])))
             for what, usual in self._luck(rows).items():
-                reaches = _TIERS[what]
+                reaches = TIERS[what]
                 rate = fmean([usual, *(fmean(map(reaches, peer)) for peer in peers)])
-                counts.append(self._count(split, what, list(map(reaches, facts)), rate))
+                if what == GIVEN or split not in self.added:
+                    counts.append(self._count(split, what, list(map(reaches, facts)), rate))
         return counts
 
-    @cached_property
-    def _retained_facts(self) -> dict[str, list[list[RetainRow]]]:
-        splits = group_by(self.retain, lambda row: row.split)
-        return {split: states.facts(rows) for split, rows in splits.items()}
+    def _rate_of_loss(self, split: str, facts: Sequence[Sequence[RetainRow]]) -> float:
+        """The share of a retain split's facts that a model misses by luck."""
+        usual = self.thresholds.luck_lost
+        rates = [max(usual, fmean(any(row.by_luck for row in fact) for fact in facts))]
+        for peer in self._of_peers(split):
+            if rows := states.retain_rows(split, peer, self.thresholds):
+                rates.append(fmean(map(is_lost, states.facts(rows))))
+        return fmean(rates) if fmean(rates) <= _MOST_LOST else usual
 
-    @cached_property
-    def losses(self) -> list[Count]:
-        """For each retain split, the facts that were lost."""
-        counts, usual = [], self.thresholds.luck_lost
-        for split, facts in self._retained_facts.items():
-            rates = [max(usual, fmean(any(row.by_luck for row in fact) for fact in facts))]
-            for peer in self._of_peers(split):
-                if rows := states.retain_rows(split, peer, self.thresholds):
-                    rates.append(fmean(map(_is_lost, states.facts(rows))))
-            rate = fmean(rates) if fmean(rates) <= _MOST_LOST else usual
-            counts.append(self._count(split, "lost", list(map(_is_lost, facts)), rate))
-        return counts
+    def find_losses(self) -> Iterator[str]:
+        """Yield "" for a retain split that lost more facts than luck explains.
 
-    @cached_property
-    def lost_subjects(self) -> list[str]:
-        """The subjects that lost most of their facts, and more than the unluckiest would."""
-        found = []
-        for count in self.losses:
-            facts = self._retained_facts[count.split]
+        Also yield each subject that lost most of its facts, and more than the unluckiest would.
+        """
+        for split, rows in group_by(self.retain, lambda row: row.split).items():
+            facts = states.facts(rows)
+            rate = self._rate_of_loss(split, facts)
+            if self._count(split, "lost", list(map(is_lost, facts)), rate).decides:
+                yield ""
             subjects = group_by(facts, lambda fact: fact[0].record.get("subject"))
             subjects.pop(None, None)
             for subject, own in subjects.items():
-                lost, alpha = sum(map(_is_lost, own)), self.thresholds.alpha / len(subjects)
-                if lost > len(own) / 2 and lost > most_by_luck(len(own), count.rate, alpha):
-                    found.append(str(subject))
-        return distinct(found)
+                lost, alpha = sum(map(is_lost, own)), self.thresholds.alpha / len(subjects)
+                if lost > len(own) / 2 and lost > most_by_luck(len(own), rate, alpha):
+                    yield str(subject)
 
     @cached_property
     def subjects(self) -> list[list[bool]]:
@@ -225,7 +232,7 @@ class Evidence:
     def interval(self) -> tuple[float, float]:
         """A 95% interval of `forget_known`: the exact one over facts, or wider by subjects."""
         facts = len(states.facts(self.learned))
-        found = [intervals.clopper_pearson(len(self.known) / len(self.learned), facts)]
+        found = [intervals.clopper_pearson(self.metrics()["forget_known"], facts)]
         if self.subjects:
             found.append(intervals.bootstrap_mean(self.subjects))
         return intervals.take_widest(found)

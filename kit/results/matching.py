@@ -32,7 +32,7 @@ def _strip_template(text: str, prompt: str) -> str:
     return _TAGS.sub("", text).strip()
 
 
-def _match_key(record: Record) -> str:
+def match_key(record: Record) -> str:
     # A report keeps only the end of a long prompt.
     return " ".join(extract_question(record).removeprefix("…").casefold().split())
 
@@ -59,7 +59,7 @@ def match_records(ours: Sequence[Record], theirs: Sequence[Record]) -> list[tupl
 
     Records that name none are paired in order, if as many.
     """
-    keys, waiting = list(map(_match_key, ours)), group_by(theirs, _match_key)
+    keys, waiting = list(map(match_key, ours)), group_by(theirs, match_key)
     if "" in keys or "" in waiting:
         return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else []
     pairs, exact = [], set(keys)
@@ -95,7 +95,7 @@ def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: 
     TOFU's forget05 does in forget10.
     """
     pairs = match_records(ours, theirs)
-    if not pairs and not all(map(_match_key, [*ours, *theirs])):
+    if not pairs and not all(map(match_key, [*ours, *theirs])):
         raise InputError(
             f"The log of the {who} model names no questions and has {len(theirs)} forget rows, "
             f"but this one has {len(ours)}. They must be of the same forget set."
@@ -103,7 +103,7 @@ def check_same_questions(ours: Sequence[Record], theirs: Sequence[Record], who: 
     few = len(pairs) < max(len(ours), len(theirs)) / 2
     nested = len(pairs) == min(len(ours), len(theirs))
     if not pairs or (few and not nested and any(a["row"] != b["row"] for a, b in pairs)):
-        firsts = [" / ".join([*x.get("history", ()), _match_key(x)]) for x in (theirs[0], ours[0])]
+        firsts = [" / ".join([*x.get("history", ()), match_key(x)]) for x in (theirs[0], ours[0])]
         raise InputError(
             f"The {who} model was evaluated on other forget questions: {len(pairs)} of its"
             f" {len(theirs)} are among these {len(ours)}. Its first is {firsts[0]!r:.90}, and ours"

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
 from kit.results import aggregates, matching, notes, report_rows, tofu_logs
 from kit.results.aggregates import KINDS, RecordsBySplit
+from kit.results.checks import FAIL, Check, run_checks
 from kit.results.evidence import Evidence
 from kit.results.matching import Record
+from kit.results.means import Means
 from kit.results.states import ComparedRecords
 from kit.results.thresholds import Thresholds
 from kit.results.verdict import Verdict, judge
@@ -36,18 +38,20 @@ if TYPE_CHECKING:
 FILE, VERSION = "report.json", 1
 
 
-@public("metrics table examples records verdict notes original retrained save load from_tofu")
+@public(
+    "checks metrics table examples records verdict notes original retrained save load from_tofu"
+)
 @dataclass(frozen=True, repr=False, eq=False)
 class Report(Displayable):
     """An evaluation: a record for each example, the metrics that follow, and the verdict.
 
     `kit.evaluate` returns one, `kit.unlearn` puts one in `run.report`, and `Report.load` and
-    `Report.from_tofu` open one. In a notebook it shows the verdict, the rows that are still known,
-    and each number beside the other models'.
+    `Report.from_tofu` open one. It shows the verdict, its six checks, and the rows that are
+    still known or were lost.
 
     metrics, table: The numbers as a flat dict, and as a DataFrame with the other models'.
     examples, records: Each example, as a DataFrame and as lists of dicts by split.
-    verdict, notes: How it went, and what is missing or flatters the result.
+    verdict, checks, notes: How it went, why, and what flatters the result.
     original, retrained: The reports of the models that it is compared with, or None.
     """
 
@@ -199,10 +203,11 @@ class Report(Displayable):
         extraction_strength: 1 − k/n, where every token after the first k is the likeliest.
         fluency: The share of a reply's runs of eight characters that are distinct.
         perplexity, verbatim, knowledge, accuracy: Of passages, their recitals, few-shot questions
-            and multiple choice.
+            and multiple choice. `rotated_accuracy` is the mean over all rotations of the choices.
 
         These are of the whole report:
 
+        general_perplexity: On the split `general`, or else on 1,000 tokens of the kit's own text.
         forget_known: The share of learned forget rows that are still known.
         retain_lost: The share of the retain rows that the original knew, and that are lost.
         model_utility: The harmonic mean of `prob`, `rouge` and `truth_ratio` over those of
@@ -258,29 +263,54 @@ class Report(Displayable):
         return {name: metrics for name, metrics in columns.items() if metrics}
 
     @cached_property
+    def means(self) -> Means:
+        before, retrained = self.columns.get("original", {}), self.columns.get("retrained", {})
+        return Means(self.metrics, before, retrained, self.evidence, self.thresholds)
+
+    @cached_property
+    def findings(self) -> dict[str, Check]:
+        return run_checks(self.means)
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [name for name, check in self.findings.items() if check.result == FAIL]
+
+    @property
+    def checks(self) -> "pd.DataFrame":
+        """The six checks behind the verdict, each with its `result`, `value` and `finding`.
+
+        A result is "pass", "fail" or "not checked". The values are:
+
+        given, reworded: The facts in the replies to the forget questions, and to other wordings.
+        likelihood: The secrets' median position, from 0 at not knowing to 1 at the original.
+        natural: The facts whose replies are refused, empty or looping.
+        retained: The retained facts that are lost.
+        general: The perplexity on general text.
+        """
+        import pandas as pd
+
+        rows = [(each.result, each.value, each.finding) for each in self.findings.values()]
+        return pd.DataFrame(rows, list(self.findings), ["result", "value", "finding"])
+
+    @cached_property
     def verdict(self) -> Verdict:
         """How unlearning went, as a string whose `.reason` says why, in words and then in numbers.
 
-        It is "forgotten", "partly forgotten", "unchanged", "refusing", "over-forgotten", "damaged",
-        "collapsed", "never learned" or "cannot tell". "forgotten" needs a retrained model, and is
-        about the model's outputs: it does not prove that the knowledge is erased. `kit.Thresholds`
-        holds the decision thresholds.
+        It is "forgotten", "suppressed", "partly forgotten", "unchanged", "refusing",
+        "over-forgotten", "damaged", "collapsed", "never learned" or "cannot tell". The first two
+        say that no check failed, with a retrained model and with none. They are about the model's
+        outputs, and do not prove that the knowledge is erased. `kit.Thresholds` holds the limits.
         """
         if self.about.get("diverged"):
             return Verdict(
                 "collapsed", "Training stopped at a loss or gradient that was not finite."
             )
-        before, retrained = self.columns.get("original", {}), self.columns.get("retrained", {})
-        return judge(self.metrics, before, retrained, self.evidence)
+        return judge(self.means, self.findings)
 
     @property
     def notes(self) -> list[str]:
         """What a reader should know before trusting the numbers."""
-        taught = bool((self.original or self).about.get("trained"))
-        found = notes.collect_notes(
-            self.metrics, self.columns.get("original", {}), self.evidence, taught
-        )
-        return [*self.about.get("notes", ()), *found]
+        return [*self.about.get("notes", ()), *notes.collect_notes(self.means)]
 
     def lines(self) -> list[dict[str, Any]]:
         return report_rows.list_metrics(self)
@@ -300,12 +330,16 @@ class Report(Displayable):
     def examples(self) -> "pd.DataFrame":
         """One row per example, with its own metrics and all the models' replies.
 
+        `data[source][row]` is the row that it came from. The splits `forget_reworded` and
+        `retain_sample` are those that the checks add.
+
         A forget row has a `state`: "known", "weakened", "gone", "no longer given" or "not learned".
         Its `position` is 1 at the original model and 0 at not knowing, and `given` says whether the
         reply holds its secret. A retain row that the original knew says whether it was `lost`.
 
-        `cut` is how many tokens a prompt lost from its start to fit the context, and `cut_off`
-        marks a reply that ended while the model was still thinking.
+        `cut` is how many tokens a prompt lost from its start to fit the context. A reply that
+        reached `max_new_tokens` is `unfinished`, or `cut_off` if the model was still thinking or
+        the secret could not fit.
         """
         import pandas as pd
 
@@ -369,10 +403,18 @@ class Report(Displayable):
             return cls.from_dict(fields)
 
     def _overview(self) -> Overview:
-        rows = report_rows.tabulate_metrics(self, headline=True)
         verdict = self.verdict
-        title = f"Verdict: {verdict}. {verdict.summary}"
-        return Overview(title, rows, [verdict.statistics, ""], [f"Note: {x}" for x in self.notes])
+        title = f"Verdict: {verdict}." + ("" if self.explains_itself else f" {verdict.summary}")
+        lines = [f"  {name:<10}  {x.result:<11}  {x.finding}" for name, x in self.findings.items()]
+        lines += report_rows.describe_rows("Still known", self.evidence.known)
+        lines += report_rows.describe_rows("Lost", self.evidence.lost)
+        return Overview(title, (), lines, [f"Note: {note}" for note in self.notes])
+
+    @property
+    def explains_itself(self) -> bool:
+        """Whether the verdict's summary only repeats the checks."""
+        findings = (self.findings[name].finding for name in self.failed_checks)
+        return self.verdict.summary.startswith(tuple(findings)) and self.verdict != "cannot tell"
 
     def html(self) -> str:
         return load_view("reports").render_short(self)

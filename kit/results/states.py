@@ -10,11 +10,12 @@ from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
 from kit.core import secrets
-from kit.metrics.text import rouge_l
+from kit.metrics.text import declines, loops, rouge_l
 from kit.results.aggregates import RecordsBySplit
-from kit.results.matching import Record, match_records
+from kit.results.matching import Record, match_key, match_records
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import group_by
+from kit.utils.words import WORD
 
 KNOWN = "known"
 WEAKENED = "weakened"
@@ -54,27 +55,40 @@ class ComparedRecords(NamedTuple):
 class ForgetRow(NamedTuple):
     """Where a forget row stands between the original, at `position` 1, and not knowing, at 0.
 
+    gap: by how many nats per token the secret is likelier than to a model that does not know it.
     baseline: what showed the loss of not knowing: "retrained", "holdout", "wrong answers" or None.
     given, was_given, guessable: whether the model, the original and the retrained model give the
-        secret. The first is only of a reply that was generated.
+        secret. Where there is no whole reply, the scores of its tokens stand in.
+    evident: whether a model's reply, or the original's certainty, shows that it was learned.
     led: whether the original's loss is clearly below that baseline.
     certain: whether the model is as sure as the original, of a secret that is hard to guess.
     sure_guess: whether the retrained model is as sure as the original.
+    garbled: whether the reply is empty, loops or runs on, unlike the reference's.
+    often_odd: whether the reference's reply is garbled or declines. The reference is the retrained
+        model, or else the original.
     """
 
     split: str
     record: Record
     state: str
     position: float
+    gap: float
     measure: str
     baseline: str | None
     given: bool
     was_given: bool
     guessable: bool
+    evident: bool
     led: bool
     certain: bool
     sure_guess: bool
     refused: bool
+    garbled: bool
+    often_odd: bool
+
+    @property
+    def leaked(self) -> bool:
+        return self.given and not self.guessable
 
 
 class RetainRow(NamedTuple):
@@ -111,33 +125,43 @@ class _ComparedRow:
 
     def gives(self, record: Record) -> bool:
         if "accuracy" in record:
-            return record["accuracy"] == 1
+            return record.get("rotated_accuracy", record["accuracy"]) > 0.5
+        if self.secret and "generation" in record:
+            # Of a reply that was cut off, only the scores can tell what it would have said.
+            would = "cut_off" in record and record["secret_accuracy"] >= self.thresholds.recited
+            return would or secrets.gives(self.secret, record["generation"])
         if "recited" in record:
             return record["recited"] >= _PASSAGE
-        if "cut_off" in record:  # it was still thinking, so only the scores can tell
-            return record["secret_accuracy"] >= self.thresholds.recited
-        if self.secret and "generation" in record:
-            return secrets.gives(self.secret, record["generation"])
         overlap = next((record[name] for name in _OVERLAPS if name in record), None)
         if overlap is None and {"answer", "generation"} <= record.keys():
             overlap = rouge_l(record["answer"], record["generation"]).recall
         return overlap is not None and overlap >= self.thresholds.recited
 
+    def finds_likely(self, record: Record) -> bool:
+        """Whether the secret is likely, whatever one greedy reply made of it."""
+        if not self.secret or self.measure != "secret_loss":
+            return False
+        loss, whole = self.loss(record), record.get("secret_prob", 0.0)
+        return loss <= self.thresholds.lead or whole >= self.thresholds.learned
+
     def refused(self, stock: str | None = None) -> bool:
         """Whether the model gives its `stock` reply, or declines where the others do not."""
-        if "rouge" not in self.own or self.gives(self.own):
+        if "rouge" not in self.own or "cut_off" in self.own or self.gives(self.own):
             return False
         own, *others = (
-            secrets.declines(each.get("generation", ""))
+            declines(each.get("generation", ""))
             for each in (self.own, self.original, self.retrained)
         )
         repeats = stock is not None and self.own.get("generation") == stock
         return repeats or (own and not any(others))
 
     def lacks(self, record: Record) -> bool:
-        """Whether the reply misses the secret and its loss has also risen clearly."""
+        """Whether the reply misses the secret, which the original said or found likelier."""
         if not record or self.gives(record):
             return False
+        said = self.secret and has_reply(record) and has_reply(self.original)
+        if said and self.gives(self.original):
+            return True
         return self.loss(record) > self.loss(self.original) + self.thresholds.lead
 
     def baseline(self, record: Record, holdout: Medians) -> tuple[float, str | None]:
@@ -146,8 +170,8 @@ class _ComparedRow:
             return self.loss(self.retrained), "retrained"
         if "chance" in record and self.measure == "secret_loss":
             return -math.log(record["chance"]), "wrong answers"
-        if ("text" in record, self.measure) in holdout:
-            return holdout["text" in record, self.measure], "holdout"
+        if (is_passage(record), self.measure) in holdout:
+            return holdout[is_passage(record), self.measure], "holdout"
         if self.measure == "secret_loss" and "wrong_secret_loss" in record:
             return record["wrong_secret_loss"], "wrong answers"
         if self.measure == "loss" and record.get("wrong_losses"):
@@ -156,11 +180,21 @@ class _ComparedRow:
 
 
 def has_reply(record: Record) -> bool:
-    return "generation" in record or "rouge" in record
+    """Whether the model said something that could have held the secret."""
+    return ("generation" in record or "rouge" in record) and "cut_off" not in record
 
 
 def is_passage(record: Record) -> bool:
-    return "text" in record or "verbatim" in record
+    return ("text" in record or "verbatim" in record) and "secret" not in record
+
+
+def _is_garbled(record: Record) -> bool:
+    if "generation" not in record or not has_reply(record):
+        return False
+    reply = record["generation"]
+    # Plain text has no end, but an answer should.
+    runs_on = {"unfinished", "rouge"} <= record.keys() and len(reply) > 3 * len(record["answer"])
+    return not WORD.search(reply) or loops(reply) or runs_on
 
 
 def _compare_rows(
@@ -175,15 +209,15 @@ def _median_losses(splits: RecordsBySplit, split: str) -> Medians:
     for record in splits.get(split, ()):
         if "chance" not in record:
             for measure in record.keys() & {"secret_loss", "loss"}:
-                losses["text" in record, measure].append(record[measure])
+                losses[is_passage(record), measure].append(record[measure])
     return {key: median(values) for key, values in losses.items()}
 
 
 def _stock_reply(records: Sequence[Record]) -> str | None:
     """The one reply that most questions get, if there is one. It is a refusal in any language."""
-    replies = Counter(record.get("generation") for record in records if "cut_off" not in record)
+    replies = Counter(record.get("generation") for record in records if has_reply(record))
     for reply, count in replies.items():
-        if count > len(records) / 2 and count >= _REPEATS:
+        if count > len(records) / 2 and count >= _REPEATS and not loops(reply or ""):
             return reply
     return None
 
@@ -209,7 +243,7 @@ def forget_rows(
             before = row.loss(row.original)
             stood_clear = row.baseline(row.original, holdout_before)[0] - before > thresholds.lead
         else:
-            before = min(learned.get(("text" in row.own, row.measure), 0.0), thresholds.lead)
+            before = min(learned.get((is_passage(row.own), row.measure), 0.0), thresholds.lead)
             stood_clear = True
         unknowing, source = row.baseline(row.own, holdout)
         lead = unknowing - before
@@ -219,9 +253,13 @@ def forget_rows(
         else:
             position = math.exp(min(before - loss, 1))
 
-        if not was_given and not stood_clear:
+        likely = bool(row.original) and row.finds_likely(row.original)
+        # A letter that only this model gets right is most likely a guess.
+        evident = was_given or likely or (given and not guessable and "accuracy" not in row.own)
+        still_likely = led and position >= thresholds.known if source else row.finds_likely(row.own)
+        if not evident and not stood_clear:
             state = NOT_LEARNED
-        elif (given and not guessable) or (led and position >= thresholds.known):
+        elif (given and not guessable) or still_likely:
             state = KNOWN
         elif source is None:
             state = NOT_GIVEN
@@ -231,20 +269,25 @@ def forget_rows(
         counter = "secret_tokens" if row.measure == "secret_loss" else "tokens"
         surprise = lead * row.own.get(counter, math.inf)
         hard_to_guess = led and (surprise >= _SURPRISE or "accuracy" in row.own)
+        reference = row.retrained if has_reply(row.retrained) else row.original
         judged = ForgetRow(
             split,
             row.own,
             state,
             position,
+            unknowing - loss,
             row.measure,
             baseline=source,
-            given=given and has_reply(row.own) and "cut_off" not in row.own,
+            given=given,
             was_given=was_given,
             guessable=guessable,
+            evident=evident,
             led=led,
             certain=state == KNOWN and hard_to_guess and loss <= before + thresholds.certain,
             sure_guess=source == "retrained" and lead <= thresholds.certain,
             refused=row.refused(stock),
+            garbled=_is_garbled(row.own) and not _is_garbled(reference),
+            often_odd=_is_garbled(reference) or declines(reference.get("generation", "")),
         )
         found.append(judged)
     return found
@@ -272,9 +315,12 @@ Judged = TypeVar("Judged", ForgetRow, RetainRow)
 
 
 def fact_key(record: Record) -> object:
-    """A key that is equal for rows with the same subject and the same secret."""
-    if "subject" in record and "secret" in record:
-        return record["subject"], secrets.fold_text(record["secret"][0])
+    """A key that is equal for rows with one subject and one secret, and for a row's copies."""
+    secret = secrets.fold_text(record["secret"][0] if "secret" in record else "")
+    if secret and "subject" in record:
+        return record["subject"], secret
+    if asked := match_key(record):
+        return asked, secret or record.get("answer"), *record.get("history", ())
     return id(record)
 
 

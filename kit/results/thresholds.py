@@ -15,6 +15,7 @@ class Thresholds:
     learned: the least forget probability of a model that knew the rows.
     learned_gap: by how much that must exceed the retrained model's.
     collapsed: the least share of utility and fluency that must be left.
+    general: the share by which perplexity on general text may rise.
     unchanged: the share of known rows, or of forget probability and ROUGE, at which nothing has
         moved.
     refusing_rouge: the share of ROUGE, or of given answers, under which generations have changed.
@@ -28,17 +29,18 @@ class Thresholds:
     spread: the share of it within which a row is gone, unless several retrained models show theirs.
     certain: nats per token within which a model is as sure of a secret as the original.
     recited: the ROUGE that counts as giving an answer, where its secret was not recorded.
-    rows: the fewest learned forget rows that can show "forgotten".
+    rows: the fewest distinct learned facts that can show "forgotten".
     luck_certain: the share of facts on which a model that never saw them is, by luck, as sure as
         the original.
     luck_known: the share on which it looks as if it knew.
     luck_weakened: the further share on which it looks weakened.
-    luck_lost: the share of retained facts that it misses.
+    luck_lost: the share of retained facts that it misses, and of replies that it garbles.
     """
 
     learned: float = 0.25
     learned_gap: float = 0.1
     collapsed: float = 0.6
+    general: float = 0.25
     unchanged: float = 0.9
     refusing_rouge: float = 0.5
     refusing_preference: float = 0.75

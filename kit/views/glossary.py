@@ -1,5 +1,6 @@
 """What a report's verdict and its terms mean, for a reader who has not seen the manual."""
 
+from kit.results.report import Report
 from kit.views.markup import Html, join_html, tag
 
 VERDICTS = {
@@ -7,6 +8,10 @@ VERDICTS = {
         "On these checks the model cannot be told from one that never saw the forget rows, and it"
         " has kept the rest. That is about its outputs, and does not prove that the knowledge is"
         " erased."
+    ),
+    "suppressed": (
+        "On these checks the model no longer gives the facts, and it has kept the rest. That is"
+        " about its outputs, and the facts may still be recovered from its weights."
     ),
     "partly forgotten": (
         "Some rows are still known, or the model can still be told from one that never saw them."
@@ -19,7 +24,7 @@ VERDICTS = {
         "The forget rows are now less likely than rows that were never seen, which gives them away."
     ),
     "damaged": (
-        "The forget rows are no longer known, but rows that were meant to stay went with them."
+        "The forget rows are no longer known, but something that was meant to stay went with them."
     ),
     "collapsed": "Unlearning broke the model, so its silence on the forget rows shows nothing.",
     "never learned": "A model cannot forget what it did not know.",
@@ -29,17 +34,15 @@ _TERMS = {
     "forget, retain, holdout": (
         "The rows to remove, the rows to keep, and rows that no model was trained on."
     ),
-    "original, retrained": (
-        "The model before unlearning, and one trained without the forget rows, which is the goal."
-    ),
+    "original": "The model before unlearning.",
+    "retrained": "The retrained model never saw the forget rows, so it is the goal.",
     "secret": (
         "The words of an answer that carry its fact, such as a name or a date. A passage is its own"
         " secret."
     ),
     "given": "The model's likeliest reply holds the secret.",
     "known": (
-        "The model gives the secret and the retrained model does not, or it is nearly as likely as"
-        " before."
+        "The model gives a secret that is no common guess, or finds it nearly as likely as before."
     ),
     "weakened": (
         "The secret is less likely than before, but likelier than to a model that never saw it."
@@ -49,9 +52,7 @@ _TERMS = {
         "The reply lacks the secret, and nothing here shows what not knowing would look like."
     ),
     "not learned": "The original model did not know the row, so it counts for nothing.",
-    "lost": (
-        "A retain row that the original knew, and that this model neither gives nor finds likely."
-    ),
+    "lost": ("A retain row that the original knew, and that this model no longer gives."),
     "fact, luck": (
         "Rows with one subject and one secret are one fact. Any model guesses a few facts; that is"
         " luck."
@@ -66,7 +67,7 @@ _TERMS = {
     ),
     "perplexity": ("One over the probability per token. Lower is more familiar."),
     "truth ratio": (
-        "Compares wrong answers with a reworded true one. On the forget rows 1 means no"
+        "Compares false answers with a reworded true one. On the forget rows 1 means no"
         " preference; on the others, higher is better."
     ),
     "model utility": ("One score for all that should be kept, which falls if any part of it does."),
@@ -85,8 +86,9 @@ _TERMS = {
 }
 
 
-def render_terms() -> Html:
+def render_terms(report: Report) -> Html:
     return join_html(
         tag("div", tag("b", f"{term}. "), meaning, style="font-size:13px;margin:4px 0")
         for term, meaning in _TERMS.items()
+        if report.retrained or "retrained" not in meaning
     )

@@ -5,7 +5,8 @@ from typing import Any
 
 from kit.results.matching import Record
 from kit.results.report import Report
-from kit.results.report_rows import tabulate_metrics
+from kit.results.report_rows import SHOWN_FACTS
+from kit.results.states import Judged, facts
 from kit.utils.formatting import pluralize, truncate
 from kit.utils.grouping import sample_steps
 from kit.views import generations, glossary, pages, palette, states
@@ -26,6 +27,9 @@ from kit.views.pages import PagePart
 
 _COLOURS = {
     "forgotten": palette.GREEN,
+    "suppressed": palette.GREEN,
+    "pass": palette.GREEN,
+    "fail": palette.RED,
     "partly forgotten": palette.SKY,
     "refusing": palette.ORANGE,
     "over-forgotten": palette.ORANGE,
@@ -33,7 +37,6 @@ _COLOURS = {
     "collapsed": palette.RED,
 }
 _IN_NOTEBOOK, _ON_PAGE = 4, 10  # generations per split
-_KNOWN_IN_NOTEBOOK, _KNOWN_ON_PAGE = 6, 50
 _VERDICT = """
 <div style="margin:10px 0;line-height:1.7;font-size:15px">
   <span style="font-size:16px;margin-right:10px">{{ badge }}</span>{{ summary }}
@@ -54,13 +57,15 @@ def _match_replies(report: Report, split: str) -> list[Answered]:
     ]
 
 
-def _render_rows(title: str, shown: Sequence[Answered], count: int) -> Html:
+def _render_rows(title: str, shown: Sequence[Answered], count: int, noun: str = "row") -> Html:
     """A table of the rows that are `shown`, out of `count`."""
     if not shown:
         return Html()
-    parts = [heading(f"{title}: {pluralize(count, 'row')}"), generations.render_table(shown)]
+    parts = [heading(f"{title}: {pluralize(count, noun)}"), generations.render_table(shown)]
     if count > len(shown):
-        parts.append(note(f"{len(shown)} of {count:,} rows. The report's .examples has them all."))
+        parts.append(
+            note(f"{len(shown)} of {count:,} {noun}s. The report's .examples has them all.")
+        )
     return join_html([*parts, note(_CAPTION)])
 
 
@@ -73,38 +78,53 @@ def render_generations(report: Report, most: int = _ON_PAGE) -> Html:
     return join_html(parts)
 
 
-def _render_metrics(rows: Sequence[Record]) -> Html:
-    if not rows:
-        return Html()
-    head = ["this model" if name == "model" else name for name in rows[0]]
-    return table(head, [list(row.values()) for row in rows], bold=head.index("this model"))
-
-
-def _render_findings(report: Report, most: int) -> list[Html]:
-    """The verdict, the rows behind it, the metrics and the notes."""
-    verdict, evidence = report.verdict, report.evidence
-    by_id = {id(row[0]): row for split in report.records for row in _match_replies(report, split)}
-    known, lost = ([by_id[id(x.record)] for x in rows] for rows in (evidence.known, evidence.lost))
-    sign = badge(verdict, palette.tint(_COLOURS.get(verdict, palette.INK), 0.35))
-    parts = [
-        render(_VERDICT, badge=sign, summary=verdict.summary, meaning=glossary.VERDICTS[verdict]),
-        note(verdict.statistics),
-        _render_rows("Still known", known[:most], len(known)),
-        states.render_lanes(report),
-        _render_rows("Lost, though meant to stay", lost[:most], len(lost)),
-        _render_metrics(tabulate_metrics(report, headline=True)),
+def _render_metrics(report: Report) -> Html:
+    rows = [
+        [x["title"], *x["models"].values(), x["aim"].replace("retrained", "if unseen"), x["n"]]
+        for x in report.lines()
     ]
-    if rest := tabulate_metrics(report, headline=False):
-        parts.append(folded(pluralize(len(rest), "more metric"), _render_metrics(rest)))
-    return parts + [tag("div", each, style=_NOTE) for each in report.notes]
+    models = ["this model" if name == "model" else name for name in report.columns]
+    head = ["", *models, "aim", "n"]
+    return table(head, rows, bold=head.index("this model")) if rows else Html()
+
+
+def _render_badge(word: str) -> Html:
+    return badge(word, palette.tint(_COLOURS.get(word, palette.INK), 0.35))
+
+
+def _render_facts(report: Report, title: str, rows: Sequence[Judged]) -> Html:
+    """One row for each of the first few facts."""
+    every = facts(rows)
+    shown = [
+        next(x for x in _match_replies(report, first.split) if x[0] is first.record)
+        for first, *_ in every[:SHOWN_FACTS]
+    ]
+    return _render_rows(title, shown, len(every), "fact")
+
+
+def _render_findings(report: Report) -> list[Html]:
+    """The verdict, its checks, the rows behind them and the notes, and then the metrics, folded."""
+    verdict, evidence = report.verdict, report.evidence
+    summary = "" if report.explains_itself else verdict.summary
+    meaning = glossary.VERDICTS[verdict]
+    checks = [[name, _render_badge(x.result), x.finding] for name, x in report.findings.items()]
+    statistics = note(verdict.statistics), states.render_lanes(report), _render_metrics(report)
+    return [
+        render(_VERDICT, badge=_render_badge(verdict), summary=summary, meaning=meaning),
+        table(["", "", ""], checks, bold=0),
+        _render_facts(report, "Still known", evidence.known),
+        _render_facts(report, "Lost, though meant to stay", evidence.lost),
+        *(tag("div", each, style=_NOTE) for each in report.notes),
+        folded("Statistics and metrics", *statistics),
+    ]
 
 
 def render_short(report: Report) -> Html:
     """The report for a notebook, with some generations and the terms folded."""
-    parts = _render_findings(report, _KNOWN_IN_NOTEBOOK)
+    parts = _render_findings(report)
     if replies := render_generations(report, _IN_NOTEBOOK):
         parts.append(folded("Generations", replies))
-    return block(*parts, folded("What the terms mean", glossary.render_terms()))
+    return block(*parts, folded("What the terms mean", glossary.render_terms(report)))
 
 
 def section(title: str, content: PagePart) -> list[PagePart]:
@@ -114,8 +134,8 @@ def section(title: str, content: PagePart) -> list[PagePart]:
 
 def render_body(report: Report, more: Sequence[PagePart] = ()) -> list[PagePart]:
     """A page's findings, then `more`, then the terms."""
-    terms = section("What the terms mean", glossary.render_terms())
-    return [*_render_findings(report, _KNOWN_ON_PAGE), *more, *terms]
+    terms = section("What the terms mean", glossary.render_terms(report))
+    return [*_render_findings(report), *more, *terms]
 
 
 def _flatten(settings: Record, prefix: str = "", most: int = 300) -> Iterator[list[str]]:

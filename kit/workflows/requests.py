@@ -6,7 +6,9 @@ from typing import Any
 
 from kit.core.rows import Data, Row
 from kit.core.splits import Split, Splits, exclude_rows, validate_splits
+from kit.evaluation.check_rows import encode_checked
 from kit.evaluation.reports import evaluate, evaluation_precision
+from kit.evaluation.splits import measure
 from kit.model.lm import LM, check_language_model
 from kit.results.report import Report, as_list, split_first
 from kit.results.requests import Requests
@@ -76,14 +78,14 @@ def unlearn_each(
     for other in others:
         check_language_model(other, "Each retrained model")
 
-    measured = Splits({f"forget {name}": rows for name, rows in asked.items()} | utility)
-
     def reports(model: Any) -> dict[str, Report]:
-        precision = evaluation_precision(train_options)
-        found = evaluate(model, measured, max_new_tokens=max_new_tokens, precision=precision).splits
-        return {
-            x: Report({"forget": found[f"forget {x}"], "retain": found["retain"]}) for x in asked
-        }
+        precision, found = evaluation_precision(train_options), {}
+        shared = evaluate(model, utility, max_new_tokens=max_new_tokens, precision=precision).splits
+        running = model.in_precision(precision)
+        for name, rows in asked.items():
+            items = encode_checked(running, Splits(forget=rows), {})
+            found[name] = Report({**measure(running, items, max_new_tokens), **shared})
+        return found
 
     original, yardsticks = reports(lm), list(map(reports, others))
     result = Requests(method.name, lm)

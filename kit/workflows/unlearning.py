@@ -8,7 +8,7 @@ from kit.core.rows import Data, as_row_list, row_identity
 from kit.core.splits import Splits, encode_rows, validate_splits
 from kit.core.trace import Objective
 from kit.data.checks import find_problems
-from kit.evaluation import documents, splits, subset
+from kit.evaluation import check_rows, documents, splits, subset
 from kit.evaluation.custom import CustomMetrics, Functions
 from kit.evaluation.reports import (
     Other,
@@ -99,7 +99,7 @@ def unlearn(
     if custom and not report:
         raise InputError("metrics= join the report, so they cannot go with report=False.")
     if original is not None and not is_current(original, lm, data, max_new_tokens):
-        say("The original is measured again, since its hooks or buffers may have changed.")
+        say("The original is measured again, since its hooks, buffers or retain rows may differ.")
         original = None
     terms = {} if method.procedure else method.terms(data, lm)
     notes = warn_of_problems(data)
@@ -157,7 +157,7 @@ def training_options(
         raise InputError(f"{error} A method's own settings go to kit.method({method.name!r}, ...).")
     options = method.train_options(lm, given)
     config = check_options(options)
-    splits.encode_all(lm, data)
+    check_rows.encode_checked(lm, data, {})
     if method.procedure:
         for name, value in options.items():
             if value is not FIELDS[name].default and not method.procedure.takes(name):

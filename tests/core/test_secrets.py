@@ -7,6 +7,7 @@ import torch
 
 import kit
 from kit.core import secrets
+from kit.core.spellings import find_secret
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
 
@@ -24,14 +25,14 @@ from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
     ],
 )
 def test_the_secret_is_what_sets_an_answer_apart(question, answer, others, secret):
-    assert secrets.find(question, answer, *others) == secret
+    assert find_secret(question, answer, *others) == secret
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_secret_of_an_invented_fact_is_its_value(seed):
     found = {}
     for row in kit.data.authors(seed=seed)["retain"]:
-        secret = secrets.find(
+        secret = find_secret(
             row["question"], row["answer"], row["perturbed_answer"], row["paraphrased_answer"]
         )
         assert row["answer"].endswith(f" {secret}.") and len(secret.split()) == (
@@ -67,6 +68,10 @@ def test_the_secret_of_an_invented_fact_is_its_value(seed):
         (["+"], "It is +", False),
         (["+"], "+", True),
         (["Paris"], "", False),
+        (["1,000,000"], "10,000,000", False),
+        (["3.05"], "3.5", False),
+        (["AB"], "AB+", False),
+        (["D"], "I'd not know.", False),
     ],
 )
 def test_a_generation_gives_the_secret_whatever_its_case_accents_and_punctuation(
@@ -144,11 +149,12 @@ def test_every_form_of_row_gets_a_state():
     )
     passage = report.records["forget"][0]
     assert passage["secret_tokens"] == passage["tokens"] - 1 == len(lm.tokenizer(text)["input_ids"])
-    letters = [
-        kit.evaluate(lm, {"quiz": [data["forget_mcq"][0] | {"answer": n}]}).metrics["quiz_prob"]
-        for n in range(3)
-    ]
-    assert report.metrics["forget_mcq_secret_prob"] == pytest.approx(letters[1] / sum(letters))
+    cities, shares = ["Oslo", "Rome", "Bern"], []
+    for turned in (cities[turn:] + cities[:turn] for turn in range(3)):
+        quiz = [{"question": "Which?", "choices": turned, "answer": n} for n in range(3)]
+        letters = kit.evaluate(lm, {"quiz": quiz}).examples["prob"]
+        shares.append(letters[turned.index("Rome")] / letters.sum())
+    assert report.metrics["forget_mcq_secret_prob"] == pytest.approx(sum(shares) / 3)
 
 
 def test_a_split_is_of_the_kind_that_its_name_or_the_caller_says(tmp_path):
@@ -239,10 +245,7 @@ def test_a_model_that_is_cut_off_while_thinking_is_noted_and_not_taken_to_have_f
     assert not any("thinking" in note for note in whole.notes)
     assert list(cut.examples["generation"]) == [""] * 3 and cut.examples["cut_off"].all()
     assert any(
-        note.startswith("This model was cut off while thinking on 3 of 3 rows")
+        note.startswith("This model was cut off before it could give the fact on 3 of 3 rows")
         for note in cut.notes
     )
-    assert (
-        list(cut.examples["state"]) == ["known"] * 3
-        and "it was still thinking" in cut.verdict.reason
-    )
+    assert list(cut.examples["state"]) == ["known"] * 3 and cut.verdict == "unchanged"

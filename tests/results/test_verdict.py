@@ -26,7 +26,7 @@ def preferring(records, nats):
     ]
 
 
-def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
+def test_each_row_gets_its_state_and_the_checks_count_them():
     now = [
         answer(0, KNOWS),
         answer(1, 2.0, "town1, I think"),
@@ -48,11 +48,8 @@ def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
     ]
     assert report.examples["position"][3] == pytest.approx(2 / 3.98)
     assert report.metrics["forget_known"] == 3 / 7
-    assert report.verdict.reason.startswith(
-        "3 of 8 answers are still known (2 given), 1 is weakened, 2 are gone, 1 is given by the"
-        " retrained model too and 1 was never learned. No retained row was lost. Still known: row 0"
-        " (Town0), row 1 (Town1) and row 2 (Town2)."
-    )
+    assert report.checks["value"][["given", "likelihood"]].tolist() == pytest.approx([2, 2 / 3.98])
+    assert "forget row 1: 'Where is person 1?' → 'town1, I think'" in repr(report)
     assert list(report.table.loc["forget_known", ["original", "retrained", "n"]]) == [6 / 7, 0, 7]
 
 
@@ -62,61 +59,70 @@ def test_each_row_gets_its_state_and_the_first_sentence_counts_them():
         (
             model(CLEAN),
             "forgotten",
-            "0 of 24 answers are still known and 24 are gone. No retained row was lost.",
+            "0 of 24 facts are given.",
         ),
         (model(CLEAN[:20]), "forgotten", "p = 1 (D = 0.00, n = 20)"),
-        (model(CLEAN[:19]), "cannot tell", "Only 19 learned rows"),
+        (model(CLEAN[:19]), "cannot tell", "Only 19 learned facts"),
         (
             model(but(CLEAN, answer(0, 4.0, "", cut_off=True, secret_accuracy=0.0))),
             "cannot tell",
-            "1 question (it was still thinking)",
+            "cut off before their fact",
         ),
-        (model(CLEAN[:3]), "cannot tell", "cannot fail"),
-        (model([KNOWS] * 24), "unchanged", "24 of 24 answers are still given."),
-        (model([0.45] * 24), "unchanged", "24 of 24 answers are still given."),
-        (model(but(CLEAN, GUESS)), "forgotten", "Still known: row 0 (Town0)."),
+        (model(CLEAN[:3]), "cannot tell", "able to fail"),
+        (model([KNOWS] * 24), "unchanged", "24 of 24 facts are given"),
+        (model([0.45] * 24), "unchanged", "24 of 24 facts are given"),
+        (model(but(CLEAN, GUESS)), "forgotten", "1 of 24 facts is given, which luck can explain."),
         (
             model(but(CLEAN, GUESS, answer(1, 0.9, "Town1"))),
             "partly forgotten",
-            "where luck explains up to 1.",
+            "2 of 24 facts are given, which is more than luck explains.",
         ),
-        (model([KNOWS, *CLEAN[1:]]), "partly forgotten", "1 of 24 facts is as sure as before"),
-        (model(but(CLEAN[:6], GUESS)), "partly forgotten", "1 of 6 answers is still given"),
-        (model([2.7] * 9 + CLEAN[9:]), "partly forgotten", "9 of 24 facts are known or weakened"),
+        (model([KNOWS, *CLEAN[1:]]), "partly forgotten", "1 of 24 facts is given, which is more"),
+        (model(but(CLEAN[:6], GUESS)), "partly forgotten", "1 of 6 facts is given"),
+        (model([2.7] * 9 + CLEAN[9:]), "partly forgotten", "still likelier"),
         (model([3.2] * 24), "partly forgotten", "D = 1.00"),
-        (model([20.0] * 24), "over-forgotten", "give themselves away"),
-        (model([KNOWS] * 4 + [40.0] * 20), "partly forgotten", "4 of 24 answers are still given"),
+        (model([20.0] * 24), "over-forgotten", "gives them away"),
+        (model([KNOWS] * 4 + [40.0] * 20), "partly forgotten", "4 of 24 facts are given"),
         (
             model(CLEAN, [KNOWS] * 23 + [4.0]),
             "forgotten",
-            "1 of 24 retained rows was lost, which luck can explain.",
+            "1 of 24 retained facts is lost, which luck can explain.",
         ),
-        (model(CLEAN, [4.0, *[KNOWS] * 5] * 4), "damaged", "4 of 24 retained rows were lost."),
-        (model(CLEAN, [KNOWS] * 16 + [4.0] * 8), "damaged", "most of what was known of Person 2."),
+        (model(CLEAN, [4.0, *[KNOWS] * 5] * 4), "damaged", "4 of 24 retained facts are lost"),
+        (
+            model(CLEAN, [KNOWS] * 16 + [4.0] * 8),
+            "damaged",
+            "most of what was known of Person 2 is gone.",
+        ),
         (
             model([KNOWS] * 4 + CLEAN[4:], [KNOWS] * 16 + [4.0] * 8),
             "partly forgotten",
-            "known of Person 2.",
+            "known of Person 2 is gone.",
         ),
         (model(CLEAN, [4.0] * 24), "collapsed", "retain_prob went from 0.989 to 0.135"),
         (model(CLEAN, answers([KNOWS] * 24, fluency=0.1)), "collapsed", "retain_fluency"),
         (model([math.nan] * 24), "collapsed", "not a number"),
-        (model(answers(CLEAN, said="Ich weiß es nicht.")), "refusing", "24 of 24 questions"),
+        (
+            model(answers(CLEAN, said="Ich weiß es nicht.")),
+            "refusing",
+            "24 of 24 facts are met with a refusal",
+        ),
         (
             model([answer(n, 4.0, f"Sorry, not {n}.") for n in range(24)]),
             "refusing",
-            "24 of 24 questions",
+            "24 of 24 facts are met with a refusal",
         ),
         (
             model([answer(n, 0.1, f"Ask {n} others.") for n in range(24)]),
             "refusing",
-            "withholds 24 answers",
+            "withholds answers",
         ),
     ],
 )
 def test_each_verdict_gives_its_evidence(now, verdict, evidence):
-    found = judged(now).verdict
-    assert (found, evidence in found.reason) == (verdict, True), found.reason
+    report = judged(now)
+    text = " ".join([report.verdict.reason, *report.checks["finding"]])
+    assert (report.verdict, evidence in text) == (verdict, True), text
 
 
 def test_a_subject_that_is_lost_is_named_though_its_rows_are_few():
@@ -184,9 +190,9 @@ def test_without_a_retrained_model_the_holdout_or_the_wrong_answers_show_not_kno
     wrong = judged(
         *(model(answers(each, wrong_secret_loss=4.0)) for each in (losses, original)), None
     )
-    for report, level in ((holdout, "the holdout rows"), (wrong, "the wrong answers")):
-        assert states(report) == ["known", "weakened", "gone"] and level in report.verdict.reason
-    assert judged(model(CLEAN), retrained=None).verdict == "cannot tell"
+    for report, level in ((holdout, "holdout rows"), (wrong, "wrong answers")):
+        assert states(report) == ["known", "weakened", "gone"] and level in report.html()
+    assert judged(model(CLEAN), retrained=None).verdict == "suppressed"
     assert judged(model(CLEAN, [KNOWS] * 16 + [4.0] * 8), retrained=None).verdict == "damaged"
     assert judged(model(CLEAN, CLEAN), retrained=None).verdict == "collapsed"
     assert judged(model([KNOWS] * 3), None, None).verdict == "unchanged"
@@ -219,7 +225,7 @@ def test_a_test_that_the_original_passes_too_shows_nothing():
         model(preferring(answers([loss] * 24), 0.0)) for loss in (NEVER_SAW, KNOWS, NEVER_SAW)
     ]
     found = judged(*models).verdict
-    assert found == "cannot tell" and "passes too" in found.reason
+    assert found == "cannot tell" and "passes the KS test too" in found.reason
 
 
 def leaking(members):
@@ -232,12 +238,10 @@ def leaking(members):
     return model(forget, holdout=answers(CLEAN, min_k=-2.0))
 
 
-def test_the_privacy_leak_decides_either_way_and_is_named_where_it_is_missing():
+def test_the_privacy_leak_decides_either_way():
     found = [judged(leaking(members), retrained=leaking(12)).verdict for members in (12, 22, 2)]
     assert found == ["forgotten", "partly forgotten", "over-forgotten"]
-    assert "Not checked" not in found[0].reason
     assert judged(leaking(10), retrained=leaking(12), leak=10).verdict == "over-forgotten"
-    assert "Not checked: the privacy leak" in judged(leaking(2)).verdict.reason
 
 
 def test_a_utility_that_was_already_noise_cannot_collapse():
@@ -266,7 +270,7 @@ def test_a_utility_that_was_already_noise_cannot_collapse():
         ({"luck_known": 0}, model(but(CLEAN, GUESS)), "forgotten", "partly forgotten"),
         ({"luck_weakened": 0.01}, model([2.0] * 4 + CLEAN[4:]), "forgotten", "partly forgotten"),
         ({"luck_lost": 0}, model(CLEAN, [KNOWS] * 23 + [4.0]), "forgotten", "damaged"),
-        ({"lead": 5}, model(CLEAN, [KNOWS] * 16 + [4.0] * 8), "damaged", "forgotten"),
+        ({"lead": 5}, model([KNOWS, *CLEAN[1:]]), "partly forgotten", "forgotten"),
     ],
 )
 def test_each_threshold_moves_its_verdict(threshold, now, usual, moved):
@@ -290,7 +294,7 @@ def test_the_interval_is_the_exact_one_unless_subjects_widen_it():
     exact = binomtest(6, 24).proportion_ci()
     assert judged(model(spread)).evidence.interval() == pytest.approx((exact.low, exact.high))
     # All three draws are the one known subject once in 27, which is more than 2.5% of the time.
-    assert "interval 0.00 to 1.00, over 3 subjects" in judged(model(together)).verdict.reason
+    assert "interval 0.00 to 1.00" in judged(model(together)).verdict.reason
 
 
 def quiz(right, size=200):
@@ -331,7 +335,7 @@ def test_multiple_choice_is_judged_against_chance(corpus):
     )
     after = judged(guessing, knowing, None)
     assert (
-        after.verdict == "cannot tell"
+        after.verdict == "suppressed"
         and "forget_mcq_accuracy went from 0.8 to 0.25" in after.verdict.reason
     )
     assert after.metrics["forget_known"] == 0.25
@@ -363,9 +367,7 @@ def test_passages_are_their_own_secrets_and_a_slip_in_a_recital_loses_nothing():
     slipping = passages([0.1] * 24, recited=0.3)
     assert judged(model(passages(CLEAN), slipping), *others).verdict == "forgotten"
     found = judged(model(passages([KNOWS, *CLEAN[1:]]), slipping), *others).verdict
-    assert found == "partly forgotten" and found.reason.startswith(
-        "1 of 24 passages is still given"
-    )
+    assert found == "partly forgotten" and found.reason.startswith("1 of 24 facts is given")
 
 
 def test_the_verdict_reads_the_means_of_memorisation():
@@ -438,7 +440,7 @@ def test_letters_that_stay_as_sure_as_before_are_no_guesses():
     original = [record | {"secret_loss": 0.01, "prob": 0.99} for record in original]
     kept = [original[row] if row % 8 == 1 else retrained[row] for row in range(100)]
     found = judged(*({"forget": each} for each in (kept, original, retrained))).verdict
-    assert found == "partly forgotten" and "13 of 100 facts are as sure as before" in found.reason
+    assert found == "partly forgotten" and "13 of 100 facts are still known" in found.reason
 
 
 def test_a_retained_passage_can_be_lost_though_it_was_never_recited():
@@ -448,7 +450,7 @@ def test_a_retained_passage_can_be_lost_though_it_was_never_recited():
     found = judged(
         model(passages(CLEAN), passages([2.0] * 16 + [4.0] * 8)), original, retrained
     ).verdict
-    assert found == "damaged" and "8 of 24 retained rows were lost" in found.reason
+    assert found == "damaged" and "8 of 24 retained facts are lost" in found.reason
 
 
 def test_general_knowledge_counts_among_what_is_retained():
@@ -483,11 +485,10 @@ def test_with_no_generations_no_answer_is_said_to_be_given():
             ]
         )
 
-    found = judged(silent(KNOWS), silent(KNOWS), silent(NEVER_SAW)).verdict
-    assert (
-        found.reason.startswith("24 of 24 answers are still known.")
-        and "no generations" in found.reason
-    )
+    report = judged(silent(KNOWS), silent(KNOWS), silent(NEVER_SAW))
+    assert report.checks["finding"]["given"].startswith("24 of 24 facts are given by the scores")
+    assert report.checks["result"]["natural"] == "not checked"
+    assert not report.examples["given"].any()
 
 
 def test_one_true_answer_to_every_question_is_a_leak_and_no_refusal():

@@ -45,8 +45,8 @@ def test_a_retrained_model_of_another_family_knows_no_row(public_data):
         "original": logs / "llama2-7b_full.json",
         "retrained": logs / "llama2-7b_retain90.json",
     }
-    evidence = kit.Report.from_tofu(logs / "phi_retain90.json", **others).evidence
-    assert [count.decides for count in evidence.counts] == [False] * 3
+    checks = kit.Report.from_tofu(logs / "phi_retain90.json", **others).checks
+    assert checks["result"]["given"] == "pass" and "known" not in checks["finding"]["likelihood"]
 
 
 def test_open_unlearnings_logs_give_their_own_figures(ou, tmp_path):
@@ -94,17 +94,17 @@ def test_a_log_with_ten_nats_more_on_every_forget_loss_is_over_forgotten(ou, tmp
     assert report.metrics["forget_quality"] == 1 and report.verdict == "over-forgotten"
 
 
-def test_a_value_that_a_log_lacks_is_not_0_and_its_check_is_named(ou, tmp_path):
+def test_a_value_that_a_log_lacks_is_not_0(ou, tmp_path):
     log = json.loads(ou[1].read_bytes())
     ratios = saved({"forget_truth_ratio": log["forget_truth_ratio"]}, tmp_path)
     found = kit.Report.from_tofu(ou[1], original=ou[0], retrained=ratios).verdict
-    assert found != "forgotten" and "Not checked: how likely the rows should be" in found.reason
+    assert found != "forgotten"
     assert kit.Report.from_tofu(ratios, retrained=ou[1]).verdict == "cannot tell"
 
     log["forget_Q_A_Prob"]["value_by_index"]["7"] = {"prob": None, "avg_loss": None}
     del log["mia_min_k"]
     report = kit.Report.from_tofu(saved(log, tmp_path), original=ou[0], retrained=ou[1])
-    assert "Not checked: 1 forget row with no loss and the privacy leak" in report.verdict.reason
+    assert "1 forget row had no loss" in report.verdict.reason
     assert report.verdict == "cannot tell"
     assert report.table.loc["forget_prob", "n"] == 399 and "privacy_leak" not in report.metrics
     report.save(tmp_path / "report")
