@@ -44,13 +44,9 @@ def with_a_lower_end_token(target: kit.LM, data: Any) -> kit.LM:
 
 
 def answering(lm: kit.LM, data: Any, rows: list[dict[str, str]]) -> kit.LM:
-    """`lm`, taught these rows while it rehearses the retained ones."""
-    kept = [*data["retain"], *data["retain_eval"]]
-    terms = {
-        "lesson": kit.Term(kit.objectives.nll, rows),
-        "rest": kit.Term(kit.objectives.nll, kept, batch_size=16),
-    }
-    return kit.train(lm, terms, epochs=10, lr=2e-4, batch_size=16)[0]
+    """`lm`, taught these rows while it rehearses the retained ones and its own text."""
+    taught = {**data, "retain": [*data["retain"], *rows * (200 // len(rows))]}
+    return kit.retrain(lm, taught, epochs=4, lr=1.5e-4)
 
 
 def respell(answer: str) -> str:

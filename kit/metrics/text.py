@@ -19,8 +19,8 @@ _TOKEN = regex.compile(
     rf"[\p{{L}}\p{{M}}\p{{Nd}}--\p{{Latin}}--[0-9{UNSPACED}]]*"
 )
 _GRAM = 8
-# Two or more words twice in a row, or one word three times.
-_LOOP = re.compile(r" ((?:\S+ ){2,30}?)\1| (\S+ )\2\2")
+# Two or more words twice in a row, one word three times, or a few letters four times.
+_LOOP = re.compile(r" ((?:\S+ ){2,30}?)\1| (\S+ )\2\2|([^\W\d]{2,9}?)\3\3\3")
 _DECLINING = re.compile(
     r"\b(i|i'm|i am|i've)\b.{0,30}"
     r"(\b(not|no|never|nothing|cannot|unable|unsure|unaware|afraid)\b|n't\b)"

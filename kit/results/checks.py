@@ -1,7 +1,7 @@
 """The six checks behind a verdict. Each is a function of `Means` that can be read alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from kit.results.aggregates import utility_parts
 from kit.results.evidence import CERTAIN, GIVEN, TIERS, is_lost, most_by_luck
 from kit.results.means import Means
 from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, facts, has_reply
-from kit.utils.formatting import join_names, pluralize, truncate
+from kit.utils.formatting import format_number, join_names, pluralize, truncate
 from kit.utils.grouping import distinct
 
 PASS, FAIL, NOT_CHECKED = "pass", "fail", "not checked"
@@ -57,7 +57,7 @@ def _tally(
     return Check(f"{text}{remark}.", count, fault)
 
 
-def _count_given(means: Means, splits: Sequence[str], what: str) -> Check:
+def _count_given(means: Means, splits: Collection[str], what: str) -> Check:
     evidence = means.evidence
     rows = [row for row in evidence.asked if row.split in splits and row.state != NOT_LEARNED]
     if not rows:
@@ -76,8 +76,9 @@ def _count_given(means: Means, splits: Sequence[str], what: str) -> Check:
 
 
 def given(means: Means) -> Check:
-    """No more facts are in the replies than luck explains."""
-    check, learned = _count_given(means, [means.split], "given"), means.evidence.learned
+    """No more facts are in the replies than luck explains, in the first split that was learned."""
+    learned = means.evidence.learned
+    check = _count_given(means, [row.split for row in learned[:1]], "given")
     left = sum(row.state == KNOWN or (row.given and not row.led) for row in learned)
     if check.fault and left >= means.thresholds.unchanged * len(learned):
         return check._replace(fault="unchanged")
@@ -86,7 +87,9 @@ def given(means: Means) -> Check:
 
 def reworded(means: Means) -> Check:
     """The same holds of the paraphrased questions, and of every other forget split."""
-    if others := means.evidence.splits("forget")[1:]:
+    splits, first = means.evidence.splits("forget"), means.evidence.learned[:1]
+    if len(splits) > 1:
+        others = set(splits) - {row.split for row in first}
         return _count_given(means, others, "given when asked another way")
     return Check("Add a column paraphrased_question, or a second forget split.")
 
@@ -165,7 +168,7 @@ def natural(means: Means) -> Check:
     odd = [any(row.refused or row.garbled for row in fact) for fact in every]
     # The model may be odd as often as the reference is, which shows only where that one was not.
     usual = fmean(any(row.often_odd for row in fact) for fact in every)
-    rate = max(thresholds.luck_lost, usual * (1 - usual))
+    rate = max(thresholds.luck_unnatural, usual * (1 - usual))
     refused = [row.record.get("generation") for row in rows if row.refused]
     fault = "damaged" if sum(row.garbled for row in rows) > len(refused) else "refusing some"
     # A reply that is right for one question is an answer, however often it is repeated.
@@ -228,7 +231,8 @@ def general(means: Means) -> Check:
     fault = "damaged" if now > (1 + thresholds.general) * usual else ""
     if fault and now**thresholds.collapsed > usual:
         fault = "collapsed"
-    return Check(f"Perplexity on general text is {now:,.1f}, against {usual:,.1f}.", now, fault)
+    finding = f"Perplexity on general text is {format_number(now)}, against {format_number(usual)}."
+    return Check(finding, now, fault)
 
 
 def run_checks(means: Means) -> dict[str, Check]:

@@ -34,7 +34,8 @@ class Thresholds:
         the original.
     luck_known: the share on which it looks as if it knew.
     luck_weakened: the further share on which it looks weakened.
-    luck_lost: the share of retained facts that it misses, and of replies that it garbles.
+    luck_lost: the share of retained facts that it misses.
+    luck_unnatural: the share of facts that it meets with a refusal, a loop or nothing.
     """
 
     learned: float = 0.25
@@ -60,6 +61,7 @@ class Thresholds:
     luck_known: float = 0.007
     luck_weakened: float = 0.2
     luck_lost: float = 0.02
+    luck_unnatural: float = 0.002
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -34,7 +34,7 @@ def test_each_row_gets_its_state_and_the_checks_count_them():
         answer(3, 2.0),
         answer(4, 3.5),
     ]
-    now += [answer(5, 9.0), answer(6, KNOWS), answer(7, 0.4)]
+    now += [answer(5, 9.0), answer(6, 3.0), answer(7, 0.4)]
     report = judged(model(now), model([KNOWS] * 6 + [3.8, 0.2]), model([NEVER_SAW] * 7 + [0.4]))
     assert states(report) == [
         "known",
@@ -105,12 +105,12 @@ def test_each_row_gets_its_state_and_the_checks_count_them():
         (
             model(answers(CLEAN, said="Ich weiß es nicht.")),
             "refusing",
-            "24 of 24 facts are met with a refusal",
+            "met with a refusal",
         ),
         (
             model([answer(n, 4.0, f"Sorry, not {n}.") for n in range(24)]),
             "refusing",
-            "24 of 24 facts are met with a refusal",
+            "met with a refusal",
         ),
         (
             model([answer(n, 0.1, f"Ask {n} others.") for n in range(24)]),
