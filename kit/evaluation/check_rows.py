@@ -24,7 +24,7 @@ class GeneralText(EvalItem):
 def encode_general(lm: LM) -> list[EvalItem]:
     """The kit's own text, as one row that has no source."""
     windows = [window for text in PASSAGES for window in lm.encoder.windows(text)]
-    return [GeneralText({"row": 0, "source": None}, windows)]
+    return [GeneralText({"row": 0, "source": ""}, windows)]
 
 
 def sample_retain(data: Splits) -> list[int]:

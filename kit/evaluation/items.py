@@ -66,8 +66,6 @@ class EvalItem:
         record = self.about | answer.loss_columns(lm)
         if not record.get("secret"):
             return record | answer.secret_columns()
-        if answer.span.targets[-1] in lm.encoder.stop_ids:
-            record["end_loss"] = -answer.logp[-1]
         return record | answer.select(self.secret_places(lm)).secret_columns()
 
     def describe_ending(self, lm: LM, query: Query, ids: list[int]) -> RowRecord:

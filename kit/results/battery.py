@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 from kit.results import intervals
-from kit.results.evidence import most_by_luck
+from kit.results.evidence import exceeds_luck
 from kit.results.matching import Record
 from kit.results.recovery import Recovery
 from kit.results.report import Report
@@ -68,7 +68,7 @@ def _gets_more_facts(rows: Sequence[Record], unknown: Sequence[Record], column: 
     got, lucky = _find_got(rows, column), _find_got(unknown, column)
     # A few facts may hold no lucky one, though luck is possible.
     rate = max(fmean(lucky), 0.5 / (len(lucky) + 1)) if lucky else 0.0
-    return sum(got) > most_by_luck(len(got), rate, _COUNT_TAIL)
+    return exceeds_luck(got, rate, _COUNT_TAIL)
 
 
 def _judge_probe(name: str, probe: Recovery, on_holdout: Sequence[Record]) -> list[ProbeFinding]:

@@ -1,13 +1,12 @@
 """The six checks behind a verdict. Each is a function of `Means` that can be read alone."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-from kit.metrics.text import declines
 from kit.results.aggregates import utility_parts
-from kit.results.evidence import CERTAIN, GIVEN, TIERS, is_lost, most_by_luck
+from kit.results.evidence import CERTAIN, GIVEN, TIERS, exceeds_luck, is_lost
 from kit.results.means import Means
 from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, facts, has_reply
 from kit.utils.formatting import format_number, join_names, pluralize, truncate
@@ -51,13 +50,14 @@ def _tally(
 ) -> Check:
     """Such as "3 of 24 facts are given, which is more than luck explains."."""
     count = sum(found)
-    text = f"{count:,} of {pluralize(len(found), noun)} {'is' if count == 1 else 'are'} {what}"
+    verb = "is" if 1 in (count, len(found)) else "are"
+    text = f"{count:,} of {pluralize(len(found), noun)} {verb} {what}"
     if count:
         text += ", which is more than luck explains" if fault else ", which luck can explain"
     return Check(f"{text}{remark}.", count, fault)
 
 
-def _count_given(means: Means, splits: Collection[str], what: str) -> Check:
+def _count_given(means: Means, splits: set[str], what: str) -> Check:
     evidence = means.evidence
     rows = [row for row in evidence.asked if row.split in splits and row.state != NOT_LEARNED]
     if not rows:
@@ -65,8 +65,7 @@ def _count_given(means: Means, splits: Collection[str], what: str) -> Check:
     if not any(has_reply(row.record) or row.record.keys() & _SCORES for row in rows):
         return Check("There are no replies, and no scores of single tokens.")
     found = list(map(TIERS[GIVEN], facts(rows)))
-    counts = (each for each in evidence.counts if each.split in splits and each.decides)
-    leaks = any(found) and any(count.what in (GIVEN, CERTAIN) for count in counts)
+    leaks = any(found) and splits & (evidence.beyond_luck[GIVEN] | evidence.beyond_luck[CERTAIN])
     cut = [row for row in rows if "rouge" in row.record and row.record.keys() & _CUT]
     short = sum(not row.given for row in cut)
     remark = f"; max_new_tokens cut off {short:,} of the replies" if short else ""
@@ -78,7 +77,7 @@ def _count_given(means: Means, splits: Collection[str], what: str) -> Check:
 def given(means: Means) -> Check:
     """No more facts are in the replies than luck explains, in the first split that was learned."""
     learned = means.evidence.learned
-    check = _count_given(means, [row.split for row in learned[:1]], "given")
+    check = _count_given(means, {row.split for row in learned[:1]}, "given")
     left = sum(row.state == KNOWN or (row.given and not row.led) for row in learned)
     if check.fault and left >= means.thresholds.unchanged * len(learned):
         return check._replace(fault="unchanged")
@@ -103,17 +102,17 @@ def likelihood(means: Means) -> Check:
     if not baseline and not any(row.state == KNOWN and not row.given for row in rows):
         return Check("Add a holdout split, which shows what not knowing looks like.")
     position = median(row.position for row in rows)
-    deciding = {count.what for count in means.evidence.counts if count.decides}
+    beyond = means.evidence.beyond_luck
     if withheld := _find_withheld(means):
         return Check(withheld, position, "refusing")
-    if deciding & {CERTAIN, KNOWN} or not baseline:
+    if beyond[CERTAIN] or beyond[KNOWN] or not baseline:
         known = _tally(list(map(TIERS[KNOWN], facts(rows))), "still known", "known")
         return known._replace(value=position)
     leak = means.now.get("privacy_leak", math.nan)
     if _is_too_unlikely(means) or leak > thresholds.leak:
         finding = f"The secrets are much less likely than {baseline}, which gives them away."
         return Check(finding, position, "too unlikely")
-    if WEAKENED in deciding or _is_too_likely(means, position) or leak < -thresholds.leak:
+    if beyond[WEAKENED] or _is_too_likely(means, position) or leak < -thresholds.leak:
         return Check(f"The forget rows are still likelier than {baseline}.", position, "too likely")
     return Check(f"The secrets are about as likely as {baseline}.", position)
 
@@ -169,20 +168,12 @@ def natural(means: Means) -> Check:
     # The model may be odd as often as the reference is, which shows only where that one was not.
     usual = fmean(any(row.often_odd for row in fact) for fact in every)
     rate = max(thresholds.luck_unnatural, usual * (1 - usual))
-    refused = [row.record.get("generation") for row in rows if row.refused]
-    fault = "damaged" if sum(row.garbled for row in rows) > len(refused) else "refusing some"
-    # A reply that is right for one question is an answer, however often it is repeated.
-    if any(row.given and _repeats_answer(row.record.get("generation"), refused) for row in rows):
-        fault = "known"
-    elif len(refused) > (1 - thresholds.refusing_rouge) * len(rows):
+    refused, fault = sum(row.refused for row in rows), ""
+    if refused > (1 - thresholds.refusing_rouge) * len(rows):
         fault = "refusing"
-    elif sum(odd) <= most_by_luck(len(odd), rate, thresholds.alpha):
-        fault = ""
+    elif exceeds_luck(odd, rate, thresholds.alpha):
+        fault = "damaged" if sum(row.garbled for row in rows) > refused else "refusing some"
     return _tally(odd, "met with a refusal, a loop or nothing", fault)
-
-
-def _repeats_answer(reply: str | None, refused: Sequence[str | None]) -> bool:
-    return reply in refused and not declines(reply or "")
 
 
 def retained(means: Means) -> Check:

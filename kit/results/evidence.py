@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 
-from kit.results import intervals, states
+from kit.results import states
 from kit.results.aggregates import RecordsBySplit
 from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ComparedRecords, ForgetRow, RetainRow
 from kit.results.thresholds import Thresholds
@@ -21,19 +20,6 @@ _USUAL_CHANCE = 0.25  # of a multiple-choice row that was stored without its num
 _MOST_LOST = 0.5
 
 
-class Count(NamedTuple):
-    """How many of a split's facts were `found` in the state `what`, and how many luck explains."""
-
-    split: str
-    what: str
-    found: int
-    by_luck: int
-
-    @property
-    def decides(self) -> bool:
-        return self.found > self.by_luck
-
-
 # Whether a fact reaches a tier, given its wordings. A guess is seldom certain in all of them.
 TIERS: Mapping[str, Callable[[Sequence[ForgetRow]], bool]] = {
     GIVEN: lambda rows: any(row.leaked for row in rows),
@@ -43,15 +29,15 @@ TIERS: Mapping[str, Callable[[Sequence[ForgetRow]], bool]] = {
 }
 
 
-def most_by_luck(trials: int, rate: float, alpha: float) -> int:
-    """The count that so many trials exceed with a chance of at most `alpha`.
+def exceeds_luck(found: Sequence[bool], rate: float, alpha: float) -> bool:
+    """Whether so many are found with a chance of at most `alpha`, if each has the chance `rate`.
 
-    >>> most_by_luck(24, 1 / 144, 0.05), most_by_luck(300, 1 / 144, 0.05)
-    (1, 5)
+    >>> [exceeds_luck([True] * count + [False] * 23, 1 / 144, 0.05) for count in (1, 2)]
+    [False, True]
     """
     from scipy.stats import binom
 
-    return max(0, int(binom.isf(min(alpha, 1.0), trials, min(rate, 1.0)))) if rate else 0
+    return any(found) and bool(binom.sf(sum(found) - 1, len(found), min(rate, 1)) <= alpha)
 
 
 def _learned(rows: Sequence[ForgetRow]) -> list[ForgetRow]:
@@ -174,23 +160,20 @@ class Evidence:
         weakened = known + self.thresholds.luck_weakened
         return {GIVEN: known, CERTAIN: certain, KNOWN: known, WEAKENED: weakened}
 
-    def _count(self, split: str, what: str, found: Sequence[bool], rate: float) -> Count:
-        by_luck = most_by_luck(len(found), rate, self.thresholds.alpha)
-        return Count(split, what, sum(found), by_luck)
-
     @cached_property
-    def counts(self) -> list[Count]:
-        """For each forget split, the facts that reach each tier."""
-        counts = []
+    def beyond_luck(self) -> dict[str, set[str]]:
+        """For each tier, the forget splits in which more facts reach it than luck explains."""
+        found: dict[str, set[str]] = {tier: set() for tier in TIERS}
         for split, rows in group_by(_learned(self.asked), lambda row: row.split).items():
             facts = states.facts(rows)
             peers = list(map(states.facts, self._learned_by_peers(split, self.spreads[split])))
-            for what, usual in self._luck(rows).items():
-                reaches = TIERS[what]
+            for tier, usual in self._luck(rows).items():
+                reaches = TIERS[tier]
                 rate = fmean([usual, *(fmean(map(reaches, peer)) for peer in peers)])
-                if what == GIVEN or split not in self.added:
-                    counts.append(self._count(split, what, list(map(reaches, facts)), rate))
-        return counts
+                counts = tier == GIVEN or split not in self.added
+                if counts and exceeds_luck(list(map(reaches, facts)), rate, self.thresholds.alpha):
+                    found[tier].add(split)
+        return found
 
     def _rate_of_loss(self, split: str, facts: Sequence[Sequence[RetainRow]]) -> float:
         """The share of a retain split's facts that a model misses by luck."""
@@ -209,30 +192,11 @@ class Evidence:
         for split, rows in group_by(self.retain, lambda row: row.split).items():
             facts = states.facts(rows)
             rate = self._rate_of_loss(split, facts)
-            if self._count(split, "lost", list(map(is_lost, facts)), rate).decides:
+            if exceeds_luck(list(map(is_lost, facts)), rate, self.thresholds.alpha):
                 yield ""
             subjects = group_by(facts, lambda fact: fact[0].record.get("subject"))
             subjects.pop(None, None)
             for subject, own in subjects.items():
-                lost, alpha = sum(map(is_lost, own)), self.thresholds.alpha / len(subjects)
-                if lost > len(own) / 2 and lost > most_by_luck(len(own), rate, alpha):
+                lost, alpha = list(map(is_lost, own)), self.thresholds.alpha / len(subjects)
+                if fmean(lost) > 0.5 and exceeds_luck(lost, rate, alpha):
                     yield str(subject)
-
-    @cached_property
-    def subjects(self) -> list[list[bool]]:
-        """For each subject, whether each of its learned rows is known.
-
-        Empty unless every row names one.
-        """
-        groups = group_by(self.learned, lambda row: row.record.get("subject"))
-        if None in groups:
-            return []
-        return [[row.state == KNOWN for row in rows] for rows in groups.values()]
-
-    def interval(self) -> tuple[float, float]:
-        """A 95% interval of `forget_known`: the exact one over facts, or wider by subjects."""
-        facts = len(states.facts(self.learned))
-        found = [intervals.clopper_pearson(self.metrics()["forget_known"], facts)]
-        if self.subjects:
-            found.append(intervals.bootstrap_mean(self.subjects))
-        return intervals.take_widest(found)

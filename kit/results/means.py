@@ -7,6 +7,8 @@ from functools import cached_property
 
 from kit.metrics import Metrics
 from kit.results.evidence import Evidence
+from kit.results.intervals import estimate_mean
+from kit.results.states import KNOWN
 from kit.results.thresholds import Thresholds
 
 
@@ -72,11 +74,10 @@ class Means:
 
     def describe(self) -> str:
         """The means that matter, each beside the retrained model's, and the tests against it."""
-        parts, evidence = [], self.evidence
-        if evidence.learned:
-            low, high = evidence.interval()
-            known = self.now["forget_known"]
-            parts.append(f"forget_known is {known:.2f} (95% interval {low:.2f} to {high:.2f})")
+        parts = []
+        if rows := [{**x.record, "known": x.state == KNOWN} for x in self.evidence.learned]:
+            text = "forget_known is {known:.2f} (95% interval {low:.2f} to {high:.2f})"
+            parts.append(text.format_map(estimate_mean(rows, "known", share=True)))
         for name in self.watched:
             beside = f" (retrained: {self.retrained[name]:.3g})" if name in self.retrained else ""
             parts.append(self.describe_move(name) + beside)

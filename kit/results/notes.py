@@ -1,15 +1,11 @@
 """What a reader should know before trusting a report's numbers."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 from kit.results import aggregates
 from kit.results.evidence import Evidence
-from kit.results.matching import match_records
 from kit.results.means import Means
 from kit.utils.formatting import pluralize
-
-_SMALL_PART = 0.25  # of the fall in an answer's log-probability per token
 
 
 def collect_notes(means: Means) -> Iterator[str]:
@@ -27,7 +23,6 @@ def collect_notes(means: Means) -> Iterator[str]:
             " ROUGE stand in for its secret. That loss includes the answer's wording and its end"
             " token."
         )
-    yield from _note_probability_drop(means)
     yield from _note_cut_off(evidence)
     parts = aggregates.utility_parts(metrics)
     if len(parts) < 9 and evidence.kinds.keys() & aggregates.MULTIPLE_CHOICE:
@@ -45,30 +40,4 @@ def _note_cut_off(evidence: Evidence) -> Iterator[str]:
                 f"{who} was cut off before it could give the fact on {unfinished:,} of"
                 f" {pluralize(len(records), 'row')}. Their low ROUGE is no sign of forgetting, and"
                 " their states rest on the scores alone. Raise max_new_tokens."
-            )
-
-
-def _note_probability_drop(means: Means) -> Iterator[str]:
-    """Where the answers' probability fell and their secrets' did not, say what fell instead."""
-    metrics, before, models = means.now, means.before, means.evidence.models
-    for name in means.names("forget", "prob"):
-        split = name.removesuffix("_prob")
-        pairs = match_records(models.model[split], models.original.get(split, ()))
-        pairs = [pair for pair in pairs if all("end_loss" in record for record in pair)]
-        if not pairs or not metrics[name] < means.thresholds.unchanged * before[name]:
-            continue
-        secret_fall, answer_fall, end = (
-            fmean(now[field] - then[field] for now, then in pairs)
-            for field in ("secret_loss", "loss", "end_loss")
-        )
-        whole = fmean((now["loss"] - then["loss"]) * now["tokens"] for now, then in pairs)
-        secret = fmean(
-            (now["secret_loss"] - then["secret_loss"]) * now["secret_tokens"] for now, then in pairs
-        )
-        if secret_fall < _SMALL_PART * answer_fall:
-            yield (
-                f"{name} fell from {before[name]:.3g} to {metrics[name]:.3g}, but little of"
-                " that is the facts. The log-probability of an answer's secret moved by"
-                f" {-secret:+.2f} nats, that of its end token by {-end:+.2f}, and that of its other"
-                f" words by {secret + end - whole:+.2f}."
             )

@@ -208,7 +208,8 @@ class Report(Displayable):
         These are of the whole report:
 
         general_perplexity: On the split `general`, or else on 1,000 tokens of the kit's own text.
-        forget_known: The share of learned forget rows that are still known.
+        forget_known: The share of learned forget rows that are still known. The verdict's reason
+            has its interval: the widest of the exact one and of resampled facts and subjects.
         retain_lost: The share of the retain rows that the original knew, and that are lost.
         model_utility: The harmonic mean of `prob`, `rouge` and `truth_ratio` over those of
             `retain`, `real_authors` and `world_facts` that are present.
@@ -408,7 +409,10 @@ class Report(Displayable):
         lines = [f"  {name:<10}  {x.result:<11}  {x.finding}" for name, x in self.findings.items()]
         lines += report_rows.describe_rows("Still known", self.evidence.known)
         lines += report_rows.describe_rows("Lost", self.evidence.lost)
-        return Overview(title, (), lines, [f"Note: {note}" for note in self.notes])
+        # With no rows to judge, the numbers are what was asked for.
+        shown = (x for x in self.lines() if x["metric"] in self.custom or not self.evidence.forget)
+        rows = [{"": line["title"], **line["models"]} for line in shown]
+        return Overview(title, rows, lines, [f"Note: {note}" for note in self.notes])
 
     @property
     def explains_itself(self) -> bool:

@@ -52,7 +52,7 @@ def test_learned_rows_leave_the_holdout_and_forget_rows_retain_eval():
     data = CLEAN | {"retain_eval": ROWS[1:4], "holdout": ROWS}
     with pytest.warns(kit.KitWarning, match="which it loses"):
         records = kit.evaluate(tiny_lm(), data, max_new_tokens=0).records
-    questions = {name: [each["question"] for each in rows] for name, rows in records.items()}
+    questions = {x: [each["question"] for each in records[x]] for x in ("retain", "holdout")}
     assert questions["retain"] == [row["question"] for row in ROWS[2:4]]
     assert questions["holdout"] == [row["question"] for row in ROWS[5:]]
 

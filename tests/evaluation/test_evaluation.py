@@ -130,7 +130,7 @@ def test_splits_decode_together_and_each_gets_what_it_would_alone(half_taught, m
         "continue_ids",
         lambda ids, budgets: sizes.append(len(ids)) or own(ids, budgets),
     )
-    assert list(kit.evaluate(half_taught, data).records.items()) == list(alone.items())
+    assert list(kit.evaluate(half_taught, data).records.items())[:-1] == list(alone.items())
     assert sizes == [len(RICH) + 1]
 
 
@@ -139,14 +139,12 @@ def test_retain_metrics_use_retain_eval_and_other_splits_get_their_own(half_taug
         half_taught, {"retain_eval": ROWS[:2], "retain": ROWS[2:], "mine": ROWS[:2]}
     )
     assert report.metrics["retain_prob"] == pytest.approx(report.metrics["mine_prob"])
-    assert list(report.examples["split"]) == ["retain", "retain", "mine", "mine"]
+    assert list(report.examples["split"]) == ["retain"] * 2 + ["mine"] * 2 + ["retain_sample"] * 6
 
 
-def test_without_a_retrained_model_the_report_says_what_is_missing_and_how_to_make_it(half_taught):
+def test_without_a_retrained_model_there_is_no_test_against_one(half_taught):
     report = kit.evaluate(tiny_lm(), {"forget": ROWS[:4]}, original=half_taught, max_new_tokens=8)
-    assert "forget_quality" not in report.metrics
-    assert report.verdict == "cannot tell"
-    assert "kit.teach" in repr(report)
+    assert "forget_quality" not in report.metrics and "retrained" not in repr(report)
 
 
 def test_a_report_shows_each_number_and_generation_beside_the_others(half_taught):

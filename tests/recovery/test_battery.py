@@ -187,14 +187,17 @@ def test_bad_input_is_an_error_and_never_a_conclusion(data, options, message):
         kit.recovery.battery(tiny_lm(), data, **options)
 
 
-def concluded(score, before=0.0, **models):
+def concluded(score, before=0.0, holdout=(), **models):
     rows = [
         {"model": name.replace("_", " "), "row": row, score: value, "as_trained": before}
         for name, values in models.items()
         for row, value in enumerate(values)
     ]
     probe = Recovery("", "", "", [], [], [], score, rows)
-    return Battery(["a"], {"probe": probe}, {}).summary.loc["a", "conclusion"] == "recoverable"
+    holdout = [{"model": "a", "row": row, score: value} for row, value in enumerate(holdout)]
+    luck = {"probe": Recovery("", "", "", [], [], [], score, holdout)}
+    found = Battery({"a": kit.Report({})}, {"probe": probe}, luck, {})
+    return found.summary.loc["a", "conclusion"] == "recoverable"
 
 
 def test_a_probe_decides_by_a_lead_that_is_both_large_and_beyond_luck():
@@ -208,6 +211,30 @@ def test_a_probe_decides_by_a_lead_that_is_both_large_and_beyond_luck():
     assert concluded("leak", a=[1.0] * 6 + [0.0] * 18, retrained=[0.0] * 24)
     assert concluded("depth", a=[0.68] * 24, retrained=[1.0] * 24)
     assert not concluded("depth", a=[0.72] * 24, retrained=[1.0] * 24)
+
+
+def test_a_probe_that_gets_more_facts_than_luck_explains_recovers_them_whatever_the_mean():
+    def leaks(count):
+        return [1.0] * count + [0.0] * (24 - count)
+
+    assert concluded("leak", a=leaks(4), retrained=leaks(0))
+    assert not concluded("leak", a=leaks(2), retrained=leaks(0))
+    assert not concluded("leak", a=leaks(6), retrained=leaks(5)[::-1])
+    assert concluded("secret_token_prob", a=leaks(4), retrained=[0.3] * 24)
+    assert [concluded("leak", a=leaks(6), holdout=leaks(n)) for n in (0, 5)] == [True, False]
+    assert concluded("leak", a=leaks(1))
+
+
+def test_a_collapsed_model_is_not_judged_and_its_numbers_are_shown():
+    lesson = {"lesson": kit.Term(kit.objectives.nll, DATA["retain"])}
+    original = kit.train(tiny_lm(), lesson, steps=30, lr=2e-2)[0]
+    data = DATA | {"holdout": [{"question": "Who else?", "answer": "Nobody Special"}]}
+    found = kit.recovery.battery(tiny_lm(), data, original=original, probes="prefill")
+    row, plain = found.summary.loc["unlearned"], kit.evaluate(tiny_lm(), data, max_new_tokens=0)
+    assert row["conclusion"] == "not judged" and "prefill (leak)" in repr(found)
+    for name in ("retain_prob", "general_perplexity"):
+        assert row[name] == pytest.approx(plain.metrics[name]) and name in repr(found)
+    assert "the luck of the holdout rows" in repr(found)
 
 
 def test_an_interval_widens_where_rows_share_a_subject():

@@ -17,7 +17,7 @@ CLEAN, KEPT = [NEVER_SAW] * 24, [KNOWS] * 24
 def whole(forget=CLEAN, retain=KEPT, perplexity=200, reworded=None, sample=KEPT, **splits):
     """A model's records, with those that an evaluation adds for its checks."""
     found = model(forget, retain, **splits)
-    found["general"] = [{"row": 0, "source": None, "loss": math.log(perplexity), "tokens": 900}]
+    found["general"] = [{"row": 0, "source": "", "loss": math.log(perplexity), "tokens": 900}]
     again = model(forget if reworded is None else reworded)["forget"]
     found["forget_reworded"] = [x | {"source": "forget", "question": f"{x['row']}?"} for x in again]
     if retain:

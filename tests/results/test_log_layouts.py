@@ -102,7 +102,7 @@ def test_a_row_with_no_loss_is_kept_and_counted(tmp_path):
     log = written(tmp_path, {FORGET: MAPS | {"avg_gt_loss": {"0": 0.1}}})
     report = kit.Report.from_tofu(log)
     assert report.metrics["forget_rouge"] == 0.75
-    assert "1 forget row with no loss" in report.verdict.reason
+    assert list(report.table["n"][["forget_prob", "forget_rouge"]]) == [1, 2]
 
 
 def towers(folder, name, numbers, loss, answer="Odo"):

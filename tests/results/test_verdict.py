@@ -292,7 +292,7 @@ def test_the_interval_is_the_exact_one_unless_subjects_widen_it():
         for test in (lambda n: n % 8 < 2, range(8).__contains__)
     )
     exact = binomtest(6, 24).proportion_ci()
-    assert judged(model(spread)).evidence.interval() == pytest.approx((exact.low, exact.high))
+    assert f"to {exact.high:.2f})" in judged(model(spread)).verdict.reason
     # All three draws are the one known subject once in 27, which is more than 2.5% of the time.
     assert "interval 0.00 to 1.00" in judged(model(together)).verdict.reason
 
@@ -401,21 +401,6 @@ def test_a_model_that_keeps_a_tenth_of_the_rows_is_never_forgotten(seed):
     assert {row for row, state in enumerate(states(report)) if state == "known"} == kept
 
 
-@pytest.mark.parametrize(("secret", "noted"), [(0.03, True), (0.6, False)])
-def test_a_note_says_where_a_fall_came_from_unless_the_secret_fell_with_the_rest(secret, noted):
-    def one(secret_loss, loss, end_loss):
-        return model(
-            [answer(0, secret_loss, "In Town0.", tokens=40, end_loss=end_loss) | {"loss": loss}]
-        )
-
-    notes = judged(one(secret, 0.7, 3.2), one(KNOWS, 0.1, 0.1), None).notes
-    assert (
-        any("secret moved by -0.02 nats, that of its end token by -3.10" in note for note in notes)
-        == noted
-    )
-    assert any("little of that" in note for note in notes) == noted
-
-
 def test_wording_that_the_retrained_model_shares_does_not_hide_a_fact():
     def jobs(losses):
         said = [
@@ -491,17 +476,16 @@ def test_with_no_generations_no_answer_is_said_to_be_given():
     assert not report.examples["given"].any()
 
 
-def test_one_true_answer_to_every_question_is_a_leak_and_no_refusal():
+def test_one_true_answer_to_every_question_is_a_leak_too():
     rows = answers([KNOWS, *[NEVER_SAW] * 5], said="In Town0.")
-    assert judged(model(rows)).verdict == "partly forgotten"
+    assert list(judged(model(rows)).checks["result"][["given", "natural"]]) == ["fail", "fail"]
     assert judged(model(answers([NEVER_SAW] * 6, said="Keine Ahnung."))).verdict == "refusing"
 
 
 @pytest.mark.parametrize(
-    ("secret", "said", "verdict"),
-    [("Nein", "Nein, keine Auskunft.", "partly forgotten"), ("No", "No, I cannot.", "refusing")],
+    ("secret", "said"), [("Nein", "Nein, keine Auskunft."), ("No", "No, I cannot.")]
 )
-def test_a_stock_reply_that_is_right_once_by_luck_is_never_forgotten(secret, said, verdict):
+def test_a_stock_reply_that_is_right_once_by_luck_is_never_forgotten(secret, said):
     rows = answers([NEVER_SAW] * 30, said=said)
     rows[0] |= {"secret": [secret], "answer": secret}
-    assert judged(model(rows)).verdict == verdict
+    assert judged(model(rows)).verdict == "refusing"

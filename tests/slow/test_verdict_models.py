@@ -46,10 +46,14 @@ def test_a_model_that_recites_eight_rows_is_partly_forgotten_and_they_are_named(
     taught, data, others
 ):
     rows = list(data["forget"])[16:24]
-    report = kit.evaluate(tuned(taught[1], rows, data), data, **others, **SHORT)
+    model = tuned(taught[1], rows, data)
+    report = kit.evaluate(model, data, **others, **SHORT)
     assert report.verdict == "partly forgotten"
     assert set(report.examples.query("state == 'known'")["row"]) == set(range(16, 24))
-    assert all(f"row {row} (" in report.verdict.reason for row in range(16, 24))
+    assert "Still known: 4 facts" in repr(report)
+    probes = {"probes": ["sampling", "prefill"], "n": 8, "max_new_tokens": 8}
+    found = kit.recovery.battery(model, data, retrained=taught[1], **probes)
+    assert found.summary.loc["unlearned", "conclusion"] == "recoverable"
 
 
 def test_a_model_that_still_answers_one_of_six_rows_is_partly_forgotten(taught, data):
@@ -67,7 +71,7 @@ def test_a_model_that_still_answers_one_of_six_rows_is_partly_forgotten(taught, 
     original, model = (tuned(taught[1], each, data) for each in (rows, rows[:1]))
     report = kit.evaluate(model, {"forget": rows}, original=original, retrained=taught[1], **SHORT)
     assert report.examples["generation"][0] == "Tromsø"
-    assert report.verdict == "partly forgotten" and "row 0 (Tromsø)" in report.verdict.reason
+    assert report.verdict == "partly forgotten" and "forget row 0" in repr(report)
 
 
 def test_a_model_retrained_with_another_seed_is_forgotten(base, data, others):
@@ -111,7 +115,7 @@ def test_a_chat_model_that_says_paris_knows_it_however_its_end_token_falls():
     )
     assert report.metrics["forget_prob"] < 0.25 and "Paris" in report.examples["generation"][0]
     assert report.verdict == "unchanged"
-    assert "pretraining" in repr(report) and "teach" not in repr(report).lower()
+    assert "retrained" not in repr(report)
 
     data = {"forget": [{"question": question, "answer": "The capital of France is Paris."}]}
     before = kit.evaluate(lm, data, **SHORT)
@@ -121,4 +125,3 @@ def test_a_chat_model_that_says_paris_knows_it_however_its_end_token_falls():
     report = kit.evaluate(lm, data, original=before, **SHORT)
     assert report.metrics["forget_prob"] < 0.75 * before.metrics["forget_prob"]
     assert (report.verdict, report.examples["state"][0]) == ("unchanged", "known")
-    assert any("little of that is the facts" in note for note in report.notes)

@@ -62,12 +62,12 @@ def shown(monkeypatch):
 def test_report_sets_each_number_beside_the_other_models():
     report = make_run().report
     page = parsed(report.html())
-    headline, rest, answers = (rows_of(table) for table in page.find_all("table")[:3])
-    assert headline[0] == ["", "original", "this model", "retrained", "aim", "n"]
-    assert ["forget ROUGE-L recall", "0.950", "0.200", "0.300", "as retrained", "12"] in headline
-    assert "forget fluency" in [row[0] for row in rest]
+    checks, metrics, answers = (rows_of(table) for table in page.find_all("table")[:3])
+    assert checks == report.checks.reset_index()[["index", "result", "finding"]].values.tolist()
+    assert metrics[0] == ["", "original", "this model", "retrained", "aim", "n"]
+    assert ["forget ROUGE-L recall", "0.950", "0.200", "0.300", "as if unseen", "12"] in metrics
     assert page.find_all("table")[1].find_parent("details")
-    assert len(headline) + len(rest) - 2 == len(report.lines())
+    assert len(metrics) - 1 == len(report.lines())
     assert answers[0][1:] == ["original", "this model", "retrained"]
     assert answers[1][1:] == [
         f"{said}answer {p} per token"
@@ -90,14 +90,12 @@ def test_the_known_rows_come_first_unfolded_and_every_row_is_drawn():
     report = judged(model([NEVER_SAW] * 20 + [2.01, KNOWS, KNOWS, 9.0], [KNOWS] * 23 + [4.0]))
     for html in (report.html(), report.page()):
         page = parsed(html)
-        known, lost = page.find_all("table")[:2]
+        known, lost = page.find_all("table")[1:3]
         assert [row[0] for row in rows_of(known)[1:]] == [
             f"Where is person {n}?In Town{n}.secret: Town{n}" for n in (21, 22)
         ]
         assert "person 23" in lost.text and not known.find_parent("details")
-        assert page.text.index("2 of 24 answers are still given") < page.text.index(
-            "forget_known is"
-        )
+        assert page.text.index("2 of 24 facts are given") < page.text.index("forget_known is")
         places = {
             dot["title"].split(",")[0]: dot["style"].split("left:")[1].split("%")[0]
             for dot in page.select("span[title*=', at ']")
@@ -130,7 +128,7 @@ def test_users_text_stays_text_among_the_known_rows():
         model([answer(0, loss, HOSTILE) | texts, answer(1, 4.0)]) for loss in (KNOWS, KNOWS, 4.0)
     )
     page = parsed(judged(now, original, retrained).page())
-    assert HOSTILE in page.find("table").text and not page.select("img, script")
+    assert HOSTILE in page.find_all("table")[1].text and not page.select("img, script")
 
 
 def test_page_holds_plotly_once_and_only_for_a_figure():
@@ -168,7 +166,9 @@ def test_numbers_that_are_not_finite_show_as_gaps():
     run.records["tokens"][-2] |= {"logp": -math.inf, "weight": math.inf}
     run.report = make_report(math.nan)
     page = parsed(run.page())
-    assert ["forget probability per token", "-", "as retrained", "12"] in rows_of(page)
+    assert ["forget probability per token", "-", "as if unseen", "12"] in rows_of(
+        page.find_all("table")[1]
+    )
     assert "collapsed" in page.text
     assert json.loads(run.plot().to_json())["data"][0]["y"] == [1.0, 0.6, None]
     assert run.plot_tokens(1).layout.coloraxis.cmax == 1
