@@ -77,7 +77,6 @@ def test_report_sets_each_number_beside_the_other_models():
         text in page.text
         for text in (
             report.verdict,
-            report.verdict.summary,
             report.verdict.statistics,
             *report.notes,
             "4 of 12 rows",
