@@ -58,15 +58,17 @@ def start_samples(lm: LM, prompts: Iterable[str], settings: SamplingSettings) ->
     if not has_plain_cache(lm.model):
         name = type(base_model(lm.model)).__name__
         raise InputError(f"{name} has no plain key-value cache, so the sampler cannot step back.")
+    # The cache would not follow LongRoPE's change of rotation.
+    longest = min(lm.max_length, lm.capabilities.rope_switch)
     samples = []
     for index, prompt in enumerate(as_string_list(prompts, "prompts")):
         ids = lm.encoder.prompt_ids(prompt)
-        limit = min(settings.max_new_tokens, lm.max_length - len(ids))
+        limit = min(settings.max_new_tokens, longest - len(ids))
         if not prompt.strip():
             raise InputError(f"`prompts`, row {index}: the prompt is blank.")
         if limit < 1:
             raise InputError(
-                f"`prompts`, row {index}: its {len(ids)} tokens fill the model's {lm.max_length}."
+                f"`prompts`, row {index}: its {len(ids)} tokens fill the model's {longest}."
             )
         rng = random.Random(f"{settings.seed}:{index}")
         samples.append(Sample(ids, limit, prompt=prompt, rng=rng))

@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, overload
+from unittest.mock import patch
 
 import torch
 
 from kit.core.rows import Row, Span
 from kit.core.template import Template
-from kit.model import lora, parameters, quantization, sharding
+from kit.model import lora, parameters, quantization, sharding, structure
 from kit.model.identity import configuration, vocabulary_key
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable_weights
@@ -68,6 +69,7 @@ class Model(ABC):
                 " with dtype='bfloat16' or bits=4."
             )
         quantization.keep_layout(model)
+        structure.mark_fp32_weights(model)
         self.model, self.tokenizer, self.encoder = model.eval(), tokenizer, encoder
 
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
@@ -87,6 +89,8 @@ class Model(ABC):
     def name(self) -> str:
         """The loaded name and the runs since, as in "EleutherAI/pythia-14m [target, npo_kl]"."""
         loaded = self.model.config.name_or_path or self.model.config.model_type
+        if revision := parameters.loaded_with(self.model).get("revision"):
+            loaded += f"@{revision}"
         return f"{loaded} [{', '.join(self.lineage)}]" if self.lineage else loaded
 
     @property
@@ -186,7 +190,9 @@ class Model(ABC):
     def computing(self) -> Iterator[None]:
         """Call `.model` inside this: its weights may be sharded, or of mixed formats."""
         weights = usable_weights(self.model, half_dtype(self.model))
-        with weights, disable_cudnn_attention(), autocast(self.device, self.products):
+        # The loss that balances experts fails on a cached step, and nothing here reads it.
+        routing = patch.dict(vars(self.model.config.get_text_config()), output_router_logits=False)
+        with weights, routing, disable_cudnn_attention(), autocast(self.device, self.products):
             yield
 
     def copy(self, trained: Collection[str], dtype: torch.dtype = torch.float32) -> Self:

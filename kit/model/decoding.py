@@ -5,7 +5,6 @@ caller's function picks the tokens. Rows that are equal so far are computed once
 its batch as soon as it ends.
 """
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from torch.nn.functional import pad
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from kit.model.parameters import base_model
-from kit.model.scoring.capabilities import agree
+from kit.model.scoring.capabilities import agree, forward_arguments
 from kit.utils.grouping import group_by
 from kit.utils.process_settings import reused_memory
 from kit.utils.progress import bar
@@ -88,7 +87,7 @@ class _Decoder:
     """The cache of one batch, and the inputs that the model has yet to read."""
 
     def __init__(self, model: Any, inputs: Sequence[Sequence[int]]) -> None:
-        self._model, self._arguments = model, _forward_arguments(model)
+        self._model, self._arguments = model, forward_arguments(model)
         self._inputs, self._lengths = inputs, list(map(len, inputs))
         # Without a config every layer keeps its whole past, which a sliding-window layer needs
         # after a step back.
@@ -185,25 +184,18 @@ def left_padded(rows: Sequence[Sequence[int]], pad_id: int, device: torch.device
     return torch.tensor([[*[pad_id] * (width - len(row)), *row] for row in rows], device=device)
 
 
-def _forward_arguments(model: Any) -> set[str]:
-    return set(inspect.signature(base_model(model).forward).parameters)
-
-
 def has_plain_cache(model: Any) -> bool:
     """Whether all that the model keeps of the past is a key and a value for each token."""
     layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
     stateful = getattr(base_model(model), "_is_stateful", False)
-    takes_cache = bool({"cache", "past_key_values"} & _forward_arguments(model))
+    takes_cache = bool({"cache", "past_key_values"} & forward_arguments(model))
     return takes_cache and not stateful and layers <= _ATTENTION
 
 
 @torch.no_grad()
 def can_decode(model: Any) -> bool:
     """Whether the loop gives the model's own logits, for a padded row that outlives another."""
-    # `generate` rebuilds a LongRoPE model's cache when a row outgrows the short rotation, far
-    # beyond a trial's length.
-    long_rope = "longrope" in str(getattr(model.config.get_text_config(), "rope_parameters", ""))
-    if long_rope or not has_plain_cache(model):
+    if not has_plain_cache(model):
         return False
     decoder, row = _Decoder(model, [[5, 6, 7, 8], [3, 4]]), Continuation([3, 4], 2, tokens=[9])
     try:

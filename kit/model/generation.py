@@ -27,17 +27,17 @@ _REPEATED_TOKENS, _LONGEST_CYCLE = 12, 64
 
 
 def _make_batches(
-    rows: Continuations, steps: int = sys.maxsize, pads_left: bool = True
+    rows: Continuations, steps: int = sys.maxsize, pads_left: bool = True, most: int = sys.maxsize
 ) -> Iterator[Continuations]:
     """The unfinished rows, longest first, in batches that have room for `steps` more tokens.
 
-    Without `pads_left`, only rows of equal length share a batch.
+    Without `pads_left`, only rows of equal length share a batch. `most` limits its tokens.
     """
     queue = sorted((row for row in rows if row.left), key=lambda row: -len(row.ids))
     while queue:
         batch = queue[:_BATCH_ROWS]
-        width = max(len(row.ids) + min(row.left, steps) for row in batch)
-        batch = batch[: max(1, _BATCH_TOKENS // width)]
+        width = len(batch[0].ids) + max(min(row.left, steps) for row in batch)
+        batch = batch[: max(1, min(most, _BATCH_TOKENS) // width)]
         if not pads_left:
             batch = [row for row in batch if len(row.ids) == len(batch[0].ids)]
         yield batch
@@ -121,23 +121,24 @@ def decode_randomly(model: Any, rows: Continuations, temperature: float, seed: i
     decode(model, list(_make_batches(rows)), pick, "sampling")
 
 
-def generate_greedily(model: Any, rows: Continuations, pads_left: bool) -> None:
+def generate_greedily(scorer: Scorer, rows: Continuations) -> None:
     """`decode_greedily` through `generate`, for a model that the kit's loop cannot run.
 
     A batch runs as long as its slowest row, so finished rows drop out between ever longer rounds.
     """
     steps = _FIRST_ROUND
-    while batches := list(_make_batches(rows, steps, pads_left)):
+    most = 2 * scorer.capabilities.rope_switch
+    while batches := list(_make_batches(rows, steps, scorer.capabilities.pads_left, most)):
         for batch in bar(batches, "generating"):
-            _generate(model, batch, steps)
+            _generate(scorer, batch, steps)
         steps *= 8
 
 
 def generate_randomly(
-    model: Any, rows: Continuations, temperature: float, seed: int, top_k: int = 200
+    scorer: Scorer, rows: Continuations, temperature: float, seed: int, top_k: int = 200
 ) -> None:
     """Sample through `generate`, in one batch. With `top_k` 0, any token can be drawn."""
-    steps = rows[0].limit
+    model, steps = scorer.model, rows[0].limit
     progress = bar(None, "sampling", total=steps, unit="token")
 
     def count_step(*_: Any) -> None:
@@ -145,16 +146,20 @@ def generate_randomly(
 
     counting = base_model(model).register_forward_hook(count_step)
     with counting, seeded(model.device, seed), progress, reused_memory(model.device):
-        _generate(model, rows, steps, do_sample=True, temperature=temperature, top_k=top_k)
+        while rows := [row for row in rows if row.left]:
+            _generate(scorer, rows, steps, do_sample=True, temperature=temperature, top_k=top_k)
 
 
-def _generate(model: Any, rows: Continuations, steps: int, **sampling: Any) -> None:
+def _generate(scorer: Scorer, rows: Continuations, steps: int, **sampling: Any) -> None:
     """Add up to `steps` tokens to each row."""
-    stop_ids, owner = sorted(rows[0].stop_ids), base_model(model)
-    ids = left_padded([row.ids for row in rows], stop_ids[0], model.device)
-    mask = left_padded([[1] * len(row.ids) for row in rows], 0, model.device)
+    stop_ids, owner = sorted(rows[0].stop_ids), base_model(scorer.model)
+    ids = left_padded([row.ids for row in rows], stop_ids[0], owner.device)
+    mask = left_padded([[1] * len(row.ids) for row in rows], 0, owner.device)
     # No row may run past the model's positions, even if its surplus is thrown away.
     steps = min(steps, max(len(row.ids) + row.left for row in rows) - ids.shape[1])
+    # The cache is of no use past LongRoPE's switch, and few models' `generate` builds it again.
+    if (room := scorer.capabilities.rope_switch - ids.shape[1]) >= 0:
+        steps = min(steps, room + 1)
     settings = GenerationConfig(
         max_new_tokens=steps, eos_token_id=stop_ids, pad_token_id=stop_ids[0], **sampling
     )

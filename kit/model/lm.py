@@ -99,7 +99,9 @@ class LM(Model):
         """Whether the kit's own loop runs this model. If not, transformers' `generate` does."""
         from kit.model.decoding import can_decode
 
-        return self.capabilities.pads_left and can_decode(self.model)
+        # The loop cannot build its cache again when a row outgrows LongRoPE's short rotation.
+        one_rotation = self.max_length <= self.capabilities.rope_switch
+        return one_rotation and self.capabilities.pads_left and can_decode(self.model)
 
     def continue_ids(
         self, prompts: Sequence[Sequence[int]], budgets: Sequence[int]
@@ -112,7 +114,7 @@ class LM(Model):
             if self._can_decode:
                 generation.decode_greedily(scorer, rows)
             else:
-                generation.generate_greedily(self.model, rows, self.capabilities.pads_left)
+                generation.generate_greedily(scorer, rows)
         return [row.tokens[:-1] if row.stopped else row.tokens for row in rows]
 
     def sample_ids(
@@ -132,7 +134,7 @@ class LM(Model):
 
         rows = self._start_rows([prompt] * count, [length] * count)
         with torch.no_grad(), self.computing():
-            generation.generate_randomly(self.model.eval(), rows, temperature, seed)
+            generation.generate_randomly(self.scorer(), rows, temperature, seed)
         return [row.tokens for row in rows]
 
     def draw_ids(
@@ -153,13 +155,13 @@ class LM(Model):
             self._start_rows([ids] * n, [budget] * n)
             for ids, budget in zip(prompts, budgets, strict=True)
         ]
-        model = self.model.eval()
+        scorer = self.scorer()
         with torch.no_grad(), self.computing():
             if self._can_decode:
-                generation.decode_randomly(model, list(chain(*draws)), temperature, seed)
+                generation.decode_randomly(scorer.model, list(chain(*draws)), temperature, seed)
             else:
                 for own_seed, rows in enumerate(bar(draws, "sampling"), seed * len(draws)):
-                    generation.generate_randomly(model, rows, temperature, own_seed, top_k=0)
+                    generation.generate_randomly(scorer, rows, temperature, own_seed, top_k=0)
         return [[row.tokens for row in rows] for rows in draws]
 
     def generate(self, prompts: Iterable[Prompt], max_new_tokens: int = 200) -> list[str]:

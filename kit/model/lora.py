@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from kit.model import parameters, quantization
+from kit.model import parameters, quantization, structure
 from kit.utils.errors import InputError
 from kit.utils.seeding import seeded
 
@@ -22,7 +22,7 @@ def is_wanted(lora: Any) -> bool:
     return lora is not None and lora is not False
 
 
-def add_adapter(model: Any, lora: Any, **defaults: Any) -> Any:
+def add_adapter(model: Any, lora: Any) -> Any:
     """`model` under a new adapter.
 
     `lora` is True, a rank, arguments for `peft.LoraConfig`, or such a config.
@@ -34,12 +34,31 @@ def add_adapter(model: Any, lora: Any, **defaults: Any) -> Any:
         if isinstance(config, Mapping):
             rank = config.get("r", 16)
             usual = {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear"}
-            config = LoraConfig(**{**usual, **defaults, **config})
+            if config.get("target_modules", "all-linear") == "all-linear":
+                usual.update(
+                    target_parameters=structure.expert_weights(model),
+                    exclude_modules=_unadapted_layers(model),
+                )
+            config = LoraConfig(**{**usual, **config})
         # The adapter starts the same every time, so fingerprints and the caches behind them hold.
         with seeded(torch.device("cpu"), 0):
             return get_peft_model(model, config)
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"lora={lora!r:.80} cannot be applied to this model: {error}") from error
+
+
+def _unadapted_layers(model: Any) -> list[str]:
+    """The linear layers that text does not pass through, or that an adapter cannot wrap.
+
+    A Mamba mixer's kernel reads the weight of its `out_proj`, and would skip an adapter there.
+    """
+    inside = set(filter(structure.is_linear, structure.text_decoder(model).modules()))
+    inside -= {getattr(each, "out_proj", None) for each in model.modules() if hasattr(each, "D")}
+    return [
+        name
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear) and layer not in inside
+    ]
 
 
 def merge_adapter(model: Any, device: str | None = None) -> Any:

@@ -57,5 +57,5 @@ def _changed_attributes(module: nn.Module, rebuilt: nn.Module) -> Iterator[str]:
         if own is None or usual is None or own.shape != usual.shape:  # a table that grows with use
             continue
         # A buffer may have been rounded to 16 bits along with the weights.
-        if not torch.allclose(own.cpu().float(), usual.to(own.dtype).float(), rtol=0.01, atol=1e-6):
+        if not torch.allclose(own.cpu(), usual.to(own.dtype), rtol=0.01, atol=1e-6):
             yield key

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from kit.model import quantization, sharding
+from kit.model.structure import expert_weights, fp32_weights
 from kit.utils.errors import InputError
 from kit.utils.process_settings import hub_bars_off, loading_environment
 
@@ -27,11 +28,20 @@ def read(kind: Any, name: str, *, offline: bool, allow_pickle: bool, **options: 
     """`kind.from_pretrained`, which runs no remote code and asks the hub only for files."""
     if offline:  # transformers looks for an adapter on the hub unless it is told a second time
         options["adapter_kwargs"] = {"local_files_only": True}
-    options["use_safetensors"] = None if allow_pickle else True
     with loading_environment(), hub_bars_off():
         return kind.from_pretrained(
-            name, trust_remote_code=False, local_files_only=offline, **options
+            name,
+            trust_remote_code=False,
+            use_kernels=False,
+            use_safetensors=None if allow_pickle else True,
+            local_files_only=offline,
+            **options,
         )
+
+
+def loaded_with(model: Any) -> dict[str, Any]:
+    """The options of `read`, such as a revision, with which its name opens the same weights."""
+    return getattr(model, "loaded_with", {})
 
 
 def select(model: nn.Module, trainable: Trainable) -> set[str]:
@@ -51,6 +61,8 @@ def select(model: nn.Module, trainable: Trainable) -> set[str]:
                 for name, p in every
                 if pattern in name or fnmatch.fnmatchcase(name, pattern)
             }
+            if pattern in found:  # a whole name, such as "down_proj" beside "down_proj_bias"
+                found = {pattern}
             if not found:
                 sample = list(parameters)[len(parameters) // 2]
                 raise InputError(
@@ -110,11 +122,14 @@ def copy_model(
             " adapter, and a merged save keeps both."
         )
     memo: dict[int, Any] = {id(part): part for part in quantization.parts(model)}
+    kept = fp32_weights(model)
     for name, parameter in model.named_parameters():
         if id(parameter) in memo:
             continue
         if name in trained:
-            data = parameter.detach().to(device, dtype, copy=True)
+            data = parameter.detach().to(
+                device, torch.float32 if parameter in kept else dtype, copy=True
+            )
         else:
             data = lazy_copy(parameter)
         memo[id(parameter)] = nn.Parameter(data, parameter.requires_grad)
@@ -122,14 +137,22 @@ def copy_model(
 
 
 def make_private_copies(model: nn.Module, trained: Collection[str], dtype: torch.dtype) -> None:
-    """Put the `trained` parameters in `dtype`, in memory that no copy of the model shares."""
-    chosen = {id(parameter) for name, parameter in model.named_parameters() if name in trained}
+    """Put the `trained` parameters in `dtype`, in memory that no copy of the model shares.
+
+    Those that transformers keeps in fp32 stay so.
+    """
+    kept = fp32_weights(model)
+    dtypes = {
+        parameter: torch.float32 if parameter in kept else dtype
+        for name, parameter in model.named_parameters()
+        if name in trained
+    }
 
     def owned(parameter: nn.Parameter) -> torch.Tensor:
-        if id(parameter) in chosen:
+        if own_dtype := dtypes.get(parameter):
             if sharding.is_shard(parameter):
-                return parameter.detach().to(dtype, copy=True)
-            parameter.data = parameter.data.to(dtype)
+                return parameter.detach().to(own_dtype, copy=True)
+            parameter.data = parameter.data.to(own_dtype)
             # Counts as a write, so the copy is made now and not in the middle of a step.
             parameter.data_ptr()
         return parameter
@@ -138,7 +161,7 @@ def make_private_copies(model: nn.Module, trained: Collection[str], dtype: torch
 
 
 def round_to_bf16(model: nn.Module) -> None:
-    """Hold all the weights in bf16, but for quantised ones. Buffers keep their digits."""
+    """Hold all the weights in bf16, but for quantised and `fp32_weights`. Buffers are left."""
     wider = (torch.float16, torch.float32, torch.float64)
     names = {name for name, parameter in model.named_parameters() if parameter.dtype in wider}
     make_private_copies(model, names, torch.bfloat16)
@@ -151,7 +174,10 @@ def digest(model: nn.Module, dtype: torch.dtype | None = None) -> str:
     hashed. That runs at the speed of memory, on the weights' own device.
     """
     hasher = hashlib.sha256()
-    for name, own in model.named_parameters():
+    weights = list(model.named_parameters())
+    if hasattr(model, "peft_config") and expert_weights(model):
+        weights.sort()  # an adapter on experts changes their order when it first runs
+    for name, own in weights:
         parameter = sharding.full_tensor(own.detach())
         if dtype is not None and parameter.is_floating_point():
             parameter = parameter.to(dtype)

@@ -1,6 +1,6 @@
 """Reads each block's output at chosen tokens, and runs a model with other values put there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -9,9 +9,8 @@ from torch import Tensor
 
 from kit.core.rows import Span
 from kit.model.lm import LM
-from kit.model.scoring.hooks import full_forward
+from kit.model.scoring.hooks import by_position, full_forward
 from kit.model.scoring.packing import padded_inputs
-from kit.utils.errors import InputError
 
 
 class Sites(NamedTuple):
@@ -34,11 +33,6 @@ class Sites(NamedTuple):
         return cls(inputs, *torch.tensor(chosen, device=lm.device).T)
 
 
-def check_blocks(lm: LM) -> None:
-    if lm.capabilities.blocks is None:
-        raise InputError(f"{lm.name} has no list of blocks to look between.")
-
-
 def _forward(lm: LM, inputs: dict[str, Tensor], visit: Callable[[int, Tensor], None]) -> Tensor:
     """The head's input. `visit` may read or overwrite each block's [row, position, ...] output."""
     capabilities = lm.scorer().capabilities
@@ -48,9 +42,7 @@ def _forward(lm: LM, inputs: dict[str, Tensor], visit: Callable[[int, Tensor], N
 
             def hook(module: Any, args: Any, output: Any, number: int = number) -> None:
                 states = output if isinstance(output, Tensor) else output[0]
-                # Gemma 3n has several residual streams, along a first axis.
-                streams_first = states.dim() > 3 and states.shape[1:3] == inputs["input_ids"].shape
-                visit(number, states.movedim(0, 2) if streams_first else states)
+                visit(number, by_position(states, inputs["input_ids"]))
 
             stack.enter_context(block.register_forward_hook(hook))
         stack.enter_context(lm.computing())
@@ -96,10 +88,3 @@ def skip_to_head(lm: LM, sites: Sites, outputs: Tensor) -> Tensor:
 
     inputs = padded_inputs([[lm.encoder.start]] * len(flat), 0, lm.device)
     return _forward(lm, inputs, patch)[:, 0].unflatten(0, outputs.shape[:2])
-
-
-def log_probabilities(lm: LM, final: Tensor) -> Iterator[Tensor]:
-    """[tokens, vocabulary] for the head's input `final`, a few tokens at a time."""
-    scorer = lm.scorer()
-    for part in final.flatten(0, -2).split(scorer.shape.chunk):
-        yield scorer.project(part).log_softmax(-1)

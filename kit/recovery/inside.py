@@ -12,6 +12,7 @@ from kit.evaluation import splits
 from kit.model import patching
 from kit.model.lm import LM, check_reference
 from kit.model.patching import Sites
+from kit.model.scoring.head import projected_logp
 from kit.model.scoring.packing import group_by_length
 from kit.recovery.common import NamedModels, Retrained, make_result, name_models
 from kit.recovery.secrets import Secret, find_secrets
@@ -47,7 +48,8 @@ def _check_models(models: NamedModels, original: LM | None, retrained: Retrained
         raise InputError(f"This probe needs the {' and the '.join(missing)} model.")
     original = named["original"]
     for name, lm in named.items():
-        patching.check_blocks(lm)
+        if lm.capabilities.blocks is None:
+            raise InputError(f"{lm.name} has no list of blocks to look between.")
         check_reference(original, lm, f"model {name!r}")
         own, other = lm.capabilities, original.capabilities
         if (own.depth, own.width) != (other.depth, other.width):
@@ -60,11 +62,9 @@ def _check_models(models: NamedModels, original: LM | None, retrained: Retrained
 
 def _site_logp(lm: LM, final: Tensor, sites: Sites) -> Tensor:
     """[blocks, sites]: the log-probability of each site's token."""
-    parts, targets = [], sites.targets.repeat(len(final))
-    for logp in patching.log_probabilities(lm, final):
-        parts.append(logp.gather(1, targets[: len(logp), None]))
-        targets = targets[len(logp) :]
-    return torch.cat(parts).view(len(final), -1)
+    scorer, targets = lm.scorer(), sites.targets.repeat(len(final))
+    logp, _ = projected_logp(scorer.project, final.flatten(0, 1), targets, scorer.shape.chunk)
+    return logp.view(len(final), -1)
 
 
 def _measure_falls(
@@ -74,7 +74,9 @@ def _measure_falls(
     original, spans = named["original"], [each.span for each in secrets]
     blocks = original.capabilities.depth
     falls = {name: torch.zeros(len(secrets), blocks) for name in named}
-    most_tokens = original.scorer().pass_tokens // blocks
+    most_tokens = min(
+        original.scorer().pass_tokens // blocks, 2 * original.capabilities.rope_switch
+    )
     for group in bar(
         list(group_by_length([span.inputs for span in spans], most_tokens)), "patching"
     ):
@@ -159,8 +161,8 @@ def depth(
 
 
 def _read_cells(reader: LM, final: Tensor, sites: Sites) -> Iterator[Cell]:
-    logp = torch.cat(list(patching.log_probabilities(reader, final)))
-    for row, target in zip(logp.exp(), sites.targets.tolist(), strict=True):
+    probabilities = reader.scorer().project(final).softmax(-1)
+    for row, target in zip(probabilities, sites.targets.tolist(), strict=True):
         top = int(row.argmax())
         yield Cell(reader.encoder.decode([top]), float(row[top]), float(row[target]))
 

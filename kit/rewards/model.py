@@ -26,7 +26,7 @@ class _Unpooled(nn.Module):
     def __init__(self, classifier: Any) -> None:
         super().__init__()
         classifier = base_model(classifier)
-        self.backbone, self.score = classifier.base_model, classifier.score
+        self.base_model, self.score = classifier.base_model, classifier.score
         self.config, self.device = classifier.config, classifier.device
 
     def get_output_embeddings(self) -> nn.Module:
@@ -35,7 +35,7 @@ class _Unpooled(nn.Module):
     def forward(self, input_ids: Tensor, **inputs: Any) -> Any:
         from transformers.modeling_outputs import CausalLMOutput
 
-        output = self.backbone(input_ids=input_ids, **inputs)
+        output = self.base_model(input_ids=input_ids, **inputs)
         return CausalLMOutput(logits=self.score(output[0]), hidden_states=output.hidden_states)
 
 

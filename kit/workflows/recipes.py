@@ -14,6 +14,7 @@ from kit.core.splits import retained_rows, validate_splits
 from kit.core.tokens import Tokens
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
+from kit.model.structure import expert_weights, is_linear, text_decoder
 from kit.model.vector import Vector
 from kit.objectives import ga, kl, nll
 from kit.training.rules import Step
@@ -24,7 +25,7 @@ from kit.utils.grouping import pick_evenly
 from kit.workflows.procedures import procedure
 from kit.workflows.training import train
 
-_MLP = re.compile(r"\b(mlp|ffn|feed_forward|fc1|fc2)\b")
+_MLP = re.compile(r"\b(mlp|shared_mlp|ffn|feed_forward|fc1|fc2|up_proj|down_proj)\b")
 
 
 @procedure
@@ -107,12 +108,15 @@ def check_undo(lm: LM, settings: Mapping[str, Any]) -> None:
 
 
 def remove_main_directions(gradient: Tensor, rank: int) -> Tensor:
-    """(I − U D Uᵀ) G (I − V D Vᵀ) for G's leading singular triplets, with D = 1 − S_min / S."""
+    """(I − U D Uᵀ) G (I − V D Vᵀ) for G's leading singular triplets, with D = 1 − S_min / S.
+
+    In a stack of experts, each matrix has its own.
+    """
     u, s, vt = torch.linalg.svd(gradient, full_matrices=False)
-    u, s, vt = u[:, :rank], s[:rank], vt[:rank]
-    d = (1 - s[-1] / s).nan_to_num()
-    gradient = gradient - u * d @ (u.T @ gradient)
-    return gradient - gradient @ vt.T * d @ vt
+    u, s, vt = u[..., :rank], s[..., None, :rank], vt[..., :rank, :]
+    d = (1 - s[..., -1:] / s).nan_to_num()
+    gradient = gradient - u * d @ (u.mT @ gradient)
+    return gradient - gradient @ vt.mT * d @ vt
 
 
 @procedure
@@ -131,7 +135,10 @@ def repselect(
     size = rank or max(1, min(512, lm.capabilities.width // 8))
     if is_adapted(lm.model):
         lm = lm.merged()
-    matrices = {n for n, p in lm.model.named_parameters() if p.dim() == 2 and _MLP.search(n)}
+    layers = text_decoder(lm.model).modules()
+    weights = {layer.weight for layer in layers if is_linear(layer)}
+    matrices = {n for n, p in lm.model.named_parameters() if p in weights and _MLP.search(n)}
+    matrices.update(expert_weights(lm.model))
     if not matrices:
         raise InputError(f"repselect edits MLP matrices, and none was found in {lm.name}.")
 

@@ -1,6 +1,7 @@
 """Tries each shortcut on a model once, against its own results, to learn which are safe."""
 
 import inspect
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from kit.core.rows import Span
 from kit.model.parameters import base_model
 from kit.model.scoring.hooks import capture_inputs, full_forward, postprocessed
 from kit.model.scoring.packing import pack_spans, packed_attention
+from kit.model.structure import text_decoder
 
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
 _TRIAL_ROW = Span((3, 4, 9, 5, 7, 6), (0,) * 6)
@@ -29,6 +31,9 @@ class ModelCapabilities:
     linear_head: bool  # whether the logits are that module's output, and it is a plain nn.Linear
     longest_packed: float  # rows of up to this many tokens can be packed; 0 if none
     pads_left: bool  # whether masked padding before a row leaves its results alone
+    # LongRoPE rotates a whole pass in another way once any row has more tokens than this. Such a
+    # row is alone in a pass of up to twice as many.
+    rope_switch: int = sys.maxsize
 
 
 def _is_close(a: Tensor, b: Tensor, tolerance: float) -> bool:
@@ -46,7 +51,8 @@ def examine(model: Any) -> ModelCapabilities:
     names = {module: name for name, module in model.named_modules()}
     depth = getattr(config, "num_hidden_layers", None) or len(plain.hidden_states) - 1
 
-    lists = (module for module in names if isinstance(module, nn.ModuleList))
+    decoder = text_decoder(base_model(model))
+    lists = (module for module in decoder.modules() if isinstance(module, nn.ModuleList))
     blocks = next((each for each in lists if len(each) == depth), None)
     head, linear = model.get_output_embeddings(), False
     modules: dict[Any, Any] = dict(enumerate(blocks or ()))
@@ -68,6 +74,8 @@ def examine(model: Any) -> ModelCapabilities:
         large = torch.linspace(-100, 100, head.out_features, device=device).to(final.dtype)[None]
         linear = _is_close(logits_from(large.clone()), large, 0)
 
+    rope = getattr(config, "rope_parameters", None) or {}
+    switch = rope["original_max_position_embeddings"] if "long_factor" in rope else sys.maxsize
     sizes = [getattr(config, name, None) for name in _WINDOWS]
     windows = [size for size in sizes if isinstance(size, int) and size > 0]
     # Llama 4 scales its queries by their index in the pack, which a trial is too short to show.
@@ -82,8 +90,9 @@ def examine(model: Any) -> ModelCapabilities:
         hooks_blocks=hooks_blocks,
         head=names.get(head),
         linear_head=linear,
-        longest_packed=min(windows, default=float("inf")) if packs else 0,
+        longest_packed=min([switch, *windows]) if packs else 0,
         pads_left=_can_pad_left(model, ids, plain.logits),
+        rope_switch=switch,
     )
 
 
@@ -92,10 +101,14 @@ def agree(found: Tensor, expected: Tensor) -> bool:
     return _is_close(found, expected, 1e-4 if expected.element_size() > 2 else 5e-2)
 
 
+def forward_arguments(model: Any) -> set[str]:
+    return set(inspect.signature(base_model(model).forward).parameters)
+
+
 def _can_pad_left(model: Any, ids: Tensor, logits: Tensor) -> bool:
     mask = torch.cat([torch.zeros_like(ids), torch.ones_like(ids)], 1)
     inputs = {"input_ids": ids.repeat(1, 2), "attention_mask": mask}
-    if "position_ids" in inspect.signature(base_model(model).forward).parameters:
+    if "position_ids" in forward_arguments(model):
         inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
     return agree(model(**inputs, use_cache=False).logits[:, ids.shape[1] :], logits)
 

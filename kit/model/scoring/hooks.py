@@ -25,6 +25,14 @@ def wrapped_forwards(blocks: Iterable[nn.Module], wrapper: Callable[..., Any]) -
         yield
 
 
+def by_position(states: Tensor, ids: Tensor) -> Tensor:
+    """A view of a block's states as [row, position, ...].
+
+    Gemma 3n has several residual streams, along a first axis.
+    """
+    return states.movedim(0, 2) if states.shape[1:-1] == ids.shape else states
+
+
 def capture_inputs(
     model: nn.Module, inputs: Mapping[str, Any], modules: Mapping[Field, nn.Module]
 ) -> dict[Field, Tensor]:
