@@ -74,6 +74,7 @@ def _training_flag(name: str) -> tuple[FlagKind, str]:
 
 _MODEL: Flags = {
     "model": ({"required": True}, "a name on the Hugging Face hub, or a folder"),
+    "revision": (TEXT, "a branch, tag or commit of --model on the hub"),
     "tokenizer": (TEXT, "a name or a folder, for a checkpoint that has no tokenizer"),
     "allow_pickle": ({"action": "store_true"}, "also open .bin weights, which are pickles"),
     "bits": (INT, "4 or 8: quantise frozen weights, with bitsandbytes"),

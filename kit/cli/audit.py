@@ -38,7 +38,7 @@ def run(options: Namespace) -> int:
     scores: Any = [inputs.resolve(each) for each in options.scores or ()]
     corpus = options.corpus and kit.data.read(options.corpus)
     load = inputs.make_loader(options)
-    lm, others = load(options.model), {}
+    lm, others = load(options.model, revision=options.revision), {}
     if options.reference:  # which may be of another family
         others["reference"] = load(options.reference, tokenizer=None)
     found = kit.audit(

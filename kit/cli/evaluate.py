@@ -30,7 +30,7 @@ def run(options: Namespace) -> int:
     judging: Any = inputs.pick(options, "max_new_tokens", "precision") | {"metrics": metrics}
 
     # One model at a time is in memory. The judged one is first, since a mistake there is likeliest.
-    lm = load(options.model)
+    lm = load(options.model, revision=options.revision)
     own = kit.evaluate(lm, data, truth_ratio=options.truth_ratio, **judging)
     made = provenance.record(lm, {}, data, metrics.values())
     del lm
@@ -51,7 +51,8 @@ def run(options: Namespace) -> int:
     _save(options.out, report, None)  # before the probes, which take longer and may fail
     if probing:
         loaded = {role: [load(x) for x in each if not logs[x]] for role, each in names.items()}
-        _save(options.out, report, _run_probes(options, load(options.model), data, loaded))
+        lm = load(options.model, revision=options.revision)
+        _save(options.out, report, _run_probes(options, lm, data, loaded))
     inputs.show(f"\nThe report is {as_path(options.out) / 'report.html'}.")
     return 0
 

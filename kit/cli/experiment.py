@@ -34,7 +34,8 @@ class Experiment:
         self.load = inputs.make_loader(options, dtype=dtype, shard=self.config.sharded)
 
     def load_model(self) -> LM:
-        return self.load(self._options.model or DEFAULT_MODEL, lora=self._options.lora)
+        name = self._options.model or DEFAULT_MODEL
+        return self.load(name, revision=self._options.revision, lora=self._options.lora)
 
     def load_student(self) -> dict[str, LM]:
         return {} if self._student is None else {"student": self.load(self._student)}

@@ -35,6 +35,7 @@ def _load_base(base: Any, name: str, allow_pickle: bool) -> Any:
             offline=hub_is_unreachable(name),
             allow_pickle=allow_pickle,
             dtype="auto",
+            **parameters.loaded_with(base),
         )
     except (OSError, ValueError, RuntimeError) as error:
         raise UnknownBase(
@@ -91,6 +92,7 @@ def write(model: Any, folder: Path, base_name: str) -> None:
     (folder / "README.md").unlink()  # a blank model card
     settings = copy.deepcopy(model.active_peft_config)
     settings.base_model_name_or_path, settings.inference_mode = base_name, True
+    settings.revision = parameters.loaded_with(model).get("revision")
     if base_name == BASE_FOLDER:
         settings.init_lora_weights = True  # other ways to start an adapter change its base again
     if parameters.base_model(model).can_generate():
@@ -140,7 +142,7 @@ def save(model: Any, folder: Path, destination: PathLike, allow_pickle: bool) ->
     }
 
 
-def download_adapter(name: str, offline: bool, allow_pickle: bool) -> str:
+def download_adapter(name: str, revision: str | None, offline: bool, allow_pickle: bool) -> str:
     """The folder of the files of a hub repository that holds an adapter.
 
     Any other name stays as it is.
@@ -151,20 +153,20 @@ def download_adapter(name: str, offline: bool, allow_pickle: bool) -> str:
     if Path(name).exists():
         return name
     try:
-        file = find_adapter_config_file(name, local_files_only=offline)
+        file = find_adapter_config_file(name, revision=revision, local_files_only=offline)
     except OSError:  # no such repository, which loading it as a model explains
         return name
     if file is None:
         return name
     if not offline:
         patterns = ["*.json", "*.safetensors", "*.jinja", "*.model", "merges.txt"]
+        includes_base = read_json(file).get("base_model_name_or_path") == BASE_FOLDER
         snapshot_download(
             name,
+            revision=revision,
             allow_patterns=[*patterns, "*.bin"] if allow_pickle else patterns,
-            ignore_patterns="*/*",
+            ignore_patterns=None if includes_base else "*/*",
         )
-        if read_json(file).get("base_model_name_or_path") == BASE_FOLDER:
-            snapshot_download(name, allow_patterns=[f"{BASE_FOLDER}/{x}" for x in patterns])
     return str(Path(file).parent)
 
 
@@ -211,8 +213,18 @@ def load_adapter(
         if vocabulary != rows:
             base.resize_token_embeddings(vocabulary, mean_resizing=False)
         try:
-            return PeftModel.from_pretrained(base, str(path), is_trainable=True, torch_device="cpu")
-        except ValueError as error:
+            model = PeftModel.from_pretrained(
+                base, str(path), is_trainable=True, torch_device="cpu"
+            )
+        except (ValueError, RuntimeError) as error:
             raise InputError(
                 f"The adapter in {path} cannot be put on its base: {first_line(error)}"
             ) from error
+    # Of peft's two ways to load, only this one says which keys it has used.
+    report = model.load_adapter(str(path), "default", is_trainable=True, torch_device="cpu")
+    if unfit := report.missing_keys + report.unexpected_keys:
+        raise InputError(
+            f"The adapter in {path} does not fit a {type(base).__name__}: only one of them has"
+            f" {min(unfit)}. If it is for another class, open both yourself and use kit.LM."
+        )
+    return model

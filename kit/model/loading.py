@@ -1,6 +1,6 @@
 """Opens a model from the Hugging Face hub or a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 
 from kit.core.encoding import check_vocabulary
 from kit.core.template import Template
-from kit.model import adapter_files, parameters, quantization, sharding
+from kit.model import adapter_files, parameters, quantization, sharding, structure
 from kit.model import lora as adapters
 from kit.model.lm import LM
 from kit.model.saving import FORMAT_VERSION, GENERATION_FILE, SETTINGS_FILE
@@ -46,6 +46,7 @@ _NO_SAFETENSORS = (
 def load(
     name_or_path: PathLike,
     *,
+    revision: str | None = None,
     tokenizer: Any = None,
     template: str | Template = "auto",
     lora: Any = None,
@@ -56,21 +57,24 @@ def load(
     allow_pickle: bool = False,
     shard: bool = False,
 ) -> LM:
-    """Load a causal language model, with dropout off.
+    """Load a causal language model, or an image-and-text model to use on text, with dropout off.
 
-    Code that comes with a model is never run. If the hub does not answer within
-    `HF_HUB_ETAG_TIMEOUT` seconds, the cache is used; `HF_HUB_OFFLINE=1` skips the question.
+    Code that comes with a model is never run. Weights that do not fit their config are refused. If
+    the hub does not answer within `HF_HUB_ETAG_TIMEOUT` seconds, the cache is used;
+    `HF_HUB_OFFLINE=1` skips the question.
 
     name_or_path: a name on the Hugging Face hub, or a folder. An adapter, saved by the kit or by
         peft, is put on its base and can train on. The kit's is refused if that base has changed;
         if it has moved, edit `base_model_name_or_path` in `adapter_config.json`.
+    revision: a branch, tag or commit of a hub model. The model's `.name` then ends in "@" and the
+        revision. An adapter's base opens at the revision that the adapter was saved with.
     tokenizer: a name, a folder or a tokenizer, to use instead of the checkpoint's own. A checkpoint
         with no tokenizer files needs it.
     template: a `kit.Template`, "plain", or "auto", which takes the one saved with the model, else
         the chat template, else "plain".
-    lora: True (rank 16 on all linear layers), a rank, a mapping of `peft.LoraConfig` arguments, or
-        a `LoraConfig`. Only the adapter trains. One with `ensure_weight_tying=True` cannot be
-        copied or merged.
+    lora: True (rank 16 on the text model's linear layers and experts), a rank, a mapping of
+        `peft.LoraConfig` arguments, or a `LoraConfig`. Only the adapter trains. One with
+        `ensure_weight_tying=True` cannot be copied or merged.
     bits: 4 (NF4) or 8 (LLM.int8), to quantise the frozen weights with bitsandbytes; train them
         with `lora`. A quantised checkpoint needs none, and an adapter opens with those that it was
         saved with. In 8 bits, a row's score depends a little on the rows beside it.
@@ -90,7 +94,7 @@ def load(
     >>> kit.load("model", max_length=64).max_length
     64
     """
-    from transformers import AutoModelForCausalLM, GenerationConfig
+    from transformers import GenerationConfig
 
     if isinstance(name_or_path, torch.nn.Module):
         raise InputError(
@@ -100,9 +104,10 @@ def load(
         check_several_processes()
     name_or_path = local_name(name_or_path)
     recover(name_or_path)
+    if revision is not None and as_path(name_or_path).exists():
+        raise InputError(f"{name_or_path} is a folder, and only a model on the hub has a revision.")
     offline = hub_is_unreachable(name_or_path)
-    name = adapter_files.download_adapter(name_or_path, offline, allow_pickle)
-    _refuse_classifier(name)
+    name = adapter_files.download_adapter(name_or_path, revision, offline, allow_pickle)
     saved, base = read_settings(name), adapter_files.base_name(name)
     dtype = _dtype(dtype or saved.get("dtype"))
     if template == "auto" and saved:
@@ -112,13 +117,15 @@ def load(
             f"{name_or_path} is an adapter already. Leave out lora= to train it on, or save it"
             " with merge=True."
         )
+    if base:  # the revision that was asked for is the adapter's
+        revision = read_json(as_path(name) / adapter_files.CONFIG_FILE).get("revision")
     if base and tokenizer is None and (as_path(name) / "tokenizer_config.json").is_file():
         tokenizer = name
     # In its file's own format a weight is only mapped, so a process reads no rows but its own. An
     # adapter takes its format from its base, which must then have the final one.
     mapped = shard and not base and not adapters.is_wanted(lora)
-    model, tokenizer = load_pretrained(
-        AutoModelForCausalLM,
+    model, tokenizer, _ = load_pretrained(
+        None,
         base or name,
         dtype,
         "cpu" if shard else device,
@@ -127,6 +134,7 @@ def load(
         tokenizer=tokenizer,
         quantization_config=quantization.config(bits, saved.get("quantization"), dtype),
         offline=None if base else offline,
+        revision=revision,
     )
     if base:
         if (as_path(name) / GENERATION_FILE).is_file():
@@ -135,25 +143,13 @@ def load(
     elif adapters.is_wanted(lora):
         model = adapters.add_adapter(model, lora)
     if shard:
+        structure.mark_fp32_weights(model)
         sharding.shard(model, resolve_device(device), dtype if mapped else None)
         model.config.dtype = dtype
     max_length = saved.get("max_length") if max_length is None else max_length
     lm = LM(model, tokenizer, template=template, max_length=max_length)
     lm.allow_pickle, lm.history = allow_pickle, saved.get("history", ())
     return lm
-
-
-def _refuse_classifier(name_or_path: PathLike) -> None:
-    """transformers would drop its head, and give it an untrained language head."""
-    file = as_path(name_or_path) / "config.json"
-    config = read_json(file) if file.is_file() else None
-    names = config.get("architectures") if isinstance(config, dict) else None
-    for name in names if isinstance(names, list) else ():
-        if str(name).endswith("ForSequenceClassification"):
-            raise InputError(
-                f"{name_or_path} holds a {name}, not a language model. Open a reward model with"
-                " kit.rewards.load."
-            )
 
 
 def read_settings(name_or_path: PathLike) -> dict[str, Any]:
@@ -180,22 +176,28 @@ def load_pretrained(
     quantization_config: Any = None,
     offline: bool | None = None,
     as_stored: bool = False,
-) -> tuple[Any, Any]:
-    """A model of the transformers class `kind` and its tokenizer.
+    revision: str | None = None,
+    new: Collection[str] = (),
+    **options: Any,
+) -> tuple[Any, Any, set[str]]:
+    """A model, its tokenizer, and the names of the weights that its files lack.
 
     Code that comes with a model is never run.
 
-    quantization_config: as for `from_pretrained`.
+    kind: a transformers class, or None for the one that writes text.
+    quantization_config, revision, options: as for `from_pretrained`.
     offline: whether the hub is out of reach, if that is known.
     as_stored: keep the format of the weights' files, in place of `dtype`.
+    new: the weights that may be lacking. Any other would be random, and is refused.
     """
     from transformers import AutoConfig, AutoTokenizer
+    from transformers.quantizers import AutoQuantizationConfig
 
     name, place = local_name(name_or_path), resolve_device(device)
-    options = {"dtype": _dtype(dtype)}
+    options["dtype"] = _dtype(dtype)
     recover(name)
     offline = hub_is_unreachable(name) if offline is None else offline
-    source = {"trust_remote_code": False, "local_files_only": offline}
+    source = {"trust_remote_code": False, "local_files_only": offline, "revision": revision}
     with _explain_errors(name, offline, _FILES):
         config = AutoConfig.from_pretrained(name, **source)
     if tokenizer is None:
@@ -203,11 +205,11 @@ def load_pretrained(
             tokenizer = AutoTokenizer.from_pretrained(name, **source)
     tokenizer = as_tokenizer(tokenizer)
     with error_context(name):
-        _check_fit(tokenizer, config)
+        _check_fit(tokenizer, config.get_text_config())
 
     if as_stored:
         config.dtype = None  # or "auto" would trust it, and it may not be that of the files
-        options = {"dtype": "auto", "config": config}
+        options |= {"dtype": "auto", "config": config}
     stored = getattr(config, "quantization_config", None) or {}
     if stored and quantization_config is not None:
         same_bits = "load_in_4bit" if quantization_config.load_in_4bit else "load_in_8bit"
@@ -216,20 +218,58 @@ def load_pretrained(
         quantization_config = None
     if stored.get("quant_method") == "bitsandbytes":
         quantization.require()
+    loaded_with = {"revision": revision}
+    # Left packed, these would run through kernels that transformers fetches from the hub.
+    if stored.get("quant_method") in ("mxfp4", "fp8"):
+        stored["dequantize"] = True
+        loaded_with["quantization_config"] = AutoQuantizationConfig.from_dict(stored)
     if stored or quantization_config is not None:
         options["device_map"] = {"": place}  # packed weights are made on their device
     if quantization_config is not None:
         options["quantization_config"] = quantization_config
-    with _explain_errors(name, offline, _FILES if allow_pickle else _NO_SAFETENSORS):
-        model = parameters.read(kind, name, offline=offline, allow_pickle=allow_pickle, **options)
-    return model if "device_map" in options else model.to(place), tokenizer
+    with _explain_errors(name, offline, _FILES):
+        model, report = parameters.read(
+            kind or _text_model_class(config),
+            name,
+            offline=offline,
+            allow_pickle=allow_pickle,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **options | loaded_with,
+        )
+    unfit = report["missing_keys"].difference(new) | {key[0] for key in report["mismatched_keys"]}
+    # Other kinds of model, and the text part of an image-and-text one, leave layers behind on
+    # purpose. What is not a layer's weight is an old checkpoint's attention mask or the like.
+    if kind is None and model.config.model_type == config.model_type:
+        unfit |= {key for key in report["unexpected_keys"] if key.endswith(".weight")}
+    if unfit:
+        raise InputError(
+            f"{name} does not fit a {type(model).__name__}: {min(unfit)} is missing, left over or"
+            " of another shape. Check its config.json. A reward model is a classifier with one"
+            " label, and opens with kit.rewards.load."
+        )
+    model.loaded_with = loaded_with  # what, beside its name, opens the same weights again
+    return model if "device_map" in options else model.to(place), tokenizer, report["missing_keys"]
+
+
+def _text_model_class(config: Any) -> Any:
+    """transformers lists some models, such as Ministral 3, only as image-and-text models."""
+    import transformers
+
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+        return transformers.AutoModelForCausalLM
+    return transformers.AutoModelForImageTextToText
 
 
 @contextmanager
 def _explain_errors(name: str, offline: bool, advice: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
+        if isinstance(error, ImportError):
+            advice = "It needs a package that is not installed."
+        elif "named model.safetensors " in str(error):
+            advice = _NO_SAFETENSORS
         if offline and isinstance(error, OSError):
             advice = (
                 "It is no folder, the cache has no whole copy, and the hub is out of reach. Check"

@@ -77,7 +77,7 @@ def load(
     from transformers import AutoModelForPreTraining
 
     saved = read_settings(name_or_path)
-    model, tokenizer = load_pretrained(
+    model, tokenizer, _ = load_pretrained(
         AutoModelForPreTraining, name_or_path, saved.get("dtype"), device, allow_pickle=allow_pickle
     )
     loaded = PairLM(model, tokenizer)

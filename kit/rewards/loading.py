@@ -20,18 +20,6 @@ from kit.utils.storage import PathLike
 _PAD = "<|reward_padding|>"
 
 
-class _Classifier:
-    """Loads with one label, and keeps the report of missing and mismatched weights."""
-
-    def from_pretrained(self, name: str, **options: Any) -> Any:
-        from transformers import AutoModelForSequenceClassification
-
-        model, self.found = AutoModelForSequenceClassification.from_pretrained(
-            name, num_labels=1, ignore_mismatched_sizes=True, output_loading_info=True, **options
-        )
-        return model
-
-
 def _give_own_padding(model: Any, tokenizer: Any, stop_ids: set[int]) -> None:
     """transformers reads the last token that is not padding, so an EOS must not be the pad."""
     if tokenizer.pad_token_id is None or tokenizer.pad_token_id in stop_ids:
@@ -76,26 +64,22 @@ def load(
     >>> judge.score({"prompt": "What is 30 + 1?", "completion": "It is 31."})
     [0.0]
     """
-    kind, base = _Classifier(), adapter_files.base_name(name_or_path)
+    from transformers import AutoModelForSequenceClassification
+
+    base = adapter_files.base_name(name_or_path)
     saved = read_settings(name_or_path)
     with transformers_warnings_off():  # it reports at length that the head is new
-        model, tokenizer = load_pretrained(
-            kind,
+        model, tokenizer, missing = load_pretrained(
+            AutoModelForSequenceClassification,
             base or name_or_path,
             dtype or saved.get("dtype"),
             device,
             allow_pickle=allow_pickle,
             tokenizer=name_or_path if base else None,
+            new=("score.weight", "score.bias"),
+            num_labels=1,
         )
     check_classifier(model)
-    missing = set(kind.found["missing_keys"])
-    mismatched = {key[0] for key in kind.found["mismatched_keys"]}
-    unfit = mismatched | (missing - {"score.weight", "score.bias"})
-    if unfit:
-        raise InputError(
-            f"{name_or_path}: {min(unfit)} is missing or has another shape. "
-            "Give a causal language model, or a classifier with one label."
-        )
     if base and (missing or adapters.is_wanted(lora)):
         raise InputError(
             f"{name_or_path} is an adapter, which takes no new head or adapter. Save it with"
@@ -114,7 +98,7 @@ def load(
     if base:
         model = adapter_files.load_adapter(model, name_or_path, saved, len(tokenizer), allow_pickle)
     elif adapters.is_wanted(lora):
-        model = adapters.add_adapter(model, lora, exclude_modules=["score"])
+        model = adapters.add_adapter(model, lora)
     if adapters.is_adapted(model):
         base_model(model).score.requires_grad_()
     loaded = wrap(model, tokenizer)

@@ -71,5 +71,7 @@ def test_a_hub_that_answers_is_used_whatever_it_says(monkeypatch):
 def test_a_reward_model_is_not_loaded_as_a_language_model(tmp_path):
     tiny_lm().save(tmp_path / "lm")
     kit.rewards.load(tmp_path / "lm").save(tmp_path / "reward")
-    with pytest.raises(kit.InputError, match=r"LlamaForSequenceClassification.*kit\.rewards\.load"):
+    with pytest.raises(
+        kit.InputError, match=r"does not fit a LlamaForCausalLM.*kit\.rewards\.load"
+    ):
         kit.load(tmp_path / "reward")

@@ -24,7 +24,7 @@ class Rewriter:
         if isinstance(source, str | os.PathLike):
             from transformers import AutoModelForMaskedLM
 
-            source = load_pretrained(AutoModelForMaskedLM, source, device=device)
+            source = load_pretrained(AutoModelForMaskedLM, source, device=device)[:2]
         is_pair = isinstance(source, tuple | list) and len(source) == 2
         if not is_pair or not isinstance(source[0], torch.nn.Module):
             raise InputError(
