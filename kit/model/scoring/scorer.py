@@ -21,7 +21,13 @@ from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.compiling import compiled
 from kit.model.scoring.cpu import onednn_layers
 from kit.model.scoring.head import KEPT_LOGITS, LinearLogits, TensorPair, projected_logp
-from kit.model.scoring.hooks import capture_inputs, full_forward, postprocessed, wrapped_forwards
+from kit.model.scoring.hooks import (
+    by_position,
+    capture_inputs,
+    full_forward,
+    postprocessed,
+    wrapped_forwards,
+)
 from kit.model.scoring.packing import pack_spans, packed_attention, pad_spans, split_by_size
 from kit.model.scoring.precision import autocast, half_dtype, usable_weights
 from kit.utils.grouping import group_by
@@ -224,7 +230,8 @@ class Scorer:
         pieces: dict[Field, list[Tensor]] = {name: [] for name in fields}
         owners: list[int] = []  # for each scored token, the index of its span
         lay_out, device = pack_spans if packs else pad_spans, self.shape.device
-        batches = list(lay_out(spans, self.pass_tokens, device))
+        most_tokens = min(self.pass_tokens, 2 * self.capabilities.rope_switch)
+        batches = list(lay_out(spans, most_tokens, device))
         if self.agreed_passes is not None:
             # The extra forward passes are on one token that is dropped below. They join the graph,
             # so that the processes' backward passes agree too.
@@ -234,9 +241,11 @@ class Scorer:
         with self._running(packs):
             for batch in batches:
                 index = on_device([at for places in batch.places.values() for at in places], device)
-                size = batch.inputs["input_ids"].numel()
+                ids = batch.inputs["input_ids"]
                 for name, tensor in self._run_batch(batch.inputs, fields).items():
-                    pieces[name].append(tensor.reshape(size, -1).index_select(0, index))
+                    # Of several residual streams, the first is the one that the blocks read.
+                    flat = by_position(tensor, ids).reshape(ids.numel(), -1)[:, : tensor.shape[-1]]
+                    pieces[name].append(flat.index_select(0, index))
                 for number, places in batch.places.items():
                     owners += [number] * len(places)
         # Batches hold the spans in another order, so sort the tokens back.
