@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from kit.model import quantization
+from kit.model.structure import fp32_weights
 from kit.utils import distributed
 from kit.utils.errors import InputError
 
@@ -82,10 +83,13 @@ def shard(model: nn.Module, device: torch.device, dtype: torch.dtype | None = No
         )
     if quantization.layers(model):
         raise InputError("Quantised weights cannot be sharded. Leave out bits= or shard=.")
-    replace_parameters(
-        model,
-        lambda each: from_local_rows(own_rows(each.detach()).to(device, dtype, copy=True), each),
-    )
+    kept = fp32_weights(model)
+
+    def own_share(weight: Tensor) -> Tensor:
+        rows = own_rows(weight.detach()).to(device, None if weight in kept else dtype, copy=True)
+        return from_local_rows(rows, weight)
+
+    replace_parameters(model, own_share)
     model.to(device)
     for block in blocks:
         vars(block)[_UNIT] = True

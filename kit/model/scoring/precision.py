@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kit.model import sharding
 from kit.model.scoring.hooks import wrapped_forwards
+from kit.model.structure import fp32_weights
 
 
 def fast_dtype(device: torch.device) -> torch.dtype | None:
@@ -45,6 +46,8 @@ def swapped_weights(model: nn.Module, change: Callable[[Tensor], Tensor]) -> Ite
                 own = module._parameters
                 changed = {name: change(each) for name, each in own.items() if each is not None}
                 stack.enter_context(patch.dict(own, changed))
+                # An adapter on experts takes the stand-in out, and puts it back as a buffer.
+                stack.enter_context(patch.dict(module._buffers))
         yield
 
 
@@ -52,13 +55,15 @@ def swapped_weights(model: nn.Module, change: Callable[[Tensor], Tensor]) -> Ite
 def usable_weights(model: nn.Module, dtype: torch.dtype | None) -> Iterator[None]:
     """Gather sharded weights, and cast fp32 ones to the `dtype` of any 16-bit weights beside them.
 
-    Both are differentiable. A sharded block gathers its own only while it runs.
+    Both are differentiable. A sharded block gathers its own only while it runs. Weights that
+    transformers keeps in fp32 are not cast.
     """
     gathered = functools.cache(sharding.full_tensor)  # tied weights are gathered once
+    kept = fp32_weights(model)
 
     def usable(weight: Tensor) -> Tensor:
-        weight = gathered(weight)
-        return weight.to(dtype) if dtype and weight.dtype == torch.float32 else weight
+        casts = dtype and weight.dtype == torch.float32 and weight not in kept
+        return gathered(weight).to(dtype) if casts else gathered(weight)
 
     def run(block: nn.Module, own: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         with usable_weights(block, dtype):
