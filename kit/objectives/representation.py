@@ -9,9 +9,9 @@ from torch import Tensor
 from kit.core.tokens import Tokens, on_device
 
 
-def wmdp_layer(depth: int) -> int:
-    """A quarter of the way up, as `hidden_states[8]` is in the WMDP paper's 32 blocks."""
-    return max(1, round(depth / 4))
+def wmdp_layer(depth: int, layer: int | None) -> int:
+    """`layer`, or else a quarter of the way up, as 8 is in the WMDP paper's 32 blocks."""
+    return max(1, round(depth / 4)) if layer is None else layer
 
 
 def _upper_layer(t: Tokens, layer: int | None) -> int:
@@ -60,7 +60,7 @@ def rmu_wmdp(t: Tokens, layer: int | None = None, c: float = 20.0, seed: int = 0
 
     >>> model, run = kit.train(lm, kit.method("rmu_wmdp").terms(data), steps=1)
     """
-    h = t.hidden(wmdp_layer(t.depth) if layer is None else layer)
+    h = t.hidden(wmdp_layer(t.depth, layer))
     u = _direction(h, seed)
     return (h - c * u / u.norm()).square().mean(-1)
 
@@ -77,7 +77,7 @@ def hidden_distance(t: Tokens, layer: int | None = None) -> Tensor:
 
     >>> model, run = kit.train(lm, {"loss": kit.Term(hidden_distance, data["retain"])}, steps=1)
     """
-    layer = wmdp_layer(t.depth) if layer is None else layer
+    layer = wmdp_layer(t.depth, layer)
     return (t.hidden(layer) - t.ref_hidden(layer)).square().mean(-1)
 
 
@@ -103,7 +103,7 @@ def rmu_adaptive(
 
 def _mean_norm(rows: Any, score: Callable[[Any], Tokens], layer: int | None) -> dict[str, Tensor]:
     t = score(rows)
-    hidden = t.ref_hidden(wmdp_layer(t.depth) if layer is None else layer)
+    hidden = t.ref_hidden(wmdp_layer(t.depth, layer))
     return {"norm": hidden.norm(dim=-1).mean()}
 
 

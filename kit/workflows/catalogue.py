@@ -19,8 +19,9 @@ from kit.workflows.method import Entry
 if TYPE_CHECKING:
     import pandas as pd
 
+# peft nests the adapters of a stack of experts, and the outermost is on their output matrices.
 _MLP_OUTPUT = re.compile(
-    r"\b(down_proj|dense_4h_to_h|mlp\.c_proj|fc2|fc_out|w2|wo|output_linear)\b"
+    r"\b(down_proj|experts\.lora_[AB]|dense_4h_to_h|mlp\.c_proj|fc2|fc_out|w2|wo|output_linear)\b"
 )
 
 
@@ -81,10 +82,9 @@ def _circuit_breaker_weights(forget: float, retain: float) -> tuple[Ramp, Ramp]:
 
 def _mlp_outputs_below(lm: LM, hyperparameters: Mapping[str, Any]) -> list[str]:
     """The MLP output matrices of the three blocks below the method's layer."""
-    depth, layer = lm.capabilities.depth, hyperparameters.get("layer")
-    if layer is None:
-        layer = wmdp_layer(depth)
-    elif layer < 0:
+    depth = lm.capabilities.depth
+    layer = wmdp_layer(depth, hyperparameters.get("layer"))
+    if layer < 0:
         layer += depth + 1
     if not 1 <= layer <= depth or lm.capabilities.blocks is None:
         raise InputError(
