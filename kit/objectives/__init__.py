@@ -8,6 +8,7 @@ from kit.objectives.distribution import ihl, jensun, js, kl, me, pdu, undial
 from kit.objectives.likelihood import (
     altpo,
     ceu,
+    floor,
     ga,
     idk,
     idk_dpo,
@@ -34,6 +35,7 @@ __all__ = [
     "ceu",
     "circuit_breaker",
     "dpo",
+    "floor",
     "ftpo",
     "ga",
     "hidden_distance",

@@ -47,6 +47,23 @@ def idk(t: Tokens) -> Tensor:
     return -t.logp
 
 
+def floor(t: Tokens, nats: float = 12.0) -> Tensor:
+    """Lower each row's secret to a level, and no further. It is the first term of `decoy`.
+
+    loss = relu(Σ log p + n) / n, with the sum over the secret's tokens.
+
+    t: the scored tokens; see `kit.Tokens`.
+    nats: n, for rows that have no column `nats` with their own.
+
+    Returns a loss per row.
+
+    >>> model, run = kit.train(lm, {"forget": kit.Term(floor, data["forget"])}, steps=1)
+    """
+    check_positive("nats", nats)
+    level = t.column("nats", nats)
+    return (t.sum(t.logp * t.secret) + level).relu() / level
+
+
 def ga(t: Tokens) -> Tensor:
     """Gradient ascent (Jang et al., 2023).
 
