@@ -16,7 +16,6 @@ from torch import Tensor
 from kit.core.rows import Example
 from kit.core.tokens import Field, ModelShape, Outputs, Tokens
 from kit.utils.errors import InputError, short_traceback, unknown_name
-from kit.utils.seeding import seeded
 
 Objective = Callable[..., Any]
 # A level is what a loss is averaged over: the rows, a `Part`'s own count, or a side's tokens.
@@ -64,7 +63,7 @@ def named_parts(result: Any) -> dict[str, Any]:
     return dict(result) if isinstance(result, Mapping) else {"loss": result}
 
 
-def _fake_tokens(
+def fake_tokens(
     examples: Sequence[Example],
     shape: ModelShape,
     *,
@@ -153,7 +152,7 @@ class Trace:
     def counts(self, examples: Sequence[Example], constants: Mapping[str, Any]) -> dict[str, Any]:
         """What each part's sum is divided by, when `examples` are the whole step."""
         if OWN in self.levels.values():
-            t, _ = _fake_tokens(examples, self.shape)
+            t, _ = fake_tokens(examples, self.shape)
             parts = named_parts(self.objective(t, **constants))
 
         def count(name: str, level: str) -> Any:
@@ -210,7 +209,7 @@ def trace_objective(
     constants: Mapping[str, Any],
 ) -> Trace:
     """Call `objective` on blank values for `examples`, which should come from `probe_batch`."""
-    t, read = _fake_tokens(examples, shape)
+    t, read = fake_tokens(examples, shape)
     with torch.enable_grad():
         parts = named_parts(_first_call(objective, t, constants))
     known = [*examples[0].spans, ROW]
@@ -222,7 +221,7 @@ def trace_objective(
             " reference."
         )
     if OWN in levels.values():  # a step's counts are taken on blank values, which must not matter
-        varied, _ = _fake_tokens(examples, shape, varied=True)
+        varied, _ = fake_tokens(examples, shape, varied=True)
         for name, part in named_parts(objective(varied, **constants)).items():
             if isinstance(part, Part) and part.counts.sum() != parts[name].counts.sum():
                 raise InputError(
@@ -239,68 +238,3 @@ def trace_objective(
         else:
             under_reads[side, teacher, prompt] = fields
     return Trace(objective, shape, reads, ref_reads, under_reads, levels)
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
-
-
-def _first_different(value: Any) -> int:
-    """The place of the first entry that differs from entry 0, or 0."""
-    entries = list(map(repr, value.tolist() if hasattr(value, "tolist") else value))
-    return next((place for place, entry in enumerate(entries) if entry != entries[0]), 0)
-
-
-def _take(value: Any, order: list[int]) -> Any:
-    return [value[at] for at in order] if isinstance(value, list | tuple) else value[order]
-
-
-class RowIndexing:
-    """Refuses an objective that looks up `prepare`'s per-row values by `t.row`.
-
-    That index restarts in each micro-batch. `constants` is what `prepare` gave for so many `rows`.
-    """
-
-    def __init__(self, constants: Mapping[str, Any], rows: int) -> None:
-        shapes = {
-            name: _shape(value) for name, value in constants.items() if not hasattr(value, "iloc")
-        }
-        self._unchecked = {
-            name: shape[1:] for name, shape in shapes.items() if shape[:1] == (rows,)
-        }
-
-    @torch.no_grad()
-    def check(
-        self, trace: Trace, examples: Sequence[Example], constants: Mapping[str, Any]
-    ) -> None:
-        """A row must keep its loss when it trades places, and constants, with the step's first."""
-        per_row = [
-            n
-            for n, rest in self._unchecked.items()
-            if _shape(constants.get(n)) == (len(examples), *rest)
-        ]
-        place = max((_first_different(constants[name]) for name in per_row), default=0)
-        if place == 0:  # any index would do in this step
-            return
-        order = [place, *range(1, place), 0, *range(place + 1, len(examples))]
-        traded = {**constants, **{name: _take(constants[name], order) for name in per_row}}
-
-        def loss(step_row: int, given: Mapping[str, Any]) -> Tensor:
-            row = [examples[place]]
-            t, _ = _fake_tokens(row, trace.shape, varied=True, step_rows=[step_row])
-            with seeded(trace.shape.device, 0):
-                return torch.cat([x.flatten() for x in trace.values(t, row, given).values()])
-
-        own = loss(place, constants)
-        # It draws numbers from elsewhere, so nothing can be told.
-        if not torch.equal(own, loss(place, constants)):
-            self._unchecked = {}
-        elif not torch.allclose(own, loss(0, traded), rtol=1e-3, atol=1e-6):
-            raise InputError(
-                f"{name_of(trace.objective)} reads {per_row[0]!r}, which prepare gives for each"
-                " row of the whole step, at the wrong rows: this step is scored in parts, and"
-                f" t.row starts from 0 in each. Write {per_row[0]}[t.step_row]."
-            )
-        # A wrong index would have shown.
-        elif not torch.allclose(own, loss(place, traded), rtol=1e-3, atol=1e-6):
-            self._unchecked = {}

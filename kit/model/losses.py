@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from kit.core.encoding import Encoder
+from kit.core.row_indexing import RowIndexing
 from kit.core.rows import Example, Row, Span
 from kit.core.tokens import ModelShape, Outputs, OutputsBySide, Tokens
 from kit.core.trace import (
     Objective,
-    RowIndexing,
     Trace,
     probe_batch,
     trace_objective,
