@@ -4,6 +4,7 @@ from . import objectives as objectives
 from . import pretraining as pretraining
 from . import recovery as recovery
 from . import rewards as rewards
+from .core.loss import loss as loss
 from .core.template import Template as Template
 from .core.tokens import Tokens as Tokens
 from .core.trace import Part as Part

@@ -8,16 +8,17 @@ import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.encoding import Encoder
-from kit.core.rows import ANSWER, Example, text_of
+from kit.core.rows import ANSWER, Example, Span, text_of
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
@@ -36,7 +37,7 @@ class ModelShape(NamedTuple):
     """A model's sizes and device: all that an objective may know of it."""
 
     depth: int
-    width: int
+    width: int  # 0 for tokens that were made from logits
     vocabulary: int
     device: torch.device
     # The shape of each teacher, by its name.
@@ -88,9 +89,14 @@ def right_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) 
     return on_device([[*row, *[pad] * (width - len(row))] for row in rows], device, torch.long)
 
 
+def logp_of(logits: Tensor, ids: Tensor) -> Tensor:
+    """[N] The log-probabilities of [N, 1] `ids`, with 1 − p accurate even where p is nearly 1."""
+    return -softplus(logits.scatter(1, ids, -1e30).logsumexp(1) - logits.gather(1, ids)[:, 0])
+
+
 @public(
     "logp ref_logp ids position row step_row depth sum mean column hidden ref_hidden logits"
-    " ref_logits map_logits side chosen rejected note under secret answer_ids"
+    " ref_logits map_logits side chosen rejected note under secret answer_ids from_logits"
 )
 class Tokens:
     """The `t` that an objective receives: N scored tokens of R rows, end to end.
@@ -120,6 +126,43 @@ class Tokens:
         self._sides: dict[str, Tokens] = {}
         self.noted: dict[str, Tensor] = {}
         self._logits: dict[bool, Tensor] = {}
+
+    @classmethod
+    def from_logits(
+        cls, logits: Tensor, labels: Tensor, ref_logits: Tensor | None = None
+    ) -> "Tokens":
+        """A padded batch's tokens, for `kit.loss` in your own loop. They have no hidden states.
+
+        logits: [rows, length, vocabulary], as the model returns them.
+        labels: [rows, length], unshifted, with −100 where nothing is scored.
+        ref_logits: the reference's logits, for `ref_logp` and `ref_logits`. They get no gradient.
+
+        >>> ids = lm.tokenizer("Odo Pell", return_tensors="pt").input_ids
+        >>> t = kit.Tokens.from_logits(lm.model(ids).logits, ids)
+        >>> t.ids.equal(ids[0, 1:])
+        True
+        """
+        targets = labels[..., 1:].to(logits.device)
+        scored = targets != -100
+        if logits.shape[:-1] != labels.shape or not scored.any(1).all():
+            raise InputError(
+                "logits must be [rows, length, vocabulary], and labels [rows, length], unshifted,"
+                " with a token to score in every row."
+            )
+        examples = [
+            Example(number, {}, {ANSWER: Span((), tuple(x for x in row if x != -100))})
+            for number, row in enumerate(targets.tolist())
+        ]
+
+        def fetch(source: Tensor | None, name: Field) -> Tensor:
+            if source is None:
+                raise InputError("To read the reference, give Tokens.from_logits its ref_logits=.")
+            final = source[:, :-1][scored].float()  # the logits need no head
+            return final if name == "final" else logp_of(final, targets[scored][:, None])
+
+        frozen = None if ref_logits is None else ref_logits.detach()
+        both: Any = [Outputs(partial(fetch, source), Tensor.float) for source in (logits, frozen)]
+        return cls(examples, {ANSWER: both}, ModelShape(0, 0, logits.shape[-1], logits.device))
 
     def _get_outputs(self) -> tuple[Outputs, Outputs]:
         """The model's outputs and the reference's, on this side."""
@@ -186,7 +229,7 @@ class Tokens:
 
     def _get_encoder(self, field: str) -> Encoder:
         if self._shape.encoder is None:
-            raise InputError(f"t.{field} is only for the objectives of a language model.")
+            raise InputError(f"t.{field} is only for a language model that the kit scores.")
         return self._shape.encoder
 
     @cached_property
@@ -224,7 +267,7 @@ class Tokens:
         frozen = reference = self._reference
         if (teacher, prompt) != (None, None):
             if reference.under is None:
-                raise InputError("t.under takes a teacher or a prompt only in an objective.")
+                raise InputError("t.under takes a teacher or a prompt only when the kit scores.")
             frozen = reference.under(teacher, prompt)
         sizes = self._shape.teachers.get(teacher, self._shape)
         shape = self._shape._replace(depth=sizes.depth, width=sizes.width)
@@ -234,6 +277,8 @@ class Tokens:
     @property
     def depth(self) -> int:
         """The number of blocks in the model."""
+        if not self._shape.width:
+            raise InputError("Tokens.from_logits has no hidden states. Use kit.train for those.")
         return self._shape.depth
 
     def sum(self, x: Tensor) -> Tensor:

@@ -145,7 +145,7 @@ class Trace:
             )
         for name, level in self.levels.items():
             if level != OWN:
-                _level(self.objective, parts[name], examples, [level])
+                find_level(self.objective, parts[name], examples, [level])
         return {name: values_of(part) for name, part in parts.items()}
 
     @torch.no_grad()
@@ -164,7 +164,7 @@ class Trace:
         return {name: count(name, level) for name, level in self.levels.items()}
 
 
-def _level(
+def find_level(
     objective: Objective, part: Any, examples: Sequence[Example], levels: Sequence[str]
 ) -> str:
     if isinstance(part, Part):
@@ -185,7 +185,7 @@ def _level(
     raise error
 
 
-def _first_call(objective: Objective, t: Tokens, constants: Mapping[str, Any]) -> Any:
+def call_objective(objective: Objective, t: Tokens, constants: Mapping[str, Any]) -> Any:
     """A slip in an objective shows here first, far below the user's call."""
     try:
         return objective(t, **constants)
@@ -211,9 +211,9 @@ def trace_objective(
     """Call `objective` on blank values for `examples`, which should come from `probe_batch`."""
     t, read = fake_tokens(examples, shape)
     with torch.enable_grad():
-        parts = named_parts(_first_call(objective, t, constants))
+        parts = named_parts(call_objective(objective, t, constants))
     known = [*examples[0].spans, ROW]
-    levels = {name: _level(objective, part, examples, known) for name, part in parts.items()}
+    levels = {name: find_level(objective, part, examples, known) for name, part in parts.items()}
     if not any(values_of(part).requires_grad for part in parts.values()):
         raise InputError(
             f"{name_of(objective)} has no gradient. It must depend on the model through t.logp,"
