@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
+from kit.core.tokens import logp_of
 from kit.model.scoring.cpu import matmul, thread_map
 
 R = TypeVar("R")
@@ -180,8 +181,7 @@ def projected_logp(
 
     def score(final: Tensor, ids: Tensor) -> TensorPair:
         logits = project(final)
-        gap = logits.scatter(1, ids, -1e30).logsumexp(1) - logits.gather(1, ids)[:, 0]
-        return -softplus(gap), logits.argmax(1) == ids[:, 0]
+        return logp_of(logits, ids), logits.argmax(1) == ids[:, 0]
 
     pieces = zip(final.split(chunk), ids[:, None].split(chunk), strict=True)
     scores = (checkpoint(score, *x, use_reentrant=False, preserve_rng_state=False) for x in pieces)
