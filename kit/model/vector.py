@@ -8,10 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kit.model.parameters import base_model
 from kit.utils.display import Overview, Result
 from kit.utils.errors import InputError
 from kit.utils.grouping import group_by
 from kit.utils.public import public
+
+# On a CPU, one fp32 dot product of many more entries loses its small terms.
+_DOT_ENTRIES = 1 << 22
 
 
 def _find_layer(parameter: str) -> str:
@@ -36,14 +40,26 @@ def check_fits(own: Mapping[str, Tensor], other: Mapping[str, Tensor], what: str
             )
 
 
+def check_same_buffers(a: Any, b: Any) -> None:
+    """Refuse two transformers models that differ in saved state which is not a parameter."""
+    saved = base_model(b).state_dict()
+    for name, buffer in base_model(a).named_buffers():
+        if name in saved and not buffer.equal(saved[name].to(buffer)):
+            raise InputError(
+                f"The models differ in the buffer {name!r}, and a Vector holds only parameters."
+                " kit.Vector(a) - kit.Vector(b) is the difference of those alone."
+            )
+
+
 @public("dot norm map table plot keys values items")
 class Vector(Mapping[str, Tensor], Result):
     """A tensor for each parameter's name, which adds and scales as one long vector.
 
     `a - b` on two models gives one, and so does `step.gradient(term)` in a rule. Vectors of the
-    same names and shapes add and subtract, and a number multiplies or divides one. `lm + v` and
-    `lm - v` give a new model. No operation changes its operands. With LoRA, a difference of models
-    is one of merged weights, and adding it gives a model with no adapter.
+    same names and shapes add, subtract and multiply entry by entry, and a number multiplies or
+    divides one. `lm + v` and `lm - v` give a new model. No operation changes its operands. With
+    LoRA, a difference of models is one of merged weights, and adding it gives a model with no
+    adapter. Models that differ in a saved buffer, such as some routers' biases, have no difference.
 
     `.table` has one row per layer: its number of `parameters`, its `norm`, and the `rms` of an
     entry. `.plot()` draws the last two, and a notebook shows both.
@@ -91,11 +107,13 @@ class Vector(Mapping[str, Tensor], Result):
             own = own.to(torch.promote_types(own.dtype, torch.float32))
             yield name, own, other.unscaled[name].to(own)
 
-    def __mul__(self, factor: float | Tensor) -> "Vector":
+    def __mul__(self, factor: "float | Tensor | Vector") -> "Vector":
+        if isinstance(factor, Vector):
+            products = {name: own * theirs for name, own, theirs in self._pairs(factor)}
+            return Vector(products) * (self.scale * factor.scale)
         if not isinstance(factor, numbers.Real) and getattr(factor, "shape", None) != ():
             raise InputError(
-                f"A Vector is scaled by a number, not by a {type(factor).__name__}. For products of"
-                " two, use .dot or .map."
+                f"A Vector is multiplied by a number or a Vector, not by a {type(factor).__name__}."
             )
         scaled = Vector(self.unscaled)
         scaled.scale = self.scale * float(factor)
@@ -116,12 +134,8 @@ class Vector(Mapping[str, Tensor], Result):
             return other + self
         sums = {}
         for name, own, theirs in self._pairs(other):
-            if self.scale == 1:
-                sums[name] = own.add(theirs, alpha=other.scale)
-            elif other.scale == 1:
-                sums[name] = theirs.add(own, alpha=self.scale)
-            else:
-                sums[name] = own.mul(self.scale).add_(theirs, alpha=other.scale)
+            scaled = own if self.scale == 1 else own * self.scale
+            sums[name] = scaled.add(theirs, alpha=other.scale)
         return Vector(sums)
 
     __radd__ = __add__
@@ -136,7 +150,11 @@ class Vector(Mapping[str, Tensor], Result):
 
         other: a vector of the same names and shapes.
         """
-        products = [own.flatten() @ theirs.flatten() for _, own, theirs in self._pairs(other)]
+        products = [
+            a @ b
+            for _, *tensors in self._pairs(other)
+            for a, b in zip(*(x.flatten().split(_DOT_ENTRIES) for x in tensors), strict=True)
+        ]
         return torch.stack(products).sum() * (self.scale * other.scale)
 
     def norm(self) -> Tensor:

@@ -32,6 +32,36 @@ def test_arithmetic_by_hand():
     assert flat(a).tolist() == [1, 2, 2] and flat(b).tolist() == [0, 4, -1]
 
 
+def test_a_product_of_vectors_is_taken_entry_by_entry():
+    a, b = vector(x=[1.0, 2.0], y=[[2.0]]), vector(y=[[-1.0]], x=[0.0, 4.0])
+    assert flat(a * b).tolist() == [0, 8, -2] and flat(2 * a * (b / -4)).tolist() == [0, -4, 1]
+    mask = b.map(lambda x: x > 0)
+    assert flat(mask * a).tolist() == flat(a * mask).tolist() == [0, 2, 0]
+    assert flat(a).tolist() == [1, 2, 2] and flat(b).tolist() == [0, 4, -1]
+
+
+def test_the_norm_of_a_long_tensor_keeps_its_small_entries():
+    # In one running fp32 sum, every later square is lost beside the first ones.
+    entries = torch.full((1 << 25,), 1e-4)
+    entries[:4096] = 0.1
+    squared = 4096 * 0.1**2 + (len(entries) - 4096) * 1e-4**2
+    assert float(kit.Vector({"x": entries}).norm()) == pytest.approx(squared**0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"lora": 2}], ids=str)
+def test_models_that_differ_in_a_saved_buffer_have_no_difference(options):
+    a, b = tiny_lm(), tiny_lm(seed=1, **options)
+    for lm in (a, b):
+        embedding = lm.model.get_input_embeddings()
+        embedding.register_buffer("bias", torch.zeros(3))
+        embedding.register_buffer("cache", torch.rand(3), persistent=False)
+    assert (a - b).norm() > 0
+    b.model.get_input_embeddings().bias += 1
+    with pytest.raises(kit.InputError, match="differ in the buffer 'model.embed_tokens.bias'"):
+        a - b
+    assert (kit.Vector(a) - kit.Vector(b)).norm() > 0
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_any_chain_of_sums_and_scalings_is_that_of_flat_tensors(seed):
     draw, generator = random.Random(seed), torch.Generator().manual_seed(seed)
@@ -93,7 +123,8 @@ def test_the_table_shows_which_layers_changed():
         (lambda: tiny_lm() + vector(x=[1.0]), "The model and the vector have different param"),
         (lambda: tiny_lm() + tiny_lm(), "takes a kit.Vector"),
         (lambda: vector(x=[1.0]).dot(vector(x=[1.0], y=[1.0])), "only one of them has 'y'"),
-        (lambda: vector(x=[1.0]) * vector(x=[1.0]), "scaled by a number"),
+        (lambda: vector(x=[1.0]) * vector(y=[1.0]), "only one of them has 'y'"),
+        (lambda: vector(x=[1.0]) * torch.ones(1), "by a number or a Vector"),
         (lambda: vector(x=[1.0]) + 1, "goes with another"),
         (lambda: kit.Vector([1.0]), "mapping of names to tensors"),
     ],
