@@ -17,7 +17,7 @@ from kit.model.identity import configuration, vocabulary_key
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
-from kit.model.vector import Vector, check_fits
+from kit.model.vector import Vector, check_fits, check_same_buffers
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.hashing import fingerprint
@@ -241,6 +241,7 @@ class Model(ABC):
     def __sub__(self, other: Vector) -> Self: ...
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, Model):
+            check_same_buffers(self.model, other.model)
             return Vector(self) - Vector(other)
         return self + (-other if isinstance(other, Vector) else other)
 
