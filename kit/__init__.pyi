@@ -34,6 +34,7 @@ from .views.plotly_figure import styled as styled
 from .workflows.explorer.panel import explore as explore
 from .workflows.explorer.questions import ask as ask
 from .workflows.inspection import g_effect as g_effect
+from .workflows.inspection import gradient as gradient
 from .workflows.inspection import score as score
 from .workflows.inspection import token_weights as token_weights
 from .workflows.presets import method as method

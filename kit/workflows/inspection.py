@@ -7,16 +7,19 @@ from typing import Any
 from kit.core.rows import Data, Example, Row, coerce_rows
 from kit.core.splits import encode_rows, select_splits
 from kit.core.trace import name_of
-from kit.evaluation.diagnostics.gradients import compute_g_effects
+from kit.evaluation.diagnostics.gradients import compute_g_effects, mean_gradient
 from kit.evaluation.diagnostics.tokens import find_rivals, token_records
 from kit.model.base import Model
 from kit.model.lm import LM, check_lm
 from kit.model.losses import Loss, TermModels
+from kit.model.vector import Vector
 from kit.results.effect import GEffect
 from kit.results.token_view import RivalsByPlace, TokenView
 from kit.training.terms import Term
 from kit.utils.errors import InputError
+from kit.utils.grouping import group_by
 from kit.utils.interrupts import interruptible
+from kit.utils.progress import bar
 from kit.views.token_text import MOST_PER_LINE, MOST_ROWS
 from kit.workflows.method import Method
 from kit.workflows.presets import as_method
@@ -25,7 +28,7 @@ Teachers = Mapping[str, Model] | None
 
 
 def _build_loss(
-    method: Method | Term, lm: Model, rows: list[Row], reference: Model | None, teachers: Teachers
+    method: Method | Term, lm: Model, rows: Any, reference: Model | None, teachers: Teachers
 ) -> tuple[Loss, list[Example]]:
     """Encode `rows`, and bind them to a term's objective or to a method's forget objective."""
     term = method if isinstance(method, Term) else method.forget_term(rows, lm)
@@ -160,3 +163,30 @@ def g_effect(
     risks = [encode_rows(data[split], lm.encoder) for split in ("forget", "retain")]
     loss, examples = _build_loss(method, lm, data["forget"], reference, teachers)
     return GEffect(name, compute_g_effects(loss, examples, risks))
+
+
+def gradient(lm: Model, term: Term, *, squared: bool = False) -> Vector:
+    """A term's weighted gradient over all its rows, by the parameters that require one.
+
+    lm: the model, which is also the reference unless the term has its own. It is not changed.
+    term: a `kit.Term` whose weight is a number.
+    squared: take each row's own gradient, square its entries, and average over the rows. With `nll`
+        that is the diagonal of the empirical Fisher information of a row's mean log-probability.
+        It costs a backward pass per row.
+
+    Returns a `kit.Vector`, from which to make a mask for a rule's gradients.
+
+    >>> saliency = kit.gradient(lm, kit.Term(kit.objectives.nll, data["forget"]))
+    >>> mask = saliency.map(lambda x: x.abs() > x.abs().median())
+    >>> bool((mask * saliency).norm() < saliency.norm())
+    True
+    """
+    check_lm(lm, "The model")
+    if not isinstance(term, Term) or callable(term.weight):
+        raise InputError("kit.gradient takes a kit.Term whose weight is a number.")
+    loss, examples = _build_loss(term, lm.whole(), term.rows, None, None)
+    if not squared:
+        return term.weight * mean_gradient(loss, examples)
+    rows = group_by(examples, lambda example: example.row).values()  # a long text has several
+    gradients: Any = (term.weight * mean_gradient(loss, row) for row in bar(rows, "rows"))
+    return sum(each * each for each in gradients) / len(rows)

@@ -1,11 +1,11 @@
 """The G-effect (Wang et al., 2025): an objective's gradient, dotted with those of two risks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from kit.core.rows import Example
 from kit.evaluation.scores import RowRecord
@@ -21,8 +21,8 @@ from kit.utils.progress import bar
 GROUPS = ("embedding", "shallow", "middle", "deep", "head")
 
 
-def _group_parameters(scorer: Scorer) -> dict[nn.Parameter, str]:
-    """Name each trainable parameter's group.
+def _group_parameters(scorer: Scorer) -> dict[str, str]:
+    """Name each parameter's group.
 
     The embedding is whatever runs before the blocks, with any head that is tied to it. The head is
     all that is left.
@@ -36,7 +36,7 @@ def _group_parameters(scorer: Scorer) -> dict[nn.Parameter, str]:
     }
     early = _modules_run_before(model, blocks[0]) if blocks else [model.get_input_embeddings()]
     groups |= {p: "embedding" for module in early for p in module.parameters() if p not in groups}
-    return {p: groups.get(p, "head") for p in model.parameters() if p.requires_grad}
+    return {name: groups.get(p, "head") for name, p in model.named_parameters()}
 
 
 @torch.no_grad()
@@ -60,13 +60,14 @@ def _modules_run_before(model: Any, block: nn.Module) -> list[nn.Module]:
 
 
 @torch.enable_grad()
-def _mean_gradient(
-    loss: Loss, examples: Sequence[Example], parameters: Mapping[str, Tensor]
-) -> Vector:
-    """The gradient of the loss over all `examples`."""
+def mean_gradient(loss: Loss, examples: Sequence[Example]) -> Vector:
+    """The gradient of the loss over all `examples`, by the parameters that require one."""
+    parameters = {n: p for n, p in loss.models.scorer.model.named_parameters() if p.requires_grad}
+    if not parameters:
+        raise InputError("This needs gradients, and no parameter of the model requires one.")
     batch = loss.batch(examples)
     total = 0 * Vector(parameters)
-    for chunk in bar(list(split_examples(batch.examples, loss.models)), "G-effect"):
+    for chunk in bar(list(split_examples(batch.examples, loss.models)), "gradient"):
         t = batch.tokens(chunk, loss.models.outputs(chunk, loss.trace))
         share = torch.stack(list(batch.shares(t, chunk).values())).sum()
         if share.requires_grad:
@@ -80,14 +81,9 @@ def compute_g_effects(
 ) -> list[RowRecord]:
     """A record for each parameter group. `risks` holds the forget and the retain examples."""
     groups = _group_parameters(loss.models.scorer)
-    parameters = {n: p for n, p in loss.models.scorer.model.named_parameters() if p in groups}
-    if not parameters:
-        raise InputError(
-            "The G-effect needs gradients, and no parameter of this model requires one."
-        )
-    direction = _mean_gradient(loss, examples, parameters)
+    direction = mean_gradient(loss, examples)
     table = {group: {"unlearning": 0.0, "retaining": 0.0} for group in GROUPS}
     for column, rows in zip(("unlearning", "retaining"), risks, strict=True):
-        for name, grad in _mean_gradient(Loss(nll, rows, loss.models), rows, parameters).items():
-            table[groups[parameters[name]]][column] += (grad * direction[name]).sum().item()
+        for name, grad in mean_gradient(Loss(nll, rows, loss.models), rows).items():
+            table[groups[name]][column] += (grad * direction[name]).sum().item()
     return [{"group": group, **values} for group, values in table.items()]
