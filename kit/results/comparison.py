@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kit.metrics import Metrics
+from kit.results.differences import list_disagreements
 from kit.results.run import Run
 from kit.results.run_table import RunTable
 from kit.results.seeds import SeedGroup, Trial
@@ -16,6 +17,8 @@ from kit.utils.formatting import format_number, pluralize
 from kit.utils.public import public
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from kit.views.figures import Figure
 
 Runs = Run | Iterable[Run] | Mapping[str, Run | list[Run]]
@@ -30,7 +33,7 @@ _MAIN = (
 )
 
 
-@public("table plot plot_g_effect to_latex")
+@public("table plot plot_g_effect to_latex differences plot_differences disagreements")
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(RunTable):
     """What `kit.compare` returns. In a notebook it shows its table and all curves together.
@@ -70,6 +73,19 @@ class Comparison(RunTable):
             rows.append({"run": run.name, **metrics, "verdict": verdict})
         return rows
 
+    def disagreements(self, first: str, second: str) -> "pd.DataFrame":
+        """List the forget rows that just one of two runs knows, and the retain rows that one lost.
+
+        first, second: The runs' names.
+
+        Returns a row for each: its `question`, the `metric` in which it counts, the run that it is
+        `true_of`, and the `first_reply` and `second_reply`.
+        """
+        import pandas as pd
+
+        columns = ["question", "metric", "true_of", "first_reply", "second_reply"]
+        return pd.DataFrame(list_disagreements(self.groups(), first, second), columns=columns)
+
     def plot_g_effect(self) -> "Figure":
         """Return a plotly figure of every run's total G-effect. Each needs `g_effect=`."""
         return load_view("effects").plot_runs(self.runs)
@@ -99,7 +115,7 @@ def compare(*runs: Runs) -> Comparison:
         their seed, which `to_latex` averages.
 
     Returns a result that shows itself in a notebook, with `.table`, `.plot()`, `.plot_g_effect()`
-    and `.to_latex()`.
+    and `.to_latex()`. Its `.differences(name)` says which runs differ from one by more than chance.
 
     >>> runs = [kit.unlearn(lm, data, name, steps=1, max_new_tokens=0)[1] for name in ("ga", "npo")]
     >>> list(kit.compare(runs).table.index)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kit.metrics import Metrics
 from kit.results.run import Run
@@ -18,6 +18,8 @@ class Trial(NamedTuple):
 
     metrics: Metrics
     outcome: str = ""
+    report: Any = None
+    seed: object = None
 
     @classmethod
     def from_run(cls, run: Run | None, status: str) -> "Trial":
@@ -26,7 +28,7 @@ class Trial(NamedTuple):
             return cls({}, status)
         if run.report is None:
             return cls({}, "not evaluated")
-        return cls(run.metrics, str(run.verdict))
+        return cls(run.metrics, str(run.verdict), run.report, run.settings.get("seed"))
 
 
 class SeedGroup(NamedTuple):
@@ -38,6 +40,11 @@ class SeedGroup(NamedTuple):
     @property
     def n(self) -> int:
         return sum(bool(trial.metrics) for trial in self.trials)
+
+    @property
+    def label(self) -> str:
+        """Its settings, such as "npo, 1e-05"."""
+        return ", ".join(map(format_setting, self.settings.values()))
 
     def values(self, metric: str) -> list[float]:
         return [trial.metrics[metric] for trial in self.trials if metric in trial.metrics]

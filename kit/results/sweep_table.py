@@ -41,7 +41,10 @@ def _escape_formula(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-@public("table runs noise summary pareto plot heat_map to_csv to_latex load")
+@public(
+    "table runs noise summary pareto plot heat_map to_csv to_latex load"
+    " differences plot_differences"
+)
 @dataclass(repr=False, eq=False)
 class Sweep(RunTable):
     """What `kit.sweep` returns: a run for each point of a grid. `Sweep.load` opens a stored one.
@@ -83,16 +86,15 @@ class Sweep(RunTable):
 
         If two groups look alike, as before and after an edit, `set_up` numbers them.
         """
-        labels, alike = [], defaultdict[str, list[str]](list)
+        labels, alike = [], defaultdict[str, Any](dict)
         for point in self.points:
-            settings, group = self._settings(point), self._group(point)
-            groups = alike[repr(settings | {"seed": None})]
-            if group not in groups:
-                groups.append(group)
-            labels.append((settings, groups.index(group) + 1))
-        if any(number > 1 for _, number in labels):
-            return [settings | {"set_up": number} for settings, number in labels]
-        return [settings for settings, _ in labels]
+            settings = self._settings(point)
+            numbers = alike[repr(settings | {"seed": None})]
+            number = numbers.setdefault(self._group(point), len(numbers) + 1)
+            labels.append(settings | {"set_up": number})
+        if any(label["set_up"] > 1 for label in labels):
+            return labels
+        return list(map(self._settings, self.points))
 
     def _rows(self) -> list[dict[str, Any]]:
         lines = []

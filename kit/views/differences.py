@@ -1,0 +1,25 @@
+"""Paired differences, as intervals about a line at 0."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kit.results.metric_names import spell_metric
+from kit.views.figures import FROM_ZERO, Figure, Subplot, error_bars, escape_label, make_figure
+
+_ROWS = {"type": "category", "autorange": "reversed"}
+
+
+def plot(table: Any, metrics: Sequence[str]) -> Figure:
+    """A subplot for each of the `metrics`, from a `table` of differences."""
+    subplots = []
+    for metric in metrics:
+        rows = table[table.metric == metric]
+        trace = {
+            "x": rows.difference,
+            "y": rows.run.map(escape_label) + " − " + rows.against.map(escape_label),
+            "error_x": error_bars(rows.difference, rows.low, rows.high),
+            "mode": "markers",
+        }
+        over = " or ".join(rows.over.unique()) or "nothing: it cannot be paired"
+        subplots.append(Subplot(f"{spell_metric(metric)}, over {over}", [trace], FROM_ZERO, _ROWS))
+    return make_figure(subplots, "Paired differences, with 95% t intervals.", columns=1)
