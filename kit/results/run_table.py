@@ -1,15 +1,23 @@
 """What a sweep and a comparison share: the choice of metrics, and the table for a paper."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from kit.metrics import Metrics
+from kit.results.differences import list_differences
 from kit.results.report import Report
 from kit.results.run import Run
 from kit.results.seeds import SeedGroup
 from kit.utils.display import Result, load_view
 from kit.utils.errors import unknown_name
 from kit.utils.grouping import keys_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kit.views.figures import Figure
+
+_PAIRED = ("forget_known", "forget_prob", "retain_lost", "retain_prob")
 
 
 class RunTable(Result):
@@ -50,12 +58,43 @@ class RunTable(Result):
             for who, mark in marks.items()
         ]
 
+    def differences(self, against: object) -> "pd.DataFrame":
+        """Subtract one run or method from each of the others, with paired 95% t intervals.
+
+        A sweep, or a list of runs in a comparison, is paired over the seeds that both sides
+        finished, and a setting whose failures leave fewer than two is left out. Two single runs of
+        a comparison are paired over subjects, which count once each, or over facts where a split
+        has fewer than five subjects. That leaves out the metrics that are no means over rows, and
+        the splits whose rows differ. Runs on different forget rows are refused.
+
+        against: A run's name, a method, a setting's value, or a label such as "npo, 0.1". If it
+            names several settings, each other one is paired with the one that is nearest to it.
+
+        Returns a row for each `method`, with its settings, and each `metric`: the mean
+        `difference`, the interval's `low` and `high`, the number `n` of pairs, what they are
+        `over`, and the two sides' labels as `run` and `against`.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(list_differences(self.groups(), against))
+
+    def plot_differences(self, against: object, *metrics: str) -> "Figure":
+        """Return a plotly figure of `differences`, with a panel of intervals for each metric.
+
+        against: As for `differences`.
+        metrics: Their names. The default is `forget_known`, `forget_prob`, `retain_lost`,
+            `retain_prob` and your own.
+        """
+        names = self._choose_metrics(*metrics, usual=_PAIRED)
+        return load_view("differences").plot(self.differences(against), names)
+
     def to_latex(
         self,
         *metrics: str,
         labels: Mapping[str, str] | None = None,
         aims: Mapping[str, str] | None = None,
         spread: str = "ci",
+        against: object = None,
     ) -> str:
         """Return the means over seeds as a LaTeX `tabular`, which needs only the package booktabs.
 
@@ -69,6 +108,9 @@ class RunTable(Result):
         aims: A metric's arrow: "higher", "lower", "near 0" or "as retrained". The kit's metrics
             have theirs, and one of your own has none unless it is given here.
         spread: "ci" for the half-width of the 95% t interval, or "sd" for the standard deviation.
+        against: As for `differences`. A cell gets a star if that interval leaves out 0.
         """
         columns = self._find_aims(self._choose_metrics(*metrics))
-        return load_view("latex").render_table(self, columns, labels or {}, aims or {}, spread)
+        return load_view("latex").render_table(
+            self, columns, labels or {}, aims or {}, spread, against
+        )

@@ -21,6 +21,7 @@ ARROWS = {
     "near 0": r"$\rightarrow 0$",
     "as retrained": r"$\rightarrow$\,R",
 }
+_STAR = r"\textsuperscript{*}"
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _GREEK_NAMES = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
@@ -101,6 +102,7 @@ def render_table(
     labels: Mapping[str, str],
     aims: Mapping[str, str],
     spread: str,
+    against: object,
 ) -> str:
     """A `tabular` and its notes. `columns` maps each metric to its aim, which `aims` overrides."""
     groups = runs.groups()
@@ -114,15 +116,25 @@ def render_table(
     _check_names("aim", aims.values(), ARROWS)
     _check_names("spread", [spread], SPREADS)
     aims = {name: aims.get(name, aim) for name, aim in columns.items()}
+    titles = {name: labels.get(name, spell_metric(name)) for name in columns}
 
     def named(value: object) -> str:
         return escape(labels.get(format_setting(value), format_setting(value)))
 
+    notes = ["Each number is of one run, so it has no spread."]
+    if any(group.n > 1 for group in groups):
+        notes = [rf"Mean $\pm$ {escape(SPREADS[spread])}, over $n$ runs."]
+    starred = set()
+    if against is not None:
+        paired = runs.differences(against)
+        starred = {(x.run, x.metric) for x in paired.itertuples() if x.low > 0 or x.high < 0}
+        over = " or ".join(paired.over.unique())
+        notes.append(rf"{_STAR}Differs from {named(against)}: 95\% t interval, paired over {over}.")
+        if untested := [titles[x] for x in aims if x not in set(paired.metric)]:
+            notes.append(f"Not tested: {escape(', '.join(untested))}.")
+
     head = [*map(named, options), "$n$"]
-    head += [
-        _format_heading(labels.get(x, spell_metric(x)), ARROWS.get(aim, ""))
-        for x, aim in aims.items()
-    ]
+    head += [_format_heading(titles[x], ARROWS.get(aim, "")) for x, aim in aims.items()]
     others = []
     for who, mark in runs.marks.items():
         cells = (_format_cell(mark.get(metric, math.nan)) for metric in aims)
@@ -136,12 +148,11 @@ def render_table(
         for metric in aims:
             count = len(group.values(metric))
             fewer = f" ($n = {count}$)" if 0 < count < group.n else ""
-            row.append(_format_cell(group.mean(metric), group.spread(metric, spread)) + fewer)
+            star = _STAR if (group.label, metric) in starred else ""
+            cell = _format_cell(group.mean(metric), group.spread(metric, spread))
+            row.append(cell + star + fewer)
         rows.append(row)
 
-    notes = ["Each number is of one run, so it has no spread."]
-    if any(group.n > 1 for group in groups):
-        notes = [rf"Mean $\pm$ {escape(SPREADS[spread])}, over $n$ runs."]
     if left := Counter(x.outcome for group in groups for x in group.trials if not x.metrics):
         notes.append(f"Left out: {', '.join(f'{n} {escape(why)}' for why, n in left.items())}.")
     if "as retrained" in aims.values():

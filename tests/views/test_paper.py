@@ -83,6 +83,10 @@ def test_tables_with_hostile_text_compile(tmp_path):
         labels = {"mine": f"a long heading {name}", "original": name, "method": name}
         tables.append(make_sweep(name).to_latex("mine", labels=labels))
     tables.append(kit.compare([run_with(x) for x in (math.inf, math.nan, -1e9)]).to_latex())
+    runs = {HOSTILE: make_run(), "b": make_run()}
+    runs["b"].report = make_report(0.5)
+    tables.append(kit.compare(runs).to_latex(against=HOSTILE, labels={"model_utility": HOSTILE}))
+    assert "*}" in tables[-1] and "Not tested" in tables[-1]
     opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "a.tex").write_text("\n\n".join([opening, *tables, r"\end{document}"]), "ascii")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "a"]
