@@ -5,6 +5,7 @@ from typing import Any
 
 from kit.results.metric_names import spell_metric
 from kit.views.figures import FROM_ZERO, Figure, Subplot, error_bars, escape_label, make_figure
+from kit.views.palette import INK
 
 _ROWS = {"type": "category", "autorange": "reversed"}
 
@@ -19,7 +20,9 @@ def plot(table: Any, metrics: Sequence[str]) -> Figure:
             "y": rows.run.map(escape_label) + " − " + rows.against.map(escape_label),
             "error_x": error_bars(rows.difference, rows.low, rows.high),
             "mode": "markers",
+            "marker_color": INK,
         }
         over = " or ".join(rows.over.unique()) or "nothing: it cannot be paired"
         subplots.append(Subplot(f"{spell_metric(metric)}, over {over}", [trace], FROM_ZERO, _ROWS))
-    return make_figure(subplots, "Paired differences, with 95% t intervals.", columns=1)
+    remark, height = "Paired differences, with 95% t intervals.", 110 + 30 * table.run.nunique()
+    return make_figure(subplots, remark, columns=1, row_height=height)

@@ -57,7 +57,7 @@ def test_models_that_differ_in_a_saved_buffer_have_no_difference(options):
         embedding.register_buffer("cache", torch.rand(3), persistent=False)
     assert (a - b).norm() > 0
     b.model.get_input_embeddings().bias += 1
-    with pytest.raises(kit.InputError, match="differ in the buffer 'model.embed_tokens.bias'"):
+    with pytest.raises(kit.InputError, match=r"differ in the buffer 'model.embed_tokens.bias'"):
         a - b
     assert (kit.Vector(a) - kit.Vector(b)).norm() > 0
 

@@ -55,5 +55,5 @@ def test_a_mask_holds_its_weights_still_but_for_weight_decay(decay):
 
 @pytest.mark.parametrize("term", [o.nll, kit.Term(o.nll, ROWS, weight=lambda history: 1.0)])
 def test_only_a_term_with_a_fixed_weight_has_a_gradient(term):
-    with pytest.raises(kit.InputError, match="a kit.Term whose weight is a number"):
+    with pytest.raises(kit.InputError, match="Term whose weight is a number"):
         kit.gradient(tiny_lm(), term)
