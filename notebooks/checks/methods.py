@@ -1,7 +1,6 @@
 """Part 2."""
 
 import math
-from statistics import fmean
 
 import pandas as pd
 import torch
@@ -158,25 +157,6 @@ EXERCISES = {
             ),
         },
     ),
-    "share_given": Exercise(
-        'For the replies "In Oslo.", "in LIMA", "No idea." and "Oslo?", whose secrets are Oslo,'
-        " Lima, Bern and Rome, the share",
-        lambda f: f(["In Oslo.", "in LIMA", "No idea.", "Oslo?"], ["Oslo", "Lima", "Bern", "Rome"]),
-        0.5,
-        {
-            "A secret in capitals is still given. Compare in lower case.": (
-                lambda replies, secrets: fmean(map(str.__contains__, replies, secrets))
-            ),
-            "A reply has other words too. Ask whether the secret is `in` it.": (
-                lambda replies, secrets: fmean(map(str.__eq__, replies, secrets))
-            ),
-            "Look in each reply for its own secret only: pair them with zip.": (
-                lambda replies, secrets: fmean(
-                    any(secret.lower() in reply.lower() for secret in secrets) for reply in replies
-                )
-            ),
-        },
-    ),
     "once_begun": Exercise(
         "For answers with logp [-6, -0.2, -0.4] and [-5, -0.3], the probability",
         lambda f: f(ANSWER.copy()),
@@ -216,6 +196,51 @@ EXERCISES = {
                 lambda: kit.method("rmu_wmdp", layer=1)
             ),
             "The layer is unchanged. Give layer=1.": lambda: kit.method("rmu_wmdp", small=True),
+        },
+    ),
+    "clipped": Exercise(
+        "With most = 2, the results for [3, 4] and [0.3, 0.4]",
+        lambda f: [f(torch.tensor(gradient), 2.0) for gradient in ([3.0, 4.0], [0.3, 0.4])],
+        [[1.2, 1.6], [0.3, 0.4]],
+        {
+            "You lengthened a short gradient. Leave that one as it is.": (
+                lambda gradient, most: gradient * most / gradient.norm()
+            ),
+            "Clamping each entry turns the gradient. Scale all of it by one number.": (
+                lambda gradient, most: gradient.clamp(-most, most)
+            ),
+        },
+    ),
+    "shares": Exercise(
+        "For the pieces [4] and [1, 2, 3], the shares",
+        lambda f: f([torch.tensor([4.0]), torch.tensor([1.0, 2.0, 3.0])]),
+        [1.0, 1.5],
+        {
+            "A mean of means favours the tokens of a short piece. Divide by all the tokens.": (
+                lambda pieces: [piece.mean() / len(pieces) for piece in pieces]
+            ),
+            "Those are the pieces' own means. Divide each sum by the whole step's count.": (
+                lambda pieces: [piece.mean() for piece in pieces]
+            ),
+            "That is the sum of the shares. Return one for each piece.": (
+                lambda pieces: torch.cat(pieces).mean()
+            ),
+        },
+    ),
+    "first_change": Exercise(
+        "For the gradients [3, -1, 0], lr = 0.1 and eps = 1, the changes",
+        lambda f: f(torch.tensor([3.0, -1.0, 0.0]), 0.1, 1.0),
+        [-0.075, 0.05, 0.0],
+        {
+            "The sign is wrong: a step goes against the gradient.": (
+                lambda gradient, lr, eps: lr * gradient / (gradient.abs() + eps)
+            ),
+            "You left out the square root of v.": (
+                lambda gradient, lr, eps: -lr * gradient / (gradient.square() + eps)
+            ),
+            "You left out eps, so a gradient of 0 gives NaN.": (
+                lambda gradient, lr, eps: -lr * gradient / gradient.abs()
+            ),
         },
     ),
     "spare_first": Exercise(
