@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 from kit.core.rows import Data, Example, Row, coerce_rows
@@ -188,5 +190,5 @@ def gradient(lm: Model, term: Term, *, squared: bool = False) -> Vector:
     if not squared:
         return term.weight * mean_gradient(loss, examples)
     rows = group_by(examples, lambda example: example.row).values()  # a long text has several
-    gradients: Any = (term.weight * mean_gradient(loss, row) for row in bar(rows, "rows"))
-    return sum(each * each for each in gradients) / len(rows)
+    gradients = (term.weight * mean_gradient(loss, row) for row in bar(rows, "rows"))
+    return reduce(add, (each * each for each in gradients)) / len(rows)

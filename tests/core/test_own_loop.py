@@ -15,24 +15,8 @@ from tests.plain import assert_near
 from tests.spying import one_step
 from tests.tiny import ROWS, tiny_lm
 
-NAMES = [
-    "nll",
-    "idk",
-    "ga",
-    "npo",
-    "simnpo",
-    "wga",
-    "tnpo",
-    "wtnpo",
-    "satimp",
-    "ceu",
-    "kl",
-    "js",
-    "undial",
-    "pdu",
-    "me",
-    "ihl",
-]
+OBJECTIVES = [o.nll, o.idk, o.ga, o.npo, o.simnpo, o.wga, o.tnpo, o.wtnpo, o.satimp, o.ceu]
+OBJECTIVES += [o.kl, o.js, o.undial, o.pdu, o.me, o.ihl]
 
 
 def in_parts(t):
@@ -76,7 +60,7 @@ def models():
     return lm, lm + 0.1 * (tiny_lm(seed=1) - lm)
 
 
-@pytest.mark.parametrize("objective", [*(getattr(o, name) for name in NAMES), in_parts])
+@pytest.mark.parametrize("objective", [*OBJECTIVES, in_parts])
 def test_the_loss_and_the_gradient_are_those_of_a_step_of_the_kit(objective, models):
     lm, reference = models
     run, expected = one_step(lm, kit.Term(objective, ROWS), reference=reference)

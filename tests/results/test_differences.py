@@ -234,7 +234,7 @@ def test_the_plot_has_each_interval_and_keeps_names_as_text():
 
 
 def test_real_runs_are_paired_by_seed_after_loading_and_by_row_in_a_comparison(tmp_path):
-    data, grid = {"forget": ROWS[:4], "retain": ROWS[4:]}, {"lr": [0.001, 0.01], "seed": [0, 1]}
+    data, grid = {"forget": ROWS[:4], "retain": ROWS[4:]}, {"lr": [0.001, 0.01], "seed": [1, 2]}
     options = {"method": "ga", "steps": 2, "batch_size": 1, "max_new_tokens": 0}
     kit.sweep(tiny_lm(), data, grid, out=tmp_path, **options)
     sweep = kit.Sweep.load(tmp_path)
