@@ -9,7 +9,7 @@ from kit.results.report import Report
 from kit.results.run import Run
 from kit.results.seeds import SeedGroup
 from kit.utils.display import Result, load_view
-from kit.utils.errors import unknown_name
+from kit.utils.errors import InputError, unknown_name
 from kit.utils.grouping import keys_of
 
 if TYPE_CHECKING:
@@ -83,10 +83,13 @@ class RunTable(Result):
 
         against: As for `differences`.
         metrics: Their names. The default is `forget_known`, `forget_prob`, `retain_lost`,
-            `retain_prob` and your own.
+            `retain_prob` and your own, as far as they can be paired.
         """
-        names = self._choose_metrics(*metrics, usual=_PAIRED)
-        return load_view("differences").plot(self.differences(against), names)
+        table, names = self.differences(against), self._choose_metrics(*metrics, usual=_PAIRED)
+        paired = set(table.metric)
+        if not paired.issuperset(metrics) or paired.isdisjoint(names):
+            raise InputError(f"Choose among the metrics that can be paired: {sorted(paired)}.")
+        return load_view("differences").plot(table, names)
 
     def to_latex(
         self,

@@ -11,10 +11,9 @@ _ROWS = {"type": "category", "autorange": "reversed"}
 
 
 def plot(table: Any, metrics: Sequence[str]) -> Figure:
-    """A subplot for each of the `metrics`, from a `table` of differences."""
+    """A subplot for each of the `metrics` that a `table` of differences has."""
     subplots = []
-    for metric in metrics:
-        rows = table[table.metric == metric]
+    for (metric, over), rows in table[table.metric.isin(metrics)].groupby(["metric", "over"]):
         trace = {
             "x": rows.difference,
             "y": rows.run.map(escape_label) + " − " + rows.against.map(escape_label),
@@ -22,7 +21,6 @@ def plot(table: Any, metrics: Sequence[str]) -> Figure:
             "mode": "markers",
             "marker_color": INK,
         }
-        over = " or ".join(rows.over.unique()) or "nothing: it cannot be paired"
         subplots.append(Subplot(f"{spell_metric(metric)}, over {over}", [trace], FROM_ZERO, _ROWS))
-    remark, height = "Paired differences, with 95% t intervals.", 110 + 30 * table.run.nunique()
+    remark, height = "Paired differences, with 95% t intervals.", 140 + 25 * table.run.nunique()
     return make_figure(subplots, remark, columns=1, row_height=height)

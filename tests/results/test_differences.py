@@ -229,8 +229,11 @@ def test_the_plot_has_each_interval_and_keeps_names_as_text():
     assert list(trace.x) == list(table["difference"])
     assert np.add(trace.x, trace.error_x.array) == pytest.approx(list(table["high"]))
     assert trace.y[0] == "up − ga" and "<" not in trace.y[2]
-    figure = compare(a=model([1.0] * 4), b=model([2.0] * 4)).plot_differences("b", "model_utility")
-    assert not figure.data and "cannot be paired" in figure.layout.annotations[0].text
+    comparison = compare(a=model([1.0] * 4), b=model([2.0] * 4))
+    titles = [each.text for each in comparison.plot_differences("b").layout.annotations]
+    assert "<b>forget probability per token, over facts</b>" in titles
+    with pytest.raises(kit.InputError, match="metrics that can be paired"):
+        comparison.plot_differences("b", "forget_prob", "model_utility")
 
 
 def test_real_runs_are_paired_by_seed_after_loading_and_by_row_in_a_comparison(tmp_path):
