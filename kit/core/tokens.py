@@ -18,7 +18,7 @@ from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.encoding import Encoder
-from kit.core.rows import ANSWER, Example, Span, text_of
+from kit.core.rows import ANSWER, Example, Row, Span, text_of
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
@@ -31,6 +31,7 @@ Field = str | int
 
 # The most logits that one chunk holds: on a CPU few enough for the allocator to reuse their memory.
 CHUNK_LOGITS = {"cpu": 7 << 20, "cuda": 1 << 27}
+_NO_ROWS = "To read t.column or t.secret, give Tokens.from_logits its rows=."
 
 
 class ModelShape(NamedTuple):
@@ -129,40 +130,59 @@ class Tokens:
 
     @classmethod
     def from_logits(
-        cls, logits: Tensor, labels: Tensor, ref_logits: Tensor | None = None
+        cls,
+        logits: Tensor,
+        labels: Tensor,
+        ref_logits: Tensor | None = None,
+        *,
+        pairs: bool = False,
+        rows: Sequence[Row] = (),
+        lm: Any = None,
     ) -> "Tokens":
         """A padded batch's tokens, for `kit.loss` in your own loop. They have no hidden states.
 
         logits: [rows, length, vocabulary], as the model returns them.
         labels: [rows, length], unshifted, with −100 where nothing is scored.
         ref_logits: the reference's logits, for `ref_logp` and `ref_logits`. They get no gradient.
+        pairs: whether the batch is all the chosen sides and then all the rejected ones.
+        rows: a dict for each row or pair, for `column` and `secret`.
+        lm: a `kit.LM`, whose tokenizer and template serve `answer_ids` and `secret`.
 
         >>> ids = lm.tokenizer("Odo Pell", return_tensors="pt").input_ids
         >>> t = kit.Tokens.from_logits(lm.model(ids).logits, ids)
         >>> t.ids.equal(ids[0, 1:])
         True
         """
-        targets = labels[..., 1:].to(logits.device)
-        scored = targets != -100
-        if logits.shape[:-1] != labels.shape or not scored.any(1).all():
+        sides = ["chosen", "rejected"] if pairs else [ANSWER]
+        rows = rows or [{}] * (len(labels) // len(sides))
+        if logits.shape[:-1] != labels.shape or len(labels) != len(rows) * len(sides):
             raise InputError(
-                "logits must be [rows, length, vocabulary], and labels [rows, length], unshifted,"
-                " with a token to score in every row."
+                "logits must be [rows, length, vocabulary], and labels [rows, length], unshifted."
+                " A pair takes two of those rows, and one dict of rows=."
             )
+        count, labels = len(rows), labels[:, 1:].to(logits.device)
+        spans = [Span((), tuple(x for x in row if x != -100)) for row in labels.tolist()]
+        if not all(span.targets for span in spans):
+            raise InputError("A row of labels has no token to score after its first place.")
         examples = [
-            Example(number, {}, {ANSWER: Span((), tuple(x for x in row if x != -100))})
-            for number, row in enumerate(targets.tolist())
+            Example(number, row, dict(zip(sides, spans[number::count], strict=True)))
+            for number, row in enumerate(rows)
         ]
 
-        def fetch(source: Tensor | None, name: Field) -> Tensor:
+        def fetch(source: Tensor | None, part: slice, name: Field) -> Tensor:
             if source is None:
                 raise InputError("To read the reference, give Tokens.from_logits its ref_logits=.")
-            final = source[:, :-1][scored].float()  # the logits need no head
-            return final if name == "final" else logp_of(final, targets[scored][:, None])
+            scored = labels[part] != -100
+            final = source[part, :-1][scored].float()  # the logits need no head
+            return final if name == "final" else logp_of(final, labels[part][scored][:, None])
 
-        frozen = None if ref_logits is None else ref_logits.detach()
-        both: Any = [Outputs(partial(fetch, source), Tensor.float) for source in (logits, frozen)]
-        return cls(examples, {ANSWER: both}, ModelShape(0, 0, logits.shape[-1], logits.device))
+        models = logits, None if ref_logits is None else ref_logits.detach()
+        outputs: Any = {
+            side: [Outputs(partial(fetch, source, part), Tensor.float) for source in models]
+            for side, part in zip(sides, (slice(count), slice(count, None)), strict=False)
+        }
+        shape = ModelShape(0, 0, logits.shape[-1], logits.device, encoder=lm and lm.encoder)
+        return cls(examples, outputs, shape)
 
     def _get_outputs(self) -> tuple[Outputs, Outputs]:
         """The model's outputs and the reference's, on this side."""
@@ -229,7 +249,7 @@ class Tokens:
 
     def _get_encoder(self, field: str) -> Encoder:
         if self._shape.encoder is None:
-            raise InputError(f"t.{field} is only for a language model that the kit scores.")
+            raise InputError(f"t.{field} needs a language model: in Tokens.from_logits, give lm=.")
         return self._shape.encoder
 
     @cached_property
@@ -243,6 +263,8 @@ class Tokens:
 
         self._get_outputs()  # refuses rows of several sides
         encoder = self._get_encoder("secret")
+        if not self._examples[0].columns:
+            raise InputError(_NO_ROWS)
         flags = [x for example in self._examples for x in mark_secret(encoder, example, self._side)]
         return on_device(flags, self._shape.device, torch.bool)
 
@@ -312,6 +334,8 @@ class Tokens:
         for example in self._examples:
             value = example.columns.get(name)
             if value is None and default is None:
+                if not example.columns:
+                    raise InputError(_NO_ROWS)
                 raise unknown_name(f"column (in row {example.row})", name, example.columns)
             values.append(default if value is None else value)
         if all(map(_is_id_list, values)):
@@ -395,7 +419,7 @@ class Tokens:
         if name not in self._outputs:
             raise InputError(
                 f"The objective reads t.{name}, but these rows have no {name!r} side. Give it pair"
-                " rows."
+                " rows, or in Tokens.from_logits pairs=True."
             )
         if name not in self._sides:
             self._sides[name] = Tokens(

@@ -12,11 +12,16 @@ import kit
 from kit import objectives as o
 from tests import plain
 from tests.plain import assert_near
-from tests.spying import one_step
+from tests.spying import PAIRS, one_step
 from tests.tiny import ROWS, tiny_lm
 
 OBJECTIVES = [o.nll, o.idk, o.ga, o.npo, o.simnpo, o.wga, o.tnpo, o.wtnpo, o.satimp, o.ceu]
-OBJECTIVES += [o.kl, o.js, o.undial, o.pdu, o.me, o.ihl]
+OBJECTIVES += [o.kl, o.js, o.undial, o.pdu, o.me, o.ihl, o.jensun]
+LABELLED = [row | {"label": number % 3 == 0} for number, row in enumerate(ROWS)]
+FINAL = [
+    {"prompt_ids": [5, 6, 7], "rejected_token_id": 8, "chosen_ids": [9, 10]},
+    {"prompt_ids": [11], "rejected_token_id": 12, "chosen_ids": [13]},
+]
 
 
 def in_parts(t):
@@ -27,6 +32,14 @@ def in_parts(t):
         "rows": t.mean(t.logp),
         "tokens": (t.logits - t.ref_logits).square().mean(-1) * (t.ids % 2),
     }
+
+
+def on_the_secret(t):
+    return t.logp * t.secret
+
+
+def kto_with_a_baseline(t):
+    return o.kto(t, baseline=0.5)
 
 
 def encode(lm, rows, column="answer"):
@@ -60,12 +73,27 @@ def models():
     return lm, lm + 0.1 * (tiny_lm(seed=1) - lm)
 
 
-@pytest.mark.parametrize("objective", [*OBJECTIVES, in_parts])
-def test_the_loss_and_the_gradient_are_those_of_a_step_of_the_kit(objective, models):
+@pytest.mark.parametrize(
+    ("objective", "rows"),
+    [
+        *((objective, ROWS) for objective in (*OBJECTIVES, in_parts, on_the_secret)),
+        *((objective, PAIRS) for objective in (o.dpo, o.orpo, o.idk_dpo, o.altpo)),
+        (o.ftpo, FINAL),
+        (kto_with_a_baseline, LABELLED),
+    ],
+)
+def test_the_loss_and_the_gradient_are_those_of_a_step_of_the_kit(objective, rows, models):
     lm, reference = models
-    run, expected = one_step(lm, kit.Term(objective, ROWS), reference=reference)
+    run, expected = one_step(lm, kit.Term(objective, rows), reference=reference)
+    if rows is FINAL:
+        encoded = [(row["prompt_ids"], [row["rejected_token_id"]]) for row in rows]
+    elif rows is PAIRS:
+        encoded = encode(lm, rows, "chosen") + encode(lm, rows, "rejected")
+    else:
+        encoded = encode(lm, rows)
     for side in ("left", "right"):
-        t = tokens(lm.model, reference.model, collate(encode(lm, ROWS), side))
+        batch = collate(encoded, side)
+        t = tokens(lm.model, reference.model, batch, pairs=rows is PAIRS, rows=rows, lm=lm)
         loss = kit.loss(objective, t)
         assert_near(loss, run.history["loss"][0])
         assert_near(plain.gradient(lm.model, loss), expected)
@@ -104,8 +132,9 @@ LOGITS, LABELS = torch.zeros(2, 3, 5), torch.ones(2, 3, dtype=torch.long)
         (o.rmu, "no hidden states"),
         (o.hidden_distance, "no hidden states"),
         (lambda t: t.hidden(0).sum(1), "no hidden states"),
-        (o.dpo, "no 'chosen' side"),
-        (o.jensun, "language model"),
+        (o.dpo, "pairs=True"),
+        (o.jensun, "lm="),
+        (o.ftpo, "rows="),
         (functools.partial(o.kto, beta=0.2), "no prepare step"),
         ("npo", "a function like"),
         (lambda t: t.logp.mean(), "a value per token"),
@@ -116,13 +145,23 @@ def test_what_the_tokens_cannot_give_is_named(objective, message):
         kit.loss(objective, kit.Tokens.from_logits(LOGITS, LABELS))
 
 
+def test_the_secret_needs_the_rows_as_well_as_the_tokenizer(models):
+    with pytest.raises(kit.InputError, match="rows="):
+        kit.loss(on_the_secret, kit.Tokens.from_logits(LOGITS, LABELS, lm=models[0]))
+
+
 @pytest.mark.parametrize(
-    ("labels", "message"),
-    [(LABELS[:, 1:], "unshifted"), (torch.tensor([[1, 1, 1], [1, -100, -100]]), "token to score")],
+    ("labels", "options", "message"),
+    [
+        (LABELS[:, 1:], {}, "unshifted"),
+        (torch.tensor([[1, 1, 1], [1, -100, -100]]), {}, "token to score"),
+        (LABELS[:1], {"pairs": True}, "A pair takes two"),
+        (LABELS, {"rows": ROWS}, "one dict of rows="),
+    ],
 )
-def test_shifted_labels_and_a_row_with_nothing_to_score_are_refused(labels, message):
+def test_labels_that_do_not_fit_are_refused(labels, options, message):
     with pytest.raises(kit.InputError, match=message):
-        kit.Tokens.from_logits(LOGITS, labels)
+        kit.Tokens.from_logits(LOGITS[: len(labels)], labels, **options)
 
 
 @pytest.mark.parametrize(("side", "passes"), [("left", 1), ("right", 2)])
