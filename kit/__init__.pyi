@@ -4,6 +4,7 @@ from . import objectives as objectives
 from . import pretraining as pretraining
 from . import recovery as recovery
 from . import rewards as rewards
+from .core.loss import loss as loss
 from .core.template import Template as Template
 from .core.tokens import Tokens as Tokens
 from .core.trace import Part as Part
@@ -33,6 +34,7 @@ from .views.plotly_figure import styled as styled
 from .workflows.explorer.panel import explore as explore
 from .workflows.explorer.questions import ask as ask
 from .workflows.inspection import g_effect as g_effect
+from .workflows.inspection import gradient as gradient
 from .workflows.inspection import score as score
 from .workflows.inspection import token_weights as token_weights
 from .workflows.presets import method as method
