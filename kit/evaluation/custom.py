@@ -18,6 +18,7 @@ Functions = Mapping[str, Callable[[LM], Any]]
 _TAKEN = (
     "run n failed not_run status verdict fingerprint method seed set_up forget_known retain_lost"
     " forget_quality forget_ks forget_compared forget_loss_p forget_loss_ks privacy_leak"
+    " failed_checks"
 )
 
 

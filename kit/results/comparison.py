@@ -38,8 +38,8 @@ _MAIN = (
 class Comparison(RunTable):
     """What `kit.compare` returns. In a notebook it shows its table and all curves together.
 
-    table: One row per run, with its main final metrics and its `verdict`. A run with no report has
-        its curves' last values, and its status for a verdict.
+    table: One row per run, with its main final metrics, its `verdict` and its `failed_checks`. A
+        run with no report has its curves' last values, and its status for a verdict.
     plot: Every run's curves and its forget–utility trade-off. A method has one colour in every
         figure, whatever the run is called. Runs of one method differ in marker and dash.
     to_latex: Each run is a row. The seeds in `kit.compare({"npo": [a, b]})` are one row.
@@ -69,8 +69,8 @@ class Comparison(RunTable):
             else:
                 names = *_MAIN, *run.report.custom
                 metrics = {name: run.metrics[name] for name in names if name in run.metrics}
-            verdict = str(run.verdict) if run.report else run.status
-            rows.append({"run": run.name, **metrics, "verdict": verdict})
+            outcome = run.report.outcome if run.report else {"verdict": run.status}
+            rows.append({"run": run.name, **metrics, **outcome})
         return rows
 
     def disagreements(self, first: str, second: str) -> "pd.DataFrame":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
 from kit.results import aggregates, matching, notes, report_rows, tofu_logs
 from kit.results.aggregates import KINDS, RecordsBySplit
-from kit.results.checks import FAIL, Check, run_checks
+from kit.results.checks import Check, run_checks
 from kit.results.evidence import Evidence
 from kit.results.matching import Record
 from kit.results.means import Means
@@ -274,7 +274,12 @@ class Report(Displayable):
 
     @property
     def failed_checks(self) -> list[str]:
-        return [name for name, check in self.findings.items() if check.result == FAIL]
+        return [name for name, check in self.findings.items() if check.fault]
+
+    @property
+    def outcome(self) -> dict[str, str]:
+        """The verdict and the failed checks, as cells of a table of runs."""
+        return {"verdict": str(self.verdict), "failed_checks": ", ".join(self.failed_checks)}
 
     @property
     def checks(self) -> "pd.DataFrame":

@@ -10,6 +10,8 @@ from kit.utils.display import Overview, Result
 from kit.utils.formatting import pluralize
 from kit.utils.public import public
 
+_WAITING = {"verdict": "not yet requested", "failed_checks": ""}
+
 
 @public("model runs reports table plot")
 @dataclass(repr=False, eq=False)
@@ -20,8 +22,8 @@ class Requests(Result):
     runs: one per stage, from stage 1.
     reports: one mapping per stage, from stage 0, with each request's `kit.Report`.
     table: one row per `stage` and `request`, with whether it was `requested` by then, and its
-        metrics. A request's `verdict` is on all the stages so far. Within a stage, the retain
-        metrics are the same for every request.
+        metrics. A request's `verdict` and `failed_checks` are on all the stages so far. Within a
+        stage, the retain metrics are the same for every request.
     plot: each request, and utility, against the stage.
     """
 
@@ -37,13 +39,12 @@ class Requests(Result):
         for stage, reports in enumerate(self.reports):
             for number, (name, report) in enumerate(reports.items(), 1):
                 asked = number <= stage
-                verdict = str(report.verdict) if asked else "not yet requested"
-                row = {"stage": stage, "request": name, "requested": asked, "verdict": verdict}
-                records.append(row | report.metrics)
+                row = {"stage": stage, "request": name, "requested": asked}
+                records.append(row | (report.outcome if asked else _WAITING) | report.metrics)
         return records
 
     def _overview(self) -> Overview:
         last = [row for row in self._rows() if row["stage"] == len(self.runs)]
-        columns = ["request", *find_main_metrics(last[0]), "verdict"]
+        columns = ["request", *find_main_metrics(last[0]), *_WAITING]
         title = f"{self.method}, after {len(self.runs)} of {pluralize(len(last), 'request')}"
         return Overview(title, [{name: row[name] for name in columns} for row in last])

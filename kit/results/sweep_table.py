@@ -51,9 +51,9 @@ class Sweep(RunTable):
 
     A run that diverged or ran out of memory is a marked row, and is left out of the means.
 
-    table: One row per run, with its settings, `status`, `verdict`, every metric, and its
-        `fingerprint`. Where no column tells two groups of runs apart, as before and after an edit
-        to an objective, `set_up` numbers them from the oldest. `summary()` averages over seeds.
+    table: One row per run, with its settings, `status`, `verdict`, `failed_checks`, every metric,
+        and its `fingerprint`. Where no column tells two groups of runs apart, as before and after
+        an edit to an objective, `set_up` numbers them from the oldest. `summary()` averages seeds.
     runs: Each `Run` by its fingerprint. One that ran out of memory or was not reached has none.
     noise: With several retrained models, the largest gap between two of them on each metric. A
         smaller difference between runs means nothing. They are few, so take it as an order of size.
@@ -100,8 +100,8 @@ class Sweep(RunTable):
         lines = []
         for point, label in zip(self.points, self._labels(), strict=True):
             line = label | {"status": point["status"]}
-            if run := self.runs.get(point["fingerprint"]):
-                line |= {"verdict": str(run.verdict), **run.metrics}
+            if (run := self.runs.get(point["fingerprint"])) and run.report:
+                line |= {**run.report.outcome, **run.metrics}
             lines.append(line | {"fingerprint": point["fingerprint"]})
         return lines
 
@@ -260,6 +260,8 @@ class Sweep(RunTable):
         for group in self.groups():
             row = {name: format_setting(value) for name, value in group.settings.items()}
             row |= {"seeds": str(group.n), "verdict": ", ".join(group.outcomes())}
+            failed = keys_of(x.report.failed_checks for x in group.trials if x.report)
+            row["failed_checks"] = ", ".join(failed)
             rows.append({**row, **{name: group.format_mean(name) for name in metrics}})
         marks, notes = dict(self.marks), ["Means over seeds ± their 95% t interval."]
         if self.noise:

@@ -289,3 +289,15 @@ def test_general_perplexity_is_of_the_users_text_if_there_is_one():
     expected = kit.track_perplexity(text)(lm)["perplexity"]
     assert own["general_perplexity"] == pytest.approx(expected)
     assert shipped["general_perplexity"] != pytest.approx(expected)
+
+
+def test_tables_of_runs_have_the_failed_checks_beside_the_verdict():
+    data = {"forget": ROWS[:2], "retain": ROWS[2:4]}
+    lm = kit.train(tiny_lm(), {"lesson": kit.Term(nll, ROWS[:4])}, steps=60, lr=2e-2)[0]
+    options = {"steps": 1, "lr": 1e-7, "max_new_tokens": 0}
+    sweep = kit.sweep(lm, data, {"method": ["ga"]}, **options)
+    requests = kit.unlearn_each(lm, data, [data["forget"]], "ga", **options)
+    for result in (sweep, kit.compare(sweep.runs.values()), requests):
+        last = result.table.iloc[-1]
+        assert (last["verdict"], last["failed_checks"]) == ("unchanged", "given")
+        assert "failed_checks" in repr(result) and "given" in result.html()

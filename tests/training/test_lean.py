@@ -186,7 +186,7 @@ def test_the_least_memory_by_hand(options, per_parameter):
 def test_a_run_that_cannot_fit_says_so_before_any_work(room, advice, monkeypatch):
     lm = tiny_lm()
     monkeypatch.setattr(memory, "available_bytes", lambda lm: room * lm.size)
-    monkeypatch.setattr("kit.evaluation.splits.measure_all", None)
+    monkeypatch.setattr("kit.evaluation.check_rows.encode_general", None)
     with pytest.raises(MemoryError, match=f"before the start.*{advice}"):
         kit.unlearn(lm, DATA, "npo_kl")
     with pytest.raises(MemoryError, match=advice):

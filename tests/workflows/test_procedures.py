@@ -287,7 +287,7 @@ def test_requests_are_all_checked_first_and_an_interrupt_keeps_the_finished_stag
     assert (list(result.table["stage"]), result.model.lineage) == ([0, 0, 1, 1], ("ga",))
     assert result.plot().data[0].name == "&lt;a&gt;" and result.reports[1]["b"].retrained
 
-    monkeypatch.setattr("kit.evaluation.splits.measure_all", lambda *_: pytest.fail("long"))
+    monkeypatch.setattr("kit.evaluation.check_rows.encode_general", lambda *_: pytest.fail("long"))
     for bad, message in (([{"question": "Q"}], "'request 2', row 0"), ([], "has no rows")):
         with pytest.raises(kit.InputError, match=message):
             kit.unlearn_each(tiny_lm(), data, [ROWS[:2], bad], "ga")

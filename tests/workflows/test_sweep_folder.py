@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kit
-from kit.evaluation import splits
+from kit.evaluation import check_rows
 from kit.utils import storage
 from kit.workflows import sweeps
 from tests.tiny import ROWS, tiny_lm
@@ -157,9 +157,10 @@ def test_each_model_is_evaluated_once_and_every_run_gets_all_the_retrained_ones(
     probabilities = [
         kit.evaluate(each, DATA, max_new_tokens=0).metrics["forget_prob"] for each in retrained
     ]
-    real = splits.measure_all
+    real = check_rows.encode_general
     monkeypatch.setattr(
-        "kit.evaluation.splits.measure_all", lambda *args: measured.append(args[0]) or real(*args)
+        "kit.evaluation.check_rows.encode_general",
+        lambda *args: measured.append(args[0]) or real(*args),
     )
     result = sweep(None, {"method": ["ga"], "seed": [0, 1]}, lm, retrained=retrained)
     assert measured[:4] == [lm, *retrained] and len(measured) == 4 + 2
