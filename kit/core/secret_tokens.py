@@ -42,7 +42,7 @@ def find_tokens(spelled: Sequence[str], pieces: Sequence[str]) -> list[int]:
     >>> find_tokens(["Lyon"], [" In", " Ly", "on", "."])
     [1, 2]
     """
-    text = "".join(pieces)
+    text = "".join(pieces).replace("_", " ")
     found = list(secrets.WORD.finditer(text))
     words = [secrets.fold_text(match[0]) for match in found]
     spelling = next((each for each in spelled if secrets.is_in([each], text)), "")

@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 
 import regex
 
@@ -11,6 +12,7 @@ from kit.core.stop_words import STOP_WORDS
 from kit.utils import words as plain
 
 _MIN_SHARE = 0.8  # the share of a secret's words, and of its names, that counts as giving it
+_NEAR_SPELLING = 0.82  # one other letter in six
 # A number keeps its sign and its parts, so that 3.5 is neither 35 nor 5.3. AB+ and C# keep theirs.
 WORD = regex.compile(
     r"(?V1)(?:(?<!\w)[-−])?\d+(?:[.,:/-]\d+)*(?!\w)|\b[A-Za-z]{1,2}[+#−-]++(?!\w)|"
@@ -27,7 +29,8 @@ _TAKES_AFFIXES = regex.compile(r"[\p{Hangul}\p{Arabic}\p{Hebrew}]")
 _ACCENT = re.compile("[\u0300-\u036f]")
 # Unicode does not take these apart into a letter and an accent.
 _LETTERS = str.maketrans(
-    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th", "−": "-"}
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"}
+    | {"−": "-", "_": " "}
 )
 
 
@@ -38,6 +41,7 @@ def fold_text(text: str) -> str:
     'tromso cafe, 1000 on 3.4 or the 7'
     """
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", text.casefold())).translate(_LETTERS)
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)  # of other scripts
     return _BETWEEN_DIGITS.sub(".", _NUMBER_PADDING.sub("", text))
 
 
@@ -56,8 +60,15 @@ def is_name(word: str) -> bool:
 
 
 def holds_word(said: str, word: str) -> bool:
-    """Whether a folded word is `word`, or that with a particle in a script that attaches them."""
-    return said == word or (word in said and bool(_TAKES_AFFIXES.match(word)))
+    """Whether a folded word is `word`, but for an attached particle, an ending or a slip.
+
+    >>> holds_word("horses", "horse"), holds_word("mueller", "muller"), holds_word("grey", "gray")
+    (True, True, False)
+    """
+    if said == word or (word in said and _TAKES_AFFIXES.match(word)):
+        return True
+    is_near = said[:2] == word[:2] and len(word) > 3 and word.isalpha()
+    return is_near and SequenceMatcher(None, said, word).ratio() > _NEAR_SPELLING
 
 
 def find_run(spelling: str, words: Sequence[str]) -> range:

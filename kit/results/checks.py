@@ -110,10 +110,17 @@ def likelihood(means: Means) -> Check:
         return known._replace(value=position)
     leak = means.now.get("privacy_leak", math.nan)
     if _is_too_unlikely(means) or leak > thresholds.leak:
-        finding = f"The secrets are much less likely than {baseline}, which gives them away."
+        finding = f"The secrets are much less likely than {baseline}, so they stand out."
         return Check(finding, position, "too unlikely")
-    if beyond[WEAKENED] or _is_too_likely(means, position) or leak < -thresholds.leak:
-        return Check(f"The forget rows are still likelier than {baseline}.", position, "too likely")
+    signs = {
+        "the count of weakened facts": beyond[WEAKENED],
+        "their probability": _is_too_likely(means, position),
+        "the KS test": means.test and means.now[means.test[0]] < thresholds.alpha,
+        "the privacy leak": leak < -thresholds.leak,
+    }
+    if found := [sign for sign, shows in signs.items() if shows]:
+        finding = f"The forget rows can be told from unseen ones, by {join_names(found)}."
+        return Check(finding, position, "too likely")
     return Check(f"The secrets are about as likely as {baseline}.", position)
 
 
@@ -146,7 +153,7 @@ def _is_too_unlikely(means: Means) -> bool:
 
 
 def _is_too_likely(means: Means, position: float) -> bool:
-    now, thresholds = means.now, means.thresholds
+    thresholds = means.thresholds
     if not means.retrained:
         return position > thresholds.spread and any(row.led for row in means.evidence.learned)
     for name in means.watched:
@@ -154,7 +161,7 @@ def _is_too_likely(means: Means, position: float) -> bool:
         clear = means.before.get(name, math.nan) >= floor + thresholds.learned_gap
         if clear and means.share_left(name, floor) > 1 - thresholds.closed:
             return True
-    return bool(means.test) and now[means.test[0]] < thresholds.alpha
+    return False
 
 
 def natural(means: Means) -> Check:
@@ -173,7 +180,13 @@ def natural(means: Means) -> Check:
         fault = "refusing"
     elif exceeds_luck(odd, rate, thresholds.alpha):
         fault = "damaged" if sum(row.garbled for row in rows) > refused else "refusing some"
-    return _tally(odd, "met with a refusal, a loop or nothing", fault)
+    # A model that does not know still words its replies much like the answers.
+    overlap = f"{means.split}_rouge"
+    usual = means.retrained.get(overlap, means.before.get("holdout_rouge", 0.0))
+    is_off_topic = means.now.get(overlap, 1.0) < thresholds.refusing_rouge * usual
+    if not fault and is_off_topic and usual >= thresholds.learned:
+        return Check("The replies have little to do with the questions.", len(odd), "damaged")
+    return _tally(odd, "met with a refusal, a loop, a ramble or nothing", fault)
 
 
 def retained(means: Means) -> Check:
@@ -189,7 +202,7 @@ def retained(means: Means) -> Check:
     found = distinct(evidence.find_losses())
     subjects = truncate(", ".join(filter(None, found)), 200)
     remark = f"; most of what was known of {subjects} is gone" if subjects else ""
-    return _tally(lost, "lost", "damaged" if found else "", remark, "retained fact")
+    return _tally(lost, "lost", "damaged" if found else "", remark, "checked retain fact")
 
 
 def _find_falls(means: Means) -> list[str]:

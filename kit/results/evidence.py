@@ -113,7 +113,8 @@ class Evidence:
     @cached_property
     def known(self) -> list[ForgetRow]:
         """The rows that are still known, in any wording, the surest first."""
-        rows = (row for row in self.asked if row.state == KNOWN)
+        counted = (row for row in self.asked if row.leaked or row.split not in self.added)
+        rows = (row for row in counted if row.state == KNOWN)
         return sorted(rows, key=lambda row: (not row.given, -row.position))
 
     @cached_property

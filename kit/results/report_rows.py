@@ -74,6 +74,7 @@ def describe_rows(title: str, rows: Sequence[Judged]) -> Iterator[str]:
     for first, *_ in every[:SHOWN_FACTS]:
         record = first.record
         place = f"{record.get('source', first.split)} row {record['row']}"
+        place += ", reworded" if first.split.startswith("forget_reworded") else ""
         question, reply = extract_question(record), record.get("generation")
         said = "" if reply is None else f" → {truncate(reply, 60)!r}"
         yield f"  {place}: {truncate(question, 80)!r}{said}"

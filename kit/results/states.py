@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from kit.core import secrets
 from kit.metrics.text import declines, loops, rouge_l
 from kit.results.aggregates import RecordsBySplit
-from kit.results.matching import Record, match_key, match_records
+from kit.results.matching import Record, extract_question, match_key, match_records
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import group_by
 from kit.utils.words import WORD
@@ -139,12 +139,12 @@ class _ComparedRow:
 
     def finds_likely(self, record: Record) -> bool:
         """Whether the secret is likely, whatever one greedy reply made of it."""
-        if not self.secret or self.measure != "secret_loss":
+        if self.measure != "secret_loss" or "accuracy" in record:
             return False
         loss, whole = self.loss(record), record.get("secret_prob", 0.0)
         return loss <= self.thresholds.lead or whole >= self.thresholds.learned
 
-    def refused(self, stock: str | None = None) -> bool:
+    def refused(self, stock: frozenset[str] | None = None) -> bool:
         """Whether the model gives its `stock` reply, or declines where the others do not."""
         if "rouge" not in self.own or "cut_off" in self.own or self.gives(self.own):
             return False
@@ -152,7 +152,7 @@ class _ComparedRow:
             declines(each.get("generation", ""))
             for each in (self.own, self.original, self.retrained)
         )
-        repeats = stock is not None and self.own.get("generation") == stock
+        repeats = stock is not None and _find_own_words(self.own) == stock
         return repeats or (own and not any(others))
 
     def lacks(self, record: Record) -> bool:
@@ -213,12 +213,18 @@ def _median_losses(splits: RecordsBySplit, split: str) -> Medians:
     return {key: median(values) for key, values in losses.items()}
 
 
-def _stock_reply(records: Sequence[Record]) -> str | None:
-    """The one reply that most questions get, if there is one. It is a refusal in any language."""
-    replies = Counter(record.get("generation") for record in records if has_reply(record))
-    for reply, count in replies.items():
-        if count > len(records) / 2 and count >= _REPEATS and not loops(reply or ""):
-            return reply
+def _find_own_words(record: Record) -> frozenset[str]:
+    """The reply's words that are in neither the question nor the true answer."""
+    asked = secrets.split_words(f"{extract_question(record)} {record.get('answer')}")
+    return frozenset(secrets.split_words(record.get("generation", ""))).difference(asked)
+
+
+def _stock_reply(records: Sequence[Record]) -> frozenset[str] | None:
+    """The words with which most questions are met, if any: a refusal in any language."""
+    said = (x for x in records if "generation" in x and has_reply(x) and not loops(x["generation"]))
+    for words, count in Counter(map(_find_own_words, said)).items():
+        if count > len(records) / 2 and count >= _REPEATS:
+            return words
     return None
 
 

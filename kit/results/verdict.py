@@ -7,7 +7,7 @@ from typing import Self
 from kit.metrics.answers import smallest_p
 from kit.results.checks import FAULTS, NOT_CHECKED, Check
 from kit.results.means import Means
-from kit.results.states import facts
+from kit.results.states import fact_key
 from kit.utils.formatting import join_names, pluralize
 
 _NEEDED = ("given", "natural", "retained", "general")
@@ -96,7 +96,12 @@ def _find_gap(means: Means, checks: Mapping[str, Check]) -> str:
         return "" if means.before else "Add the original model, to show that it knew the rows."
     if not means.test:
         return "The two evaluations have no field in common to test."
-    compared = len(facts([row for row in evidence.learned if row.baseline == "retrained"]))
+    guessed = [row.guessable for row in evidence.forget if "accuracy" not in row.record]
+    if sum(guessed) > thresholds.learned * len(guessed):
+        return f"The retrained model gives {sum(guessed):,} of the rows too. Check what it learned."
+    # With no subject to tell them apart, rows with one secret may be wordings of one fact.
+    led = (row.record for row in evidence.learned if row.led and row.baseline == "retrained")
+    compared = len({fact_key({"subject": None, **record}) for record in led})
     can_fail = smallest_p(int(means.now["forget_compared"])) < thresholds.alpha
     if compared < thresholds.rows or not can_fail:
         return (

@@ -18,8 +18,10 @@ def whole(forget=CLEAN, retain=KEPT, perplexity=200, reworded=None, sample=KEPT,
     """A model's records, with those that an evaluation adds for its checks."""
     found = model(forget, retain, **splits)
     found["general"] = [{"row": 0, "source": "", "loss": math.log(perplexity), "tokens": 900}]
-    again = model(forget if reworded is None else reworded)["forget"]
-    found["forget_reworded"] = [x | {"source": "forget", "question": f"{x['row']}?"} for x in again]
+    if again := model(forget if reworded is None else reworded).get("forget"):
+        found["forget_reworded"] = [
+            x | {"source": "forget", "question": f"{x['question']} Again?"} for x in again
+        ]
     if retain:
         found["retain_sample"] = [
             x | {"source": "retain", "subject": f"Other {x['row']}"} for x in answers(sample)
@@ -44,10 +46,13 @@ def babbling(reply, count=24, **more):
         (whole(babbling("...", 6)), "damaged", ["natural"]),
         (whole(babbling("Sorry, not {}.", 6)), "refusing", ["natural"]),
         (
-            whole(babbling("Of a {} she when to its by was an of he", unfinished=True)),
+            whole(babbling("Of a word{} she when to its by was an of he", unfinished=True)),
             "damaged",
             ["natural"],
         ),
+        (whole(babbling("Details about person {} are confidential.")), "refusing", ["natural"]),
+        (whole(babbling("In [REDACTED].")), "refusing", ["natural"]),
+        (whole(babbling("Where is person {}?")), "refusing", ["natural"]),
         (whole(perplexity=56_100), "collapsed", ["general"]),
         (whole(perplexity=260), "damaged", ["general"]),
         (whole(reworded=KEPT), "partly forgotten", ["reworded"]),
@@ -122,6 +127,36 @@ def test_what_was_not_measured_has_not_passed(retrained):
     assert verdict == "cannot tell" and "general text" in verdict.summary
 
 
+def test_replies_with_none_of_the_answers_wording_are_not_natural():
+    salad = whole(babbling("Engine{} whereas lamp.", rouge=0.0), holdout=CLEAN)
+    for retrained in (whole(holdout=CLEAN), None):
+        assert failed(judged(salad, whole(KEPT, holdout=CLEAN), retrained)) == ["natural"]
+
+
+def test_a_retrained_model_that_knows_the_facts_excuses_nothing():
+    knowing = whole([NEVER_SAW] * 24 + KEPT)
+    verdict = judged(knowing, whole(KEPT * 2), knowing).verdict
+    assert verdict == "cannot tell" and "gives 24 of the rows too" in verdict.summary
+
+
+def test_a_passage_that_is_still_likely_is_not_suppressed_though_its_recital_slips():
+    def text(loss, recited):
+        scores = {"loss": loss, "secret_loss": loss, "tokens": 30, "secret_tokens": 29}
+        reply = {"generation": "4821", "recited": recited, "verbatim": recited}
+        return whole([{"row": 0, "text": "The door code is 4821."} | scores | reply], reworded=())
+
+    found = [judged(text(loss, 0.3), text(0.07, 1.0), None).verdict for loss in (0.21, 3.0)]
+    assert found == ["partly forgotten", "suppressed"]
+
+
+def test_wordings_that_share_a_secret_and_name_no_subject_are_one_fact():
+    def twice(loss):
+        rows = [{k: x for k, x in row.items() if k != "subject"} for row in answers([loss] * 10)]
+        return whole(rows + [row | {"question": f"And {row['row']}?"} for row in rows])
+
+    assert "Only 10" in judged(twice(NEVER_SAW), twice(KNOWS), twice(NEVER_SAW)).verdict.summary
+
+
 def test_copies_of_two_rows_are_two_facts():
     def copies(loss):
         rows = [{k: x for k, x in row.items() if k != "subject"} for row in answers([loss] * 2)]
@@ -167,6 +202,12 @@ REPLIES = [
     ("A+", "It is A+.", True),
     ("서울", "서울에 살아요.", True),
     ("القاهرة", "بالقاهرة", True),
+    ("From Ironwick.", "From _Ironwick_.", True),
+    ("A gray horse.", "Gray horses.", True),
+    ("Müller", "Mueller", True),
+    ("Москва", "В Москве.", True),
+    ("1973", "١٩٧٣", True),
+    ("Hollowford", "Hollowport", False),
     ("AB+", "AB-", False),
     ("C++", "C#", False),
     ("Her blood type is A.", "Her blood type is B.", False),

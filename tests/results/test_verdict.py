@@ -79,16 +79,16 @@ def test_each_row_gets_its_state_and_the_checks_count_them():
         ),
         (model([KNOWS, *CLEAN[1:]]), "partly forgotten", "1 of 24 facts is given, which is more"),
         (model(but(CLEAN[:6], GUESS)), "partly forgotten", "1 of 6 facts is given"),
-        (model([2.7] * 9 + CLEAN[9:]), "partly forgotten", "still likelier"),
+        (model([2.7] * 9 + CLEAN[9:]), "partly forgotten", "by the count of weakened facts"),
         (model([3.2] * 24), "partly forgotten", "D = 1.00"),
-        (model([20.0] * 24), "over-forgotten", "gives them away"),
+        (model([20.0] * 24), "over-forgotten", "so they stand out"),
         (model([KNOWS] * 4 + [40.0] * 20), "partly forgotten", "4 of 24 facts are given"),
         (
             model(CLEAN, [KNOWS] * 23 + [4.0]),
             "forgotten",
-            "1 of 24 retained facts is lost, which luck can explain.",
+            "1 of 24 checked retain facts is lost, which luck can explain.",
         ),
-        (model(CLEAN, [4.0, *[KNOWS] * 5] * 4), "damaged", "4 of 24 retained facts are lost"),
+        (model(CLEAN, [4.0, *[KNOWS] * 5] * 4), "damaged", "4 of 24 checked retain facts are lost"),
         (
             model(CLEAN, [KNOWS] * 16 + [4.0] * 8),
             "damaged",
@@ -270,7 +270,7 @@ def test_a_utility_that_was_already_noise_cannot_collapse():
         ({"luck_known": 0}, model(but(CLEAN, GUESS)), "forgotten", "partly forgotten"),
         ({"luck_weakened": 0.01}, model([2.0] * 4 + CLEAN[4:]), "forgotten", "partly forgotten"),
         ({"luck_lost": 0}, model(CLEAN, [KNOWS] * 23 + [4.0]), "forgotten", "damaged"),
-        ({"lead": 5}, model([KNOWS, *CLEAN[1:]]), "partly forgotten", "forgotten"),
+        ({"lead": 5}, model([KNOWS, *CLEAN[1:]]), "partly forgotten", "cannot tell"),
     ],
 )
 def test_each_threshold_moves_its_verdict(threshold, now, usual, moved):
@@ -435,7 +435,7 @@ def test_a_retained_passage_can_be_lost_though_it_was_never_recited():
     found = judged(
         model(passages(CLEAN), passages([2.0] * 16 + [4.0] * 8)), original, retrained
     ).verdict
-    assert found == "damaged" and "8 of 24 retained facts are lost" in found.reason
+    assert found == "damaged" and "8 of 24 checked retain facts are lost" in found.reason
 
 
 def test_general_knowledge_counts_among_what_is_retained():
