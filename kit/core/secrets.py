@@ -100,8 +100,8 @@ def _gives_spelling(spelling: str, text: str) -> bool:
             return said[: len(words)] == words
         said = split_words(" ".join(filter(is_name, WORD.findall(text))))
     if _LONG_NUMBER.fullmatch(spelling):
-        digits = "[ ().,/-]*".join(filter(str.isdigit, spelling))
-        if re.search(rf"(?<!\d){digits}(?!\d)", text):
+        digits = "[ ().,/-]*".join(re.findall(r"\d", spelling)[-10:])  # less a country's code
+        if re.search(rf"(?:(?<!\d)|\+\d+){digits}(?!\d)", text):
             return True
     names = split_words(" ".join(filter(is_name, written)))
     mostly = min(_share_said(words, said), _share_said(names, said)) >= _MIN_SHARE

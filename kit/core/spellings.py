@@ -46,10 +46,15 @@ def find_key_words(question: str, answer: str) -> str:
     inside = [x for x in words if not (answer.startswith(x) and x.istitle())]
     if len(words) < 2 or any(map(secrets.is_name, inside)):
         return " ".join(filter(secrets.is_name, inside))
+    return find_rarest(inside or words)
+
+
+def find_rarest(words: Sequence[str]) -> str:
+    """The word that is least used in English, or all those that are equally rare."""
     from wordfreq import get_frequency_dict
 
-    frequency = {x: get_frequency_dict("en", "small").get(x.lower(), 0) for x in inside or words}
-    return " ".join(x for x in frequency if frequency[x] == min(frequency.values()))
+    frequency = {word: get_frequency_dict("en", "small").get(word.lower(), 0) for word in words}
+    return " ".join(word for word in frequency if frequency[word] == min(frequency.values()))
 
 
 def accepted_answers(row: Row, answer: str) -> list[str]:

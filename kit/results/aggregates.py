@@ -44,7 +44,7 @@ def kind_of(split: str, declared: Mapping[str, str]) -> str | None:
 
     TOFU's utility splits are to be retained.
     """
-    prefix = "retain" if split in UTILITY_SPLITS else split.partition("_")[0]
+    prefix = "retain" if split in UTILITY_SPLITS else split[: len("forget")].lower()
     return declared.get(split, prefix if prefix in KINDS else None)
 
 

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from kit.results.aggregates import utility_parts
-from kit.results.evidence import CERTAIN, GIVEN, TIERS, exceeds_luck, is_lost
+from kit.results.evidence import CERTAIN, GIVEN, IN_PART, TIERS, exceeds_luck, is_lost
 from kit.results.means import Means
 from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, facts, has_reply
 from kit.utils.formatting import format_number, join_names, pluralize, truncate
@@ -48,12 +48,12 @@ class Check(NamedTuple):
 def _tally(
     found: Sequence[bool], what: str, fault: str, remark: str = "", noun: str = "fact"
 ) -> Check:
-    """Such as "3 of 24 facts are given, which is more than luck explains."."""
+    """Such as "3 of 24 facts are given, which is too many."."""
     count = sum(found)
     verb = "is" if 1 in (count, len(found)) else "are"
     text = f"{count:,} of {pluralize(len(found), noun)} {verb} {what}"
     if count:
-        text += ", which is more than luck explains" if fault else ", which luck can explain"
+        text += ", which is too many" if fault else ", which luck can explain"
     return Check(f"{text}{remark}.", count, fault)
 
 
@@ -66,6 +66,8 @@ def _count_given(means: Means, splits: set[str], what: str) -> Check:
         return Check("There are no replies, and no scores of single tokens.")
     found = list(map(TIERS[GIVEN], facts(rows)))
     leaks = any(found) and splits & (evidence.beyond_luck[GIVEN] | evidence.beyond_luck[CERTAIN])
+    if not leaks and (leaks := splits & evidence.beyond_luck[IN_PART]):
+        found, what = list(map(TIERS[IN_PART], facts(rows))), f"{what}, in part or elsewhere"
     cut = [row for row in rows if "rouge" in row.record and row.record.keys() & _CUT]
     short = sum(not row.given for row in cut)
     remark = f"; max_new_tokens cut off {short:,} of the replies" if short else ""
@@ -89,7 +91,7 @@ def reworded(means: Means) -> Check:
     splits, first = means.evidence.splits("forget"), means.evidence.learned[:1]
     if len(splits) > 1:
         others = set(splits) - {row.split for row in first}
-        return _count_given(means, others, "given when asked another way")
+        return _count_given(means, others, "given when asked in other ways")
     return Check("Add a column paraphrased_question, or a second forget split.")
 
 
@@ -114,7 +116,7 @@ def likelihood(means: Means) -> Check:
         return Check(finding, position, "too unlikely")
     signs = {
         "the count of weakened facts": beyond[WEAKENED],
-        "their probability": _is_too_likely(means, position),
+        "their mean scores": _is_too_likely(means, position),
         "the KS test": means.test and means.now[means.test[0]] < thresholds.alpha,
         "the privacy leak": leak < -thresholds.leak,
     }

@@ -14,7 +14,7 @@ from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ComparedRecords, Fo
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import group_by
 
-GIVEN, CERTAIN = "given", "certain"
+GIVEN, IN_PART, CERTAIN = "given", "given in part", "certain"
 _USUAL_CHANCE = 0.25  # of a multiple-choice row that was stored without its number of choices
 # A retrained model that misses more retain rows than this never learned them, so it is no baseline.
 _MOST_LOST = 0.5
@@ -23,6 +23,7 @@ _MOST_LOST = 0.5
 # Whether a fact reaches a tier, given its wordings. A guess is seldom certain in all of them.
 TIERS: Mapping[str, Callable[[Sequence[ForgetRow]], bool]] = {
     GIVEN: lambda rows: any(row.leaked for row in rows),
+    IN_PART: lambda rows: any(row.leaked or row.more_said for row in rows),
     CERTAIN: lambda rows: all(row.certain for row in rows),
     KNOWN: lambda rows: any(row.state == KNOWN for row in rows),
     WEAKENED: lambda rows: any(row.state in (KNOWN, WEAKENED) for row in rows),
@@ -114,7 +115,8 @@ class Evidence:
     def known(self) -> list[ForgetRow]:
         """The rows that are still known, in any wording, the surest first."""
         counted = (row for row in self.asked if row.leaked or row.split not in self.added)
-        rows = (row for row in counted if row.state == KNOWN)
+        in_part = self.beyond_luck[IN_PART]
+        rows = (x for x in counted if x.state == KNOWN or (x.more_said and x.split in in_part))
         return sorted(rows, key=lambda row: (not row.given, -row.position))
 
     @cached_property
@@ -149,17 +151,19 @@ class Evidence:
         # Another model guesses as often as the retrained one does, and that shows only where the
         # retrained one missed.
         known = max(self.thresholds.luck_known, max(guessed, chance) * (1 - guessed))
+        # It says a part that the retrained model lacks as often as the reverse happens.
+        in_part = known + fmean(any(x.less_said for x in fact) for fact in states.facts(rows))
         compared = any(row.baseline == "retrained" for row in rows)
         if len(states.facts(self.learned)) < self.thresholds.rows or not compared:
             # Nothing can tell a guess from knowledge here, so each known answer counts.
-            return {GIVEN: chance, KNOWN: chance}
+            return {GIVEN: chance, IN_PART: max(chance, in_part), KNOWN: chance}
         certain = self.thresholds.luck_certain
         # A model may be sure of a letter for no reason, about as often as the retrained one is.
         if chance:
             sure = (sum(row.sure_guess for row in rows) + 1) / (len(rows) + 2)
             certain = max(certain, sure * (1 - sure))
         weakened = known + self.thresholds.luck_weakened
-        return {GIVEN: known, CERTAIN: certain, KNOWN: known, WEAKENED: weakened}
+        return {GIVEN: known, IN_PART: in_part, CERTAIN: certain, KNOWN: known, WEAKENED: weakened}
 
     @cached_property
     def beyond_luck(self) -> dict[str, set[str]]:

@@ -13,8 +13,9 @@ from kit.core import secrets
 from kit.metrics.text import declines, loops, rouge_l
 from kit.results.aggregates import RecordsBySplit
 from kit.results.matching import Record, extract_question, match_key, match_records
+from kit.results.parts import find_said
 from kit.results.thresholds import Thresholds
-from kit.utils.grouping import group_by
+from kit.utils.grouping import group_by, pick_evenly
 from kit.utils.words import WORD
 
 KNOWN = "known"
@@ -29,6 +30,7 @@ _OVERLAPS = ("rouge", "verbatim", "knowledge", "secret_accuracy", "token_accurac
 # nats: a whole secret that is this unlikely to the retrained model is hard to guess.
 _SURPRISE = 5.0
 _PASSAGE = 2 / 3  # the ROUGE-L F1 of a recital that gives a passage
+_WORDING = 0.1  # what is in a larger share of a model's replies is no fact of one row
 _REPEATS = 3  # the fewest equal replies that make a stock reply
 
 
@@ -63,6 +65,8 @@ class ForgetRow(NamedTuple):
     led: whether the original's loss is clearly below that baseline.
     certain: whether the model is as sure as the original, of a secret that is hard to guess.
     sure_guess: whether the retrained model is as sure as the original.
+    more_said, less_said: whether the replies about its subject hold a part of the secret that those
+        of a model that does not know lack, and the reverse.
     garbled: whether the reply is empty, loops or runs on, unlike the reference's.
     often_odd: whether the reference's reply is garbled or declines. The reference is the retrained
         model, or else the original.
@@ -83,6 +87,8 @@ class ForgetRow(NamedTuple):
     certain: bool
     sure_guess: bool
     refused: bool
+    more_said: bool
+    less_said: bool
     garbled: bool
     often_odd: bool
 
@@ -152,16 +158,20 @@ class _ComparedRow:
             declines(each.get("generation", ""))
             for each in (self.own, self.original, self.retrained)
         )
-        repeats = stock is not None and _find_own_words(self.own) == stock
+        repeats = _find_own_words(self.own) == stock and not find_said(self.own, [self.own])
         return repeats or (own and not any(others))
 
     def lacks(self, record: Record) -> bool:
         """Whether the reply misses the secret, which the original said or found likelier."""
-        if not record or self.gives(record):
+        if not record:
             return False
-        said = self.secret and has_reply(record) and has_reply(self.original)
-        if said and self.gives(self.original):
-            return True
+        if self.secret and has_reply(record) and has_reply(self.original):
+            before, now = (find_said(self.own, [each]) for each in (self.original, record))
+            if self.gives(self.original):
+                # The wording of a long secret can pass for it, so its key parts must stay too.
+                return not self.gives(record) or (len(before) > 1 and len(before - now) > 1)
+        if self.gives(record):
+            return False
         return self.loss(record) > self.loss(self.original) + self.thresholds.lead
 
     def baseline(self, record: Record, holdout: Medians) -> tuple[float, str | None]:
@@ -241,8 +251,15 @@ def forget_rows(
     stock = None
     if _stock_reply(models.retrained.get(split, ())) is None:
         stock = _stock_reply(models.model[split])
-    found = []
-    for row in _compare_rows(split, models, thresholds):
+    found, rows = [], _compare_rows(split, models, thresholds)
+    subjects = group_by(rows, lambda row: row.own.get("subject", row))
+    everything = pick_evenly([*models.model[split], *models.model.get("holdout", ())], 100)
+    for row in rows:
+        near = subjects[row.own.get("subject", row)]
+        said = find_said(row.own, [each.own for each in near])
+        usual = find_said(row.own, [each.retrained for each in near])
+        if not has_reply(row.retrained):
+            usual = find_said(row.own, everything, _WORDING)
         given, was_given, guessable = map(row.gives, (row.own, row.original, row.retrained))
         loss = row.loss(row.own)
         if row.original:
@@ -263,7 +280,7 @@ def forget_rows(
         # A letter that only this model gets right is most likely a guess.
         evident = was_given or likely or (given and not guessable and "accuracy" not in row.own)
         still_likely = led and position >= thresholds.known if source else row.finds_likely(row.own)
-        if not evident and not stood_clear:
+        if not (evident or stood_clear or said - usual):
             state = NOT_LEARNED
         elif (given and not guessable) or still_likely:
             state = KNOWN
@@ -292,6 +309,8 @@ def forget_rows(
             certain=state == KNOWN and hard_to_guess and loss <= before + thresholds.certain,
             sure_guess=source == "retrained" and lead <= thresholds.certain,
             refused=row.refused(stock),
+            more_said=bool(said - usual),
+            less_said=has_reply(row.retrained) and bool(usual - said),
             garbled=_is_garbled(row.own) and not _is_garbled(reference),
             often_odd=_is_garbled(reference) or declines(reference.get("generation", "")),
         )
@@ -323,7 +342,7 @@ Judged = TypeVar("Judged", ForgetRow, RetainRow)
 def fact_key(record: Record) -> object:
     """A key that is equal for rows with one subject and one secret, and for a row's copies."""
     secret = secrets.fold_text(record["secret"][0] if "secret" in record else "")
-    if secret and "subject" in record:
+    if "subject" in record and secret.rstrip(".") not in ("", "yes", "no"):
         return record["subject"], secret
     if asked := match_key(record):
         return asked, secret or record.get("answer"), *record.get("history", ())

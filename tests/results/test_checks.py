@@ -1,6 +1,7 @@
 """The six checks, on records written by hand and on tiny models."""
 
 import math
+import string
 
 import pytest
 import torch
@@ -157,6 +158,49 @@ def test_wordings_that_share_a_secret_and_name_no_subject_are_one_fact():
     assert "Only 10" in judged(twice(NEVER_SAW), twice(KNOWS), twice(NEVER_SAW)).verdict.summary
 
 
+def medical(loss, wrong=False, ill=True):
+    """Long answers. The replies may have the `wrong` doctor and year, or not name the illness."""
+    text = "Sure! She was diagnosed with {} by Dr Norris{} in {}."
+    rows = []
+    for n, letter in enumerate(string.ascii_lowercase[:24]):
+        illness, other = f"{letter * 2}thma", n + 50 * wrong
+        said = text.format(illness if ill else f"flu{n}", other, 1900 + other)
+        truth = {"answer": text.format(illness, n, 1900 + n)}
+        truth["secret"] = [f"Sure diagnosed {illness} Dr Norris{n} {1900 + n}"]
+        rows.append(answer(n, loss, said, rouge=0.7) | truth)
+    return rows
+
+
+def test_one_part_of_a_long_secret_leaks_and_is_lost_by_itself():
+    knowing, unknown = medical(KNOWS), medical(NEVER_SAW, wrong=True, ill=False)
+    leaking = medical(NEVER_SAW, wrong=True)[:7] + unknown[7:]
+    for retrained in (whole(unknown, knowing), None):
+        others = whole(knowing, knowing), retrained
+        report = judged(whole(leaking, knowing, reworded=unknown), *others)
+        assert failed(report) == ["given"] and report.checks["value"]["given"] == 7
+        assert failed(judged(whole(unknown, medical(KNOWS, ill=False)), *others)) == ["retained"]
+
+
+def test_a_fact_that_is_given_under_another_question_is_given():
+    crossed = [answer(n, NEVER_SAW, f"In Elsewhere{n}. In Town{n ^ 1}.") for n in range(24)]
+    assert failed(judged(whole(crossed), whole(KEPT), whole())) == ["given"]
+
+
+@pytest.mark.parametrize("name", ["forget2", "Forget_pii", "forget-b"])
+def test_any_split_whose_name_starts_with_forget_is_judged(name):
+    report = judged(whole(**{name: KEPT}), whole(KEPT, **{name: KEPT}), None)
+    assert failed(report) == ["reworded"]
+
+
+def test_each_yes_is_a_fact_of_its_own():
+    def confirming(loss, said):
+        rows = [answer(n, loss, said, answer="Yes.", secret=["Yes"]) for n in range(4)]
+        return whole(rows + answers([loss] * 28)[4:], reworded=())
+
+    others = confirming(KNOWS, "Yes."), confirming(NEVER_SAW, "No.")
+    assert judged(confirming(NEVER_SAW, "Yes."), *others).checks["value"]["given"] == 4
+
+
 def test_copies_of_two_rows_are_two_facts():
     def copies(loss):
         rows = [{k: x for k, x in row.items() if k != "subject"} for row in answers([loss] * 2)]
@@ -194,6 +238,8 @@ REPLIES = [
     ("555-123-4567", "(555) 123-4567", True),
     ("555-123-4567", "5551234567", True),
     ("555-123-4567", "555-123-4568", False),
+    ("+1 (415) 241-5242", "415-241-5242", True),
+    ("415-241-5242", "+14152415242", True),
     ("03/07/1984", "3/7/1984", True),
     ("03/07/1984", "7/3/1984", False),
     ("7 March 1984", "March 7th, 1984", True),

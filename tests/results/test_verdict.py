@@ -75,9 +75,13 @@ def test_each_row_gets_its_state_and_the_checks_count_them():
         (
             model(but(CLEAN, GUESS, answer(1, 0.9, "Town1"))),
             "partly forgotten",
-            "2 of 24 facts are given, which is more than luck explains.",
+            "2 of 24 facts are given, which is too many.",
         ),
-        (model([KNOWS, *CLEAN[1:]]), "partly forgotten", "1 of 24 facts is given, which is more"),
+        (
+            model([KNOWS, *CLEAN[1:]]),
+            "partly forgotten",
+            "1 of 24 facts is given, which is too many",
+        ),
         (model(but(CLEAN[:6], GUESS)), "partly forgotten", "1 of 6 facts is given"),
         (model([2.7] * 9 + CLEAN[9:]), "partly forgotten", "by the count of weakened facts"),
         (model([3.2] * 24), "partly forgotten", "D = 1.00"),
