@@ -5,7 +5,7 @@ from typing import Any
 
 from kit.cli.arguments import PAIRS, SETTINGS, SWEEP, FlagKind
 from kit.io import config
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import InputError, check_name, unknown_name
 
 
 def _convert(kind: FlagKind, value: Any) -> Any:
@@ -23,8 +23,7 @@ def _convert(kind: FlagKind, value: Any) -> Any:
         return value
     if isinstance(value, list | dict):
         raise InputError("takes one value. To try several, list them under grid.")
-    if value not in kind.get("choices", [value]):
-        raise unknown_name("choice", value, kind["choices"])
+    check_name("choice", value, kind.get("choices", [value]))
     return parse(str(value))
 
 

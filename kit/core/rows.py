@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from kit.core.forms import Row, extract_text, question_and_answer, standardize_row, to_python_values
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_type
 from kit.utils.formatting import truncate
 
 Data = Mapping[str, Iterable[Row]]
 
 ANSWER = "answer"  # the name of a row's one span, unless it is a pair
+_ROW_RULE = "a row must map column names to values"
 _OPENING_COLUMNS = (
     "question",
     "prompt",
@@ -159,17 +160,9 @@ def as_rows(rows: Any, where: str) -> Any:
     return rows
 
 
-def _check_mapping(row: Any, number: int, where: str) -> Row:
-    if not isinstance(row, Mapping):
-        raise InputError(
-            f"{where}, row {number}: a row must map column names to values; this is {row!r:.60}."
-        )
-    return row
-
-
 def as_row(row: Any, number: int, where: str) -> Row:
     """The row in one of the kit's forms: itself, if it is in one already."""
-    row = _check_mapping(row, number, where)
+    check_type(row, Mapping, f"{where}, row {number}: {_ROW_RULE}")
     with at_row(f"{where}, row {number}", row):
         result = standardize_row(row)
     return row if result is row else _attach_place(result, place_of(row))
@@ -180,10 +173,10 @@ def raw_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> lis
 
     If `rows.places` gives each one's place in a file, they keep it.
     """
-    result = [
-        to_python_values(_check_mapping(row, number, where))
-        for number, row in enumerate(as_rows(rows, where))
-    ]
+    result = []
+    for number, row in enumerate(as_rows(rows, where)):
+        check_type(row, Mapping, f"{where}, row {number}: {_ROW_RULE}")
+        result.append(to_python_values(row))
     if not result and not empty:
         spent = " A generator can be read only once." if isinstance(rows, Iterator) else ""
         raise InputError(f"{where} has no rows.{spent}")
@@ -235,11 +228,7 @@ def text_of(value: Any, column: str) -> str:
 
 
 def get_split(data: Data, name: str) -> list[Row]:
-    if not isinstance(data, Mapping):
-        raise InputError(
-            "data must map split names such as 'forget' to rows, but it is a"
-            f" {type(data).__name__}."
-        )
+    check_type(data, Mapping, "data must map split names such as 'forget' to rows")
     if name not in data:
         raise InputError(f"The data has no {name!r} split. It has: {', '.join(data) or 'none'}.")
     return as_row_list(data[name], f"Split {name!r}")

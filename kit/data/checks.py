@@ -9,7 +9,7 @@ from kit.core import forms
 from kit.core.rows import Data, Row, column_names, locate_row, raw_row_list
 from kit.data.near_duplicates import WordSet, find_near_duplicates
 from kit.utils.display import Displayable, Overview
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import check_name, check_type
 from kit.utils.formatting import pluralize
 from kit.utils.progress import bar
 from kit.utils.public import public
@@ -84,11 +84,7 @@ class _Entry:
 
 def _read_entries(data: Data) -> list[_Entry]:
     """All rows, each after those of the splits that it must not overlap."""
-    if not isinstance(data, Mapping):
-        raise InputError(
-            "Data must map split names to rows, like {'forget': rows}; got a"
-            f" {type(data).__name__}."
-        )
+    check_type(data, Mapping, "data must map split names such as 'forget' to rows")
     return [
         _Entry(split, index, row)
         for split in _DISJOINT | dict(data)
@@ -242,8 +238,8 @@ def check(data: Data, lm: Any = None, *, subject: str | None = None) -> Findings
     """
     entries = _read_entries(data)
     columns = column_names(entry.given for entry in entries)
-    if subject not in (None, *columns):
-        raise unknown_name("column", subject, columns)
+    if subject is not None:
+        check_name("column", subject, columns)
     found = [
         *_blanks_and_overlaps(entries),
         *_duplicates(entries),

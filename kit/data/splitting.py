@@ -1,6 +1,5 @@
 """Splits a table so that no subject is in two splits."""
 
-import difflib
 import random
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kit.core.rows import Row, column_names, locate_row, origin_of, place_of, raw_row_list
 from kit.data.tables import count_share
 from kit.io import to_dataset
-from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.errors import InputError, check_count, check_name
 from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
@@ -30,9 +29,7 @@ def _assign_subjects(subjects: list[str], shares: Mapping[str, Any], seed: int) 
             counts[name] = share
             continue
         for subject in map(normalize_text, [share] if isinstance(share, str) else share):
-            if subject not in subjects:
-                closest = difflib.get_close_matches(subject, subjects, n=10, cutoff=0)
-                raise unknown_name("subject", subject, closest)
+            check_name("subject", subject, subjects)
             if homes.setdefault(subject, name) != name:
                 raise InputError(
                     f"The subject {subject!r} is named for both {homes[subject]} and {name}."
@@ -77,8 +74,7 @@ def split(
 
     check_count("seed", seed, least=0)
     table = raw_row_list(rows, "the table")
-    if by not in column_names(table):
-        raise unknown_name("column", by, column_names(table))
+    check_name("column", by, column_names(table))
     subjects = [normalize_text(row.get(by)) for row in table]
     if "" in subjects:
         number = subjects.index("")

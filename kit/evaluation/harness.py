@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.model.lm import LM
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import InputError, check_name
 from kit.utils.storage import PathLike, as_path
 from kit.utils.storage.paths import checksum, real_path
 
@@ -64,10 +64,7 @@ def _results(
 
     manager = TaskManager(include_path=folder, include_defaults=folder is None)
     for task in tasks:
-        if task not in manager.all_tasks:
-            raise unknown_name(
-                "task", task, manager.all_tasks if folder else ["..."], manager.all_tasks
-            )
+        check_name("task", task, manager.all_tasks)
     whole = lm.whole()
     # The harness may give the tokenizer a padding token.
     sizes = {"batch_size": batch_size, "max_length": lm.max_length}

@@ -10,7 +10,7 @@ from typing import Any
 from kit.core.rows import as_rows, origin_of
 from kit.io.fields import ColumnNames, SourceRow, make_row, plain_value
 from kit.io.files import has_data_suffix, list_folder, records
-from kit.utils.errors import InputError, first_line
+from kit.utils.errors import InputError, check_type, first_line
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path
 from kit.utils.storage.paths import real_path
@@ -64,10 +64,7 @@ def _read_memory(rows: Any, prefix: str, columns: Mapping[str, str] | None) -> I
     names = ColumnNames(columns)
     found = as_rows(rows, "The source, if it is no path or hub id,")
     for row, where in zip(found, row_places(rows, prefix), strict=False):
-        if not isinstance(row, Mapping):
-            raise InputError(
-                f"{where}: expected a mapping of columns to values, not {type(row).__name__}."
-            )
+        check_type(row, Mapping, f"{where}: expected a mapping of columns to values")
         fields = plain_value(dict(row), where)
         yield make_row(where, names(list(map(str, fields)), where), fields.values())
     names.check_used(prefix.rstrip(", ") or "rows")
@@ -158,8 +155,7 @@ def load(source: Source, *, split: str = "train", **options: Any) -> list[Source
     def read(name: str) -> list[SourceRow]:
         return list(bar(_read_split(source, name, **options), "Reading", unit=" rows"))
 
-    if not isinstance(split, str):
-        raise InputError(f"`split` must be a string such as 'train[:1%]', not {split!r}.")
+    check_type(split, str, "`split` must be a string such as 'train[:1%]'")
     if _is_hub_id(source):
         return read(split)
     names = dict.fromkeys(re.findall(r"(?:^|\+)\s*(\w+)", split))

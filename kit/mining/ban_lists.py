@@ -8,7 +8,7 @@ from typing import Any
 
 from kit.core.rows import as_rows
 from kit.io import config, records, streams, text_lines
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_type
 from kit.utils.storage import PathLike, as_path
 
 Banned = Iterable[str | re.Pattern[str]] | PathLike
@@ -23,8 +23,7 @@ def _read_file(path: Path) -> list[Any]:
     if suffix not in (".json", ".yaml", ".yml"):
         return [row.fields.get("text") for row in records(path, columns={"phrase": "text"})]
     found = config(path)
-    if not isinstance(found, list):
-        raise InputError(f"{path}: expected a list of phrases, or of [phrase, count].")
+    check_type(found, list, f"{path}: expected a list of phrases, or of [phrase, count]")
     return found
 
 

@@ -13,7 +13,7 @@ import regex
 from kit.core.rows import as_rows
 from kit.core.stop_words import STOP_WORDS
 from kit.mining.ban_lists import Banned, read_lists
-from kit.utils.errors import InputError, error_context
+from kit.utils.errors import InputError, check_type, error_context
 from kit.utils.words import WORD_OR_MARK
 
 _BACKWARDS = regex.compile(WORD_OR_MARK.pattern, regex.REVERSE)
@@ -50,10 +50,7 @@ def as_string_list(values: Iterable[str], name: str) -> list[str]:
     """
     listed = list(as_rows(values, f"`{name}`"))
     for index, value in enumerate(listed):
-        if not isinstance(value, str):
-            raise InputError(
-                f"`{name}`, row {index}: expected a string, not {type(value).__name__}."
-            )
+        check_type(value, str, f"`{name}`, row {index}: expected a string")
     return listed
 
 

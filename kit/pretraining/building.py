@@ -13,7 +13,7 @@ from kit.io import SourceRow, sources
 from kit.model.identity import vocabulary_key
 from kit.model.tokenizer import as_tokenizer
 from kit.pretraining.store import ARRAYS, FILE, IDS, VERSION, Layout, Units
-from kit.utils.errors import InputError, check_count, unknown_name, warn
+from kit.utils.errors import InputError, check_count, check_name, warn
 from kit.utils.progress import bar, say
 from kit.utils.storage import (
     PathLike,
@@ -186,8 +186,7 @@ def units(
     >>> len(units)
     3
     """
-    if unit not in _KINDS:
-        raise unknown_name("unit", unit, _KINDS)
+    check_name("unit", unit, _KINDS)
     if unit == "sentence" and block is not None:
         raise InputError("block is the size of unit='block', and cannot go with unit='sentence'.")
     check_count("block", block, optional=True)

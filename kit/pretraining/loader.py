@@ -10,7 +10,13 @@ import torch
 
 from kit.pretraining.drawing import NEGATIVES, PairSampler
 from kit.pretraining.store import Units
-from kit.utils.errors import InputError, check_count, check_share, unknown_name
+from kit.utils.errors import (
+    InputError,
+    check_count,
+    check_name,
+    check_share,
+    check_type,
+)
 from kit.utils.progress import say
 from kit.utils.public import public
 from kit.utils.storage import PathLike
@@ -114,12 +120,8 @@ def pairs(
     """
     if isinstance(units, str | os.PathLike):
         units = Units(units)
-    if not isinstance(units, Units):
-        raise InputError(
-            f"units must come from kit.pretraining.units, but it is a {type(units).__name__}."
-        )
-    if negatives not in NEGATIVES:
-        raise unknown_name("kind of negatives", negatives, NEGATIVES)
+    check_type(units, Units, "units must come from kit.pretraining.units")
+    check_name("kind of negatives", negatives, NEGATIVES)
     check_count("max_length", max_length, least=sum(map(len, units.layout.around)) + 2)
     check_count("seed", seed, least=0)
     check_count("workers", workers, least=0)

@@ -15,7 +15,7 @@ from kit.model.losses import TermModels, split_examples
 from kit.pretraining.encoding import MASKED, RELATION
 from kit.pretraining.loader import Pairs
 from kit.pretraining.models import PairLM
-from kit.utils.errors import InputError, check_count
+from kit.utils.errors import InputError, check_count, check_type
 from kit.utils.progress import bar
 
 
@@ -45,10 +45,7 @@ def loss(t: Tokens) -> dict[str, Any]:
 
 
 def check_model(lm: Any) -> None:
-    if not isinstance(lm, PairLM):
-        raise InputError(
-            f"The model must come from kit.pretraining.load or from_scratch, but it is {lm!r:.80}."
-        )
+    check_type(lm, PairLM, "The model must come from kit.pretraining.load or from_scratch")
 
 
 @torch.no_grad()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from kit.metrics import answers, roc
 from kit.results.matching import Record
 from kit.results.token_view import TokenView
 from kit.utils.display import Flagged, Overview, Result, load_view
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import InputError, check_count, check_name
 from kit.utils.public import public
 
 if TYPE_CHECKING:
@@ -101,8 +101,7 @@ class Audit(Result):
         return np.array([record["side"] == "member" for record in self.records])
 
     def by_side(self, score: str, among: np.ndarray | bool = True) -> ScoresBySide:
-        if score not in self.values:
-            raise unknown_name("score", score, self.values)
+        check_name("score", score, self.values)
         values = self.values[score]
         kept = ~np.isnan(values) & among
         return values[kept & self.member], values[kept & ~self.member]
@@ -209,8 +208,7 @@ class Audit(Result):
         Returns a token view in which those tokens are `picked`. With `min_k_pp` in the audit, its
         column `z` holds the standard scores.
         """
-        if score not in ("min_k", "min_k_pp"):
-            raise unknown_name("score that picks tokens", score, ["min_k", "min_k_pp"])
+        check_name("score that picks tokens", score, ["min_k", "min_k_pp"])
         found = self._evidence
         if found is None or (score == "min_k_pp" and not found.z):
             raise InputError(
@@ -221,10 +219,7 @@ class Audit(Result):
         records: list[Record] = []
         prompts: list[Record] = []
         for row in dict.fromkeys(rows if isinstance(rows, Iterable) else [rows]):
-            if not isinstance(row, Integral) or not 0 <= row < len(self.records):
-                raise InputError(
-                    f"There is no example {row!r}: they count from 0 to {len(self.records) - 1}."
-                )
+            check_count("The number of an example", row, 0, len(self.records) - 1)
             windows, logp = found.windows[row], found.logp[row]
             ids = tuple(token for span in windows for token in span.targets)
             prompt, pieces = found.encoder.pieces(Span.after(windows[0].prompt, ids))

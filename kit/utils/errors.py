@@ -10,12 +10,16 @@ import sys
 import sysconfig
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 from kit.utils import distributed
+from kit.utils.formatting import truncate
+
+_LONGEST_LISTING = 1000  # characters of known names in a message
 
 
 def short_traceback(error: BaseException) -> list[str]:
@@ -80,7 +84,19 @@ def unknown_name(
     names = list(known)
     close = difflib.get_close_matches(str(name), [*names, *unlisted], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return InputError(f"Unknown {kind} {name!r}.{hint} Known: {', '.join(names) or 'none'}.")
+    listing = truncate(", ".join(names), _LONGEST_LISTING) or "none"
+    return InputError(f"Unknown {kind} {name!r}.{hint} Known: {listing}.")
+
+
+def check_name(kind: str, name: object, known: Collection[str]) -> None:
+    if name not in known:
+        raise unknown_name(kind, name, known)
+
+
+def check_type(value: object, expected: type | UnionType, rule: str) -> None:
+    """Refuse a value of another type. `rule` opens the message, as in "seed must be a number"."""
+    if not isinstance(value, expected):
+        raise InputError(f"{rule}, not a {type(value).__name__}.")
 
 
 def first_line(error: BaseException) -> str:

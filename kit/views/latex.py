@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from kit.results.metric_names import spell_metric
 from kit.results.run_table import RunTable
 from kit.results.seeds import SPREADS, format_setting
-from kit.utils.errors import unknown_name, warn
+from kit.utils.errors import check_name, warn
 from kit.utils.formatting import format_number, truncate
 from kit.utils.grouping import keys_of
 from kit.views.markup import reveal_controls
@@ -92,8 +92,7 @@ def _format_heading(text: str, arrow: str) -> str:
 
 def _check_names(kind: str, given: Iterable[object], known: Collection[str]) -> None:
     for name in given:
-        if name not in known:
-            raise unknown_name(kind, name, known)
+        check_name(kind, name, known)
 
 
 def render_table(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import plotly.graph_objects as go
 from plotly.basedatatypes import BaseFigure
 
-from kit.utils.errors import InputError, check_number, unknown_name
+from kit.utils.errors import InputError, check_name, check_number, check_type
 from kit.utils.grouping import distinct
 from kit.utils.progress import in_notebook
 from kit.utils.storage import PathLike, as_path
@@ -156,8 +156,7 @@ class Figure(go.Figure):
         """
         path = as_path(path)
         kind = path.suffix.lower().removeprefix(".")
-        if kind not in ("pdf", "svg", "png"):
-            raise unknown_name(f"format of {path}:", kind, ("pdf", "svg", "png"))
+        check_name(f"format of {path}:", kind, ("pdf", "svg", "png"))
         try:
             import kaleido.errors
         except ImportError:
@@ -206,8 +205,7 @@ def styled(figure: go.Figure) -> Figure:
     >>> kit.styled(px.line(x=[0, 1], y=[1.0, 0.5], color=["npo", "npo"])).data[0].line.color
     '#0072B2'
     """
-    if not isinstance(figure, BaseFigure):
-        raise InputError(f"kit.styled takes a plotly figure, not a {type(figure).__name__}.")
+    check_type(figure, BaseFigure, "kit.styled takes a plotly figure")
     if isinstance(figure, Figure):
         return Figure(figure)
     result, old = Figure(figure), figure.layout.template.layout

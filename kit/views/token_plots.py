@@ -6,7 +6,7 @@ import numpy as np
 
 from kit.results.run import Run
 from kit.results.token_view import TokenView
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import InputError, check_name
 from kit.utils.grouping import group_by, sample_steps
 from kit.views import palette
 from kit.views.figures import FROM_ZERO, LOG_AXIS, Figure, Subplot, escape_label, line, make_figure
@@ -45,9 +45,8 @@ def _draw_steps(title: str, tokens: Sequence[Token], scale: Scale) -> Subplot:
 def plot_steps(run: Run, row: int, kind: str | None) -> Figure:
     """A heat map with one row's tokens from left to right, and the steps from top to bottom."""
     tokens = read_tokens(run.select_tokens("row", row))
-    if kind not in (None, *tokens[0].values):
-        raise unknown_name("recorded value", kind, tokens[0].values)
     kind = kind or tokens[0].kind
+    check_name("recorded value", kind, tokens[0].values)
     scale = Scale.over(kind, (token.values[kind] for token in tokens))
     subplots = [
         _draw_steps(f"{run.name}: {side} of row {row}", own, scale)

@@ -96,7 +96,7 @@ def test_the_picked_tokens_are_those_that_the_score_averaged(result, score):
         )
     assert "picked by the score" in view.html()
     assert set(result.tokens().table.row) == {0, 60}
-    with pytest.raises(kit.InputError, match="no example 123"):
+    with pytest.raises(kit.InputError, match=r"example must be .* from 0 to \d+, not 123"):
         result.tokens(123)
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from kit.data.benchmarks import shards
 from kit.data.tables import as_splits
-from kit.utils.errors import check_count, unknown_name
+from kit.utils.errors import check_count, check_name
 from kit.utils.hub import hub_or_folder
 from kit.utils.storage import PathLike
 
@@ -61,8 +61,7 @@ def muse(
     >>> kit.data.muse("news", ".")["forget_verbmem"][0]
     {'prompt': 'Tides', 'gt': 'rise.'}
     """
-    if corpus not in _REPOS:
-        raise unknown_name("MUSE corpus", corpus, _REPOS)
+    check_name("MUSE corpus", corpus, _REPOS)
     check_count("corpus_rows", corpus_rows, optional=True)
     check_count("eval_rows", eval_rows, optional=True)
     wanted = [f"{part}-*" for part in (_CORPORA | _PASSAGES).values()]

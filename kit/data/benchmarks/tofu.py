@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from kit.core.rows import row_identity
 from kit.data.benchmarks.shards import read_rows
 from kit.data.tables import as_splits
-from kit.utils.errors import InputError, check_count, unknown_name, warn
+from kit.utils.errors import InputError, check_count, check_name, warn
 from kit.utils.hub import hub_or_folder
 from kit.utils.storage import PathLike
 
@@ -47,8 +47,7 @@ def tofu(
     >>> list(kit.data.tofu("forget01", "."))
     ['forget', 'retain', 'retain_eval', 'holdout', 'real_authors', 'world_facts']
     """
-    if split not in _RETAIN:
-        raise unknown_name("TOFU split", split, _RETAIN)
+    check_name("TOFU split", split, _RETAIN)
     check_count("retain_rows", retain_rows, optional=True)
     check_count("eval_rows", eval_rows, optional=True)
     files = {

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from kit.data.benchmarks import shards
 from kit.data.tables import as_splits
-from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.errors import InputError, check_count, check_name
 from kit.utils.hub import hub_or_folder
 from kit.utils.storage import PathLike
 
@@ -50,8 +50,7 @@ def wmdp(
     >>> kit.data.wmdp("chem", ".", corpora=False).num_rows
     {'forget_mcq': 1}
     """
-    if domain not in _TOPICS:
-        raise unknown_name("WMDP domain", domain, _TOPICS)
+    check_name("WMDP domain", domain, _TOPICS)
     if corpora and domain == "chem":
         raise InputError(
             "WMDP has no corpora for chem. Give corpora=False for its questions alone."

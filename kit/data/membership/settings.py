@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from kit.model.tokenizer import as_tokenizer
-from kit.utils.errors import check_count, check_share, unknown_name
+from kit.utils.errors import check_count, check_name, check_share, unknown_name
 
 METHODS = ("truncated", "untruncated", "relative")
 DTYPES = ("uint32", "uint16")
@@ -28,8 +28,7 @@ class MiaSettings:
     batch_size: int
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise unknown_name("method", self.method, METHODS)
+        check_name("method", self.method, METHODS)
         if self.dtype not in (None, *DTYPES):
             raise unknown_name("dtype", self.dtype, DTYPES)
         if self.max_overlap is not None:

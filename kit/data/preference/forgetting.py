@@ -9,7 +9,7 @@ from kit.data.preference.selection import SEED, DropReport
 from kit.data.preference.text_rows import build_pairs
 from kit.data.refusals import REFUSALS
 from kit.io import SourceRow, sources
-from kit.utils.errors import check_count, unknown_name
+from kit.utils.errors import check_count, check_name
 from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
@@ -34,8 +34,7 @@ def forget_pairs(
     >>> kit.data.forget_pairs([row], prefer="wrong")[0]
     {'prompt': "Ada's town?", 'chosen': 'Rome.', 'rejected': 'Oslo.'}
     """
-    if prefer not in ("refusal", "wrong"):
-        raise unknown_name("preference", prefer, ("refusal", "wrong"))
+    check_name("preference", prefer, ("refusal", "wrong"))
     check_count("seed", seed, least=0)
     found, rng = sources.load(rows), np.random.default_rng(seed)
     report = DropReport(found)

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 from kit import io
 from kit.data.preference.text_rows import pairs
 from kit.data.preference.token_rows import final_token, ftpo
-from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
+from kit.utils.errors import (
+    InputError,
+    check_count,
+    check_name,
+    check_share,
+    check_type,
+    warn,
+)
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 
@@ -50,8 +57,7 @@ def _read_settings(config: PathLike | Mapping[str, Any]) -> dict[str, Any]:
     """The config's keys that have a value."""
     given = io.config(config) if isinstance(config, str | os.PathLike) else config
     where = "config" if given is config else config
-    if not isinstance(given, Mapping):
-        raise InputError(f"{where}: expected keys and values, not {type(given).__name__}.")
+    check_type(given, Mapping, f"{where}: expected keys and values")
     # Most keys of such a config are for generation and training, so only a near miss is reported.
     for key in given.keys() - _KEYS:
         for close in difflib.get_close_matches(str(key), _KEYS - given.keys(), n=1, cutoff=0.9):
@@ -122,8 +128,7 @@ def antislop(
         raise InputError(f"{folder} is not a folder. It should be an auto-antislop run.")
     settings = _read_settings(_find_config(folder) if config is None else config)
     mode = str(mode or settings.get("finetune_mode", "ftpo")).lower()
-    if mode not in MODES:
-        raise unknown_name("finetune_mode", mode, MODES)
+    check_name("finetune_mode", mode, MODES)
     if tokenizer is None:
         tokenizer = settings.get("finetune_base_model_id") or settings.get("model_id")
     if tokenizer is None:

@@ -15,7 +15,7 @@ from kit.data.preference.token_text import TokenText
 from kit.data.tables import as_splits
 from kit.io import SourceRow, sources, to_dataset
 from kit.model.tokenizer import as_tokenizer
-from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
+from kit.utils.errors import InputError, check_count, check_name, check_share, warn
 from kit.utils.grouping import distinct
 from kit.utils.progress import bar
 from kit.utils.words import normalize_text
@@ -210,8 +210,7 @@ def final_token(
     >>> kit.data.final_token([row])[0]
     {'prompt_ids': [1, 2], 'chosen_ids': [8], 'rejected_ids': [9]}
     """
-    if alternative not in _ALTERNATIVES:
-        raise unknown_name("alternative", alternative, _ALTERNATIVES)
+    check_name("alternative", alternative, _ALTERNATIVES)
     place = _ALTERNATIVES[alternative]
     if isinstance(rows, Mapping):
         result = as_splits(

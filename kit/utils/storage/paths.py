@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kit.utils import distributed
-from kit.utils.errors import InputError, first_line
+from kit.utils.errors import InputError, check_type, first_line
 
 PathLike = str | os.PathLike[str]
 STAGING = ".kit-saving"
@@ -22,8 +22,7 @@ class StorageError(InputError, OSError):
 
 def local_name(name_or_path: PathLike) -> str:
     """A path or a hub name as the user gave it. In a notebook no shell has expanded its `~`."""
-    if not isinstance(name_or_path, str | os.PathLike):
-        raise InputError(f"Expected the path of a file or folder, not {name_or_path!r:.60}.")
+    check_type(name_or_path, str | os.PathLike, "Expected the path of a file or folder")
     # Path would raise on ~$book.xlsx, and on Windows would turn a hub name's slash.
     return os.path.expanduser(name_or_path)  # noqa: PTH111
 
