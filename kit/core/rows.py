@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from kit.core.forms import Row, extract_text, question_and_answer, standardize_row, to_python_values
@@ -91,12 +92,11 @@ def _attach_place(row: Row, place: str | None) -> Row:
     return placed
 
 
-def _attach_places(found: list[Any], source: Any) -> list[Any]:
-    places = getattr(source, "places", None)
+def places_of(rows: Any) -> Iterable[str | None]:
+    """Each row's place in the user's source. If the rows do not know them, None without end."""
+    places = getattr(rows, "places", None)
     # A filtered `Dataset` inherits the places of the rows that it lost.
-    if isinstance(places, list) and len(places) == len(found):
-        return list(map(_attach_place, found, places))
-    return found
+    return places if isinstance(places, list) and len(places) == len(rows) else repeat(None)
 
 
 def place_of(row: Any) -> str | None:
@@ -180,7 +180,7 @@ def raw_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> lis
     if not result and not empty:
         spent = " A generator can be read only once." if isinstance(rows, Iterator) else ""
         raise InputError(f"{where} has no rows.{spent}")
-    return _attach_places(result, rows)
+    return list(map(_attach_place, result, places_of(rows)))
 
 
 def as_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
@@ -209,7 +209,7 @@ def coerce_rows(rows: Any) -> list[Row]:
     )
     several = [rows] if one else as_rows(rows, "rows")
     found = [{"text": row} if isinstance(row, str) else row for row in several]
-    return as_row_list(_attach_places(found, rows), "rows")
+    return as_row_list(list(map(_attach_place, found, places_of(rows))), "rows")
 
 
 def text_of(value: Any, column: str) -> str:
@@ -218,13 +218,18 @@ def text_of(value: Any, column: str) -> str:
         raise InputError(f"{column!r} must be text, not {value!r:.60}.")
     if not value.strip():
         raise InputError(f"{column!r} is blank.")
+    check_encodable(value, repr(column))
+    return value
+
+
+def check_encodable(text: str, what: str) -> None:
+    """Refuse a lone surrogate, which UTF-8 cannot hold."""
     try:
-        value.isascii() or value.encode()
+        text.isascii() or text.encode()
     except UnicodeEncodeError as error:
         raise InputError(
-            f"{column!r} has half a character (a lone surrogate) at {error.start}."
+            f"{what} has half a character ({text[error.start]!a}), such as a cut emoji."
         ) from None
-    return value
 
 
 def get_split(data: Data, name: str) -> list[Row]:

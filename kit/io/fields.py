@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kit.core.cells import parse_list
-from kit.core.rows import opening_words
+from kit.core.rows import check_encodable, opening_words
 from kit.io import limits
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.words import normalize_text
@@ -140,12 +140,7 @@ def plain_value(value: Any, where: object, depth: int = 0) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str):
-        try:
-            value.isascii() or value.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{where}: {value[error.start]!a} is half a character, such as a cut emoji."
-            ) from None
+        check_encodable(value, f"{where}: a text")
     if not isinstance(value, dict | list):
         return value
     if depth >= limits.NESTING:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kit.core.rows import as_rows, origin_of
+from kit.core.rows import as_rows, origin_of, places_of
 from kit.io.fields import ColumnNames, SourceRow, make_row, plain_value
 from kit.io.files import has_data_suffix, list_folder, records
 from kit.utils.errors import InputError, check_type, first_line
@@ -28,11 +28,7 @@ def _is_hub_id(source: object) -> bool:
 
 def row_places(rows: Any, prefix: str) -> Iterator[str]:
     """Each row's place in the user's source if `rows` remembers it, and else its number."""
-    known = getattr(rows, "places", None)
-    # A filtered `Dataset` inherits the places of the rows that it lost.
-    if not isinstance(known, list) or len(known) != len(rows):
-        known = itertools.repeat(None)
-    return (place or f"{prefix}row {n}" for n, place in enumerate(known))
+    return (place or f"{prefix}row {n}" for n, place in enumerate(places_of(rows)))
 
 
 def source_paths(source: Any) -> list[Path]:
