@@ -69,16 +69,19 @@ class CustomMetrics(dict[str, Callable[[LM], Any]]):
     def _values(self, name: str, lm: LM) -> dict[str, float]:
         with seeded(lm.device, 0):  # so that one which samples does not follow the order of runs
             found = self[name](lm)
-        values = {name: found}
+        values: dict[str, Any] = {name: as_number(found)}
         if isinstance(found, Mapping):
-            values = {f"{name}_{key}": value for key, value in found.items()}
-        if not values or not all(map(_is_number, values.values())):
+            values = {f"{name}_{key}": as_number(value) for key, value in found.items()}
+        if not values or None in values.values():
             raise InputError(
                 f"The metric {name!r} must return a number, or a mapping of names to numbers, and"
                 f" it returned {found!r:.80}."
             )
-        return distributed.all_gather({key: float(value) for key, value in values.items()})[0]
+        return distributed.all_gather(values)[0]
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) or getattr(value, "shape", None) in ((), (1,))
+def as_number(value: Any) -> float | None:
+    """A number, or an array or a tensor that holds just one, as a float. Otherwise None."""
+    if hasattr(value, "item") and math.prod(value.shape) == 1:
+        value = value.item()
+    return float(value) if isinstance(value, Real) else None

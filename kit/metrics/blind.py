@@ -42,10 +42,11 @@ def scores(
     """
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
     texts = [*members, *nonmembers]
     labels = np.arange(len(texts)) < len(members)
-    folds = _assign_folds(texts, labels, seed)
+    folds = PredefinedSplit(_assign_folds(texts, labels, seed))
     # A word found only in the held-out fold gets weight 0, so one vocabulary for all folds leaks
     # nothing. Presence beats TF-IDF here: a year in half of the texts is just the sort of word that
     # gives a side away.
@@ -53,13 +54,9 @@ def scores(
         tokenizer=WORD_OR_MARK.findall, token_pattern=None, binary=True, dtype=np.float64
     )
     words = counter.fit_transform(texts)
-    values = np.empty(len(texts))
-    for fold in np.unique(folds):
-        held = folds == fold
-        # This solver draws nothing, but without a seed it would still advance NumPy's global
-        # generator.
-        classifier = LogisticRegression(
-            solver="liblinear", class_weight="balanced", max_iter=1000, random_state=0
-        )
-        values[held] = classifier.fit(words[~held], labels[~held]).decision_function(words[held])
+    # This solver draws nothing, but without a seed it would still advance NumPy's global generator.
+    classifier = LogisticRegression(
+        solver="liblinear", class_weight="balanced", max_iter=1000, random_state=0
+    )
+    values = cross_val_predict(classifier, words, labels, cv=folds, method="decision_function")
     return values[labels], values[~labels]

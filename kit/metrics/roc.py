@@ -5,7 +5,6 @@ SciPy's bootstrap a side of one row.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +12,6 @@ from numpy.typing import ArrayLike
 from kit.utils.errors import InputError
 
 _RESAMPLES = 1000
-
-
-class TruePositiveRate(NamedTuple):
-    """It is not `resolved` when a single false positive already exceeds the limit."""
-
-    tpr: float
-    resolved: bool
 
 
 def auc(members: ArrayLike, nonmembers: ArrayLike) -> float:
@@ -37,29 +29,29 @@ def auc(members: ArrayLike, nonmembers: ArrayLike) -> float:
     return float(halves.sum() / (2 * positive.size * negative.size))
 
 
-def curve(members: ArrayLike, nonmembers: ArrayLike) -> tuple[np.ndarray, ...]:
-    """The false-positive rates, true-positive rates and thresholds, from (0, 0) to (1, 1).
+def curve(members: ArrayLike, nonmembers: ArrayLike) -> list[np.ndarray]:
+    """The false-positive and the true-positive rates, from (0, 0) to (1, 1).
 
-    A member is whatever scores at least the threshold, which is infinite at the origin.
+    A member is whatever scores at least the threshold.
     """
     positive, negative = np.sort(members), np.sort(nonmembers)
     if not positive.size or not negative.size:
         raise InputError("This score has no values on one side, so it has no ROC curve.")
     thresholds = np.union1d(positive, negative)[::-1]
-    fpr, tpr = (
-        (side.size - np.searchsorted(side, thresholds)) / side.size for side in (negative, positive)
-    )
-    return np.append(0.0, fpr), np.append(0.0, tpr), np.append(np.inf, thresholds)
+    return [
+        np.append(0.0, (side.size - np.searchsorted(side, thresholds)) / side.size)
+        for side in (negative, positive)
+    ]
 
 
-def tpr_at(members: ArrayLike, nonmembers: ArrayLike, fpr: float) -> TruePositiveRate:
+def tpr_at(members: ArrayLike, nonmembers: ArrayLike, fpr: float) -> float:
     """The largest true-positive rate of any threshold whose false-positive rate is at most `fpr`.
 
     >>> tpr_at([5, 3, 1, 0], [4, 2], 0.5)
-    TruePositiveRate(tpr=0.5, resolved=True)
+    0.5
     """
-    fprs, tprs, _ = curve(members, nonmembers)
-    return TruePositiveRate(float(tprs[fprs <= fpr].max()), 1 / np.size(nonmembers) <= fpr)
+    fprs, tprs = curve(members, nonmembers)
+    return float(tprs[fprs <= fpr].max())
 
 
 def interval(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise, product
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -128,8 +128,9 @@ class Audit(Result):
             sides = self.by_side(score)
             line = self.estimate("auc", sides)
             for key, fpr in RATES.items():
-                line |= self.estimate(key, sides, lambda a, b, fpr=fpr: roc.tpr_at(a, b, fpr).tpr)
-                line[f"{key}_resolved"] = has_both(sides) and roc.tpr_at(*sides, fpr).resolved
+                line |= self.estimate(key, sides, partial(roc.tpr_at, fpr=fpr))
+                # With fewer non-members, a single false positive already exceeds the limit.
+                line[f"{key}_resolved"] = has_both(sides) and 1 / len(sides[1]) <= fpr
             lines[score] = line | _count_sides(sides)
         return lines
 

@@ -32,7 +32,7 @@ def _draw_roc(title: str, curves: Sequence[tuple[str, ScoresBySide]]) -> Subplot
     edge = 0.5 / max(len(side) for _, sides in curves for side in sides)
     traces = [line("chance", Look(INK, dash="dot"), [edge, 1], [edge, 1], mode="lines")]
     for (name, sides), look in zip(curves, palette.cycle_looks(), strict=False):
-        rates = np.maximum(roc.curve(*sides)[:2], edge)
+        rates = np.maximum(roc.curve(*sides), edge)
         if (count := rates.shape[1]) > _MOST_POINTS:  # keep as many as log axes can show
             rates = rates[:, np.geomspace(1, count, _MOST_POINTS, dtype=int) - 1]
         traces.append(line(name, look, *rates, mode="lines"))

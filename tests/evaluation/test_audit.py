@@ -198,7 +198,11 @@ def test_a_result_holds_no_model():
         (A, {"reference": "gpt2"}, "reference must come from kit.load"),
         (A, {"k": 20}, "k must be a share"),
         (A, {"seed": None}, "seed must be"),
-        (A, {"scores": lambda t: t.logp}, r"members, row 0: .* gave \d+ values"),
+        (
+            A,
+            {"scores": lambda t: t.logp},
+            r"members, row 0: .* gave tensor\(\[.*must give one number",
+        ),
         (A, {"scores": lambda t: None}, "gave None"),
         (A, {"scores": lambda t: math.nan}, "members, row 0: .* is NaN"),
         (A, {"scores": lambda t: t.ref_logp.sum()}, "Give one as reference="),

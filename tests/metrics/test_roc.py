@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kit.metrics import roc
+from kit.results.audit import Audit
 from kit.utils.errors import InputError
 
 
@@ -18,24 +19,26 @@ def test_against_plain_counting(seed):
     area = np.mean([(a > b) + (a == b) / 2 for a in members for b in nonmembers])
     assert roc.auc(members, nonmembers) == pytest.approx(area)
     thresholds = [np.inf, *sorted({*members, *nonmembers}, reverse=True)]
-    points = [(np.mean(nonmembers >= t), np.mean(members >= t), t) for t in thresholds]
+    points = [(np.mean(nonmembers >= t), np.mean(members >= t)) for t in thresholds]
     curve = roc.curve(members, nonmembers)
     assert list(zip(*curve, strict=True)) == points
     assert np.trapezoid(curve[1], curve[0]) == pytest.approx(area)
     for limit in (0.01, 0.05, 0.5, 1):
-        assert roc.tpr_at(members, nonmembers, limit).tpr == max(
-            tpr for fpr, tpr, _ in points if fpr <= limit
+        assert roc.tpr_at(members, nonmembers, limit) == max(
+            tpr for fpr, tpr in points if fpr <= limit
         )
 
 
 def test_a_rate_exactly_at_the_limit_counts():
-    assert roc.tpr_at([94.5, 93.5], range(100), 0.05) == (0.5, True)
+    assert roc.tpr_at([94.5, 93.5], range(100), 0.05) == 0.5
 
 
-@pytest.mark.parametrize(("limit", "enough"), [(0.05, 20), (0.01, 100)])
-def test_too_few_nonmembers_leave_a_rate_unresolved(limit, enough):
-    assert roc.tpr_at([1], range(enough), limit).resolved
-    assert not roc.tpr_at([1], range(enough - 1), limit).resolved
+@pytest.mark.parametrize(("rate", "enough"), [("tpr_5", 20), ("tpr_1", 100)])
+def test_too_few_nonmembers_leave_a_rate_unresolved(rate, enough):
+    for count in (enough - 1, enough):
+        records = [{"side": "member"}] + [{"side": "nonmember"}] * count
+        table = Audit("m", records, {"loss": np.arange(count + 1.0)}, [], [], 0).table
+        assert table.loc["loss", f"{rate}_resolved"] == (count == enough)
 
 
 def test_the_interval_is_seeded_and_as_wide_as_theory_says():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kit.core.rows import ANSWER, Example, Span
 from kit.core.tokens import Field, Outputs, Tokens
+from kit.evaluation.custom import as_number
 from kit.evaluation.membership import forward
 from kit.evaluation.membership.scores import Attacks
 from kit.evaluation.membership.texts import AuditText
@@ -42,18 +43,6 @@ def _reference_scorer(attacks: Attacks) -> Scorer:
     return other.scorer()
 
 
-def _as_number(value: Any, name: str, where: str) -> float:
-    is_array = isinstance(value, Tensor | np.ndarray | np.generic)
-    plain = value.flatten().tolist() if is_array else [value]
-    if len(plain) != 1 or not isinstance(plain[0], int | float):
-        found = f"{len(plain)} values" if len(plain) != 1 else f"{value!r:.60}"
-        raise InputError(
-            f"{where}: the score {name!r} gave {found}. It must give one number, as t.logp.mean()"
-            " does."
-        )
-    return float(plain[0])
-
-
 @torch.no_grad()
 def run_function(attacks: Attacks, name: str, function: Callable[[Any], Any]) -> np.ndarray:
     """The function's value for each text."""
@@ -84,5 +73,10 @@ def run_function(attacks: Attacks, name: str, function: Callable[[Any], Any]) ->
         except Exception as error:
             error.add_note(f"In the score {name!r}, on {text.where}.")
             raise
-        values.append(_as_number(value, name, text.where))
+        if (found := as_number(value)) is None:
+            raise InputError(
+                f"{text.where}: the score {name!r} gave {value!r:.60}. It must give one number, as"
+                " t.logp.mean() does."
+            )
+        values.append(found)
     return np.array(values)
