@@ -3,11 +3,12 @@
 import torch
 
 from kit.core.rows import Row, as_row
+from kit.data.preference.token_text import TokenText
 from kit.model.scoring.scorer import ScoreRequest
 from kit.pretraining.encoding import LABELS, MASKED, RELATION
 from kit.pretraining.measuring import check_model
 from kit.pretraining.models import PairLM
-from kit.utils.formatting import format_number, pluralize
+from kit.utils.formatting import format_number
 from kit.views.markup import MUTED, RULE, Html, badge, block, folded, note, table, tag
 from kit.views.palette import BLUE, GREEN, INK, ORANGE, tint
 
@@ -19,15 +20,6 @@ def _marked(text: str, fate: str, hover: str = "") -> Html:
     colour = tint(_FATES[fate], _STRENGTH)
     style = f"background-color:{colour};padding:2px;border-radius:3px;margin-right:1px"
     return tag("span", text, title=hover, style=style)
-
-
-def _spelled(lm: PairLM, before: int, token: int) -> str:
-    """The text of `token` when it follows the token `before`, with any space between them."""
-    known, both = (
-        lm.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
-        for ids in ([before], [before, token])
-    )
-    return both.removeprefix(known)
 
 
 @torch.no_grad()
@@ -55,37 +47,36 @@ def view(lm: PairLM, row: Row) -> Html:
     )
     probs = masked["logp"].exp().tolist()
     likeliest = masked.project(masked["final"]).argmax(1).tolist()
-    scored = {at: index for index, at in enumerate(row["masked_positions"])}
-    shown, truth = row["input_ids"], list(row["input_ids"])
-    for at, token in zip(row["masked_positions"], row["masked_ids"], strict=True):
-        truth[at] = token
-
-    special, name = set(lm.tokenizer.all_special_ids), lm.tokenizer.decode
+    results = zip(row["masked_ids"], likeliest, probs, strict=True)
+    scored = dict(zip(row["masked_positions"], results, strict=True))
+    special, name = lm.tokenizer.all_special_ids, lm.tokenizer.decode
+    reader = TokenText(lm.tokenizer)
     lines: dict[int, list[object]] = {}
     guesses = []
-    for at, token in enumerate(truth):
-        text = _spelled(lm, truth[max(0, at - 1)], token)
+    for at, shown in enumerate(row["input_ids"]):
         line = lines.setdefault(row["token_type_ids"][at], [])
         if at not in scored:
-            line.append(tag("span", text, style=MUTED) if token in special else text)
+            text = reader.text([shown])
+            line.append(tag("span", text, style=MUTED) if shown in special else text)
             continue
-        if shown[at] == lm.tokenizer.mask_token_id:
+        token, best, prob = scored[at]
+        if shown == lm.tokenizer.mask_token_id:
             fate = "masked"
         else:
-            fate = "left unchanged" if shown[at] == token else "made random"
-        seen, guess, prob = name([shown[at]]), name([likeliest[scored[at]]]), probs[scored[at]]
+            fate = "left unchanged" if shown == token else "made random"
+        text, seen, guess = reader.text([token]), name(shown), name(best)
         hover = f"shown {seen}, guessed {guess}, p = {format_number(prob)}"
         if text.startswith(" "):
             line.append(" ")
         line.append(_marked(text.removeprefix(" "), fate, hover))
-        guesses.append([_marked(name([token]), fate), seen, guess, prob])
+        guesses.append([_marked(name(token), fate), seen, guess, prob])
 
     verdict = f" The model gives this label p = {format_number(float(relation['logp'].exp()))}."
     style = f"border-top:{RULE};padding:7px 0;line-height:1.75"
     return block(
         tag("div", badge(f"label {row['label']}: {LABELS[row['label']]}", tint(INK, 0.2)), verdict),
         note(
-            f"{len(scored)} of {pluralize(len(truth), 'token')} are to be recovered. The model saw"
+            f"{len(scored)} of {len(row['input_ids'])} tokens are to be recovered. The model saw"
             " them ",
             *(part for fate in _FATES for part in (_marked(fate, fate), " ")),
         ),
