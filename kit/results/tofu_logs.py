@@ -17,14 +17,9 @@ from kit.utils.errors import InputError, warn
 from kit.utils.formatting import join_names, truncate
 from kit.utils.grouping import keys_of
 from kit.utils.storage import PathLike, as_path, recover, write_json, write_text
+from kit.utils.storage.listings import TOFU_LOGS
 
 AGGREGATED = "eval_log_aggregated.json"
-TASKS = {
-    "real_authors": "eval_real_author_wo_options.json",
-    "world_facts": "eval_real_world_wo_options.json",
-    "retain": "eval_log.json",
-    "forget": "eval_log_forget.json",
-}
 _WHOLE_LOGS = (AGGREGATED, "TOFU_EVAL.json", open_unlearning_logs.MUSE_FILE)
 _TITLES = {
     "real_authors": "Real Authors",
@@ -51,20 +46,20 @@ def read(path: PathLike) -> RecordsBySplit:
     if path.is_dir():
         path = _find_log(path)
     if path.is_dir():
-        log = {task: config(path / task) for task in TASKS.values() if (path / task).is_file()}
+        log = {task: config(path / task) for task in TOFU_LOGS.values() if (path / task).is_file()}
     else:
         log = config(path)
     if open_unlearning_logs.is_log(log, path):
         return open_unlearning_logs.read(log, path)
-    if _is_task(log) and path.name in TASKS.values():
+    if _is_task(log) and path.name in TOFU_LOGS.values():
         log = {path.name: log}
-    if not isinstance(log, dict) or not any(task in log for task in TASKS.values()):
+    if not isinstance(log, dict) or not any(task in log for task in TOFU_LOGS.values()):
         raise InputError(f"{path} {_explain_refusal(log, path)}")
-    if others := [name for name in log if name not in TASKS.values() and _is_task(log[name])]:
+    if others := [name for name in log if name not in TOFU_LOGS.values() and _is_task(log[name])]:
         warn(f"{path}: {join_names(others)} is left out, since it is none of TOFU's four tasks.")
     return {
         split: _read_records(log[task], f"{path}, {task}")
-        for split, task in reversed(TASKS.items())
+        for split, task in reversed(TOFU_LOGS.items())
         if task in log
     }
 
@@ -75,7 +70,7 @@ def _find_log(folder: Path) -> Path:
     Evaluation scripts write up to three folders down, as in `eval_results/ds_size300/`. A log in a
     checkpoint's folder is of that step, and not of the finished model, so it is never chosen.
     """
-    names = *_WHOLE_LOGS, *TASKS.values()
+    names = *_WHOLE_LOGS, *TOFU_LOGS.values()
     whole = [folder / name for name in _WHOLE_LOGS if (folder / name).is_file()]
     if len(whole) > 1:
         warn(f"{folder} holds two logs. {whole[0].name} is read, and {whole[1].name} is not.")
@@ -101,7 +96,7 @@ def _is_task(log: object) -> bool:
 
 def _explain_refusal(log: object, path: Path) -> str:
     """What a file is, if it is no log that can be read."""
-    tasks = ", ".join(f"{task} ({split})" for split, task in TASKS.items())
+    tasks = ", ".join(f"{task} ({split})" for split, task in TOFU_LOGS.items())
     if _is_task(log):
         return f"holds one task, and only a file's name says which. Name it one of {tasks}."
     if path.stem == "aggregate_stat" or open_unlearning_logs.is_summary(log):
@@ -183,7 +178,7 @@ def _to_log_fields(split: str, record: Record) -> dict[str, Any]:
 
 def write(folder: Path, splits: RecordsBySplit, metrics: Metrics) -> None:
     log: dict[str, dict[str, dict[str, Any]]] = {}
-    for split, task in TASKS.items():
+    for split, task in TOFU_LOGS.items():
         for record in splits.get(split, ()):
             for name, value in _to_log_fields(split, record).items():
                 log.setdefault(task, {}).setdefault(name, {})[str(record["row"])] = value

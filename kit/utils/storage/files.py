@@ -62,10 +62,8 @@ def read_json(path: PathLike) -> Any:
         return json.loads(as_path(path).read_bytes())
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-    except (UnicodeDecodeError, RecursionError):
-        raise InputError(f"{path}: not a JSON file.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}).") from None
 
 
 def write_versioned(path: PathLike, kind: str, version: int, fields: Mapping[str, Any]) -> None:

@@ -50,7 +50,7 @@ def check_replaceable(
         check_writable(folder / marker)
         if folder.is_dir() and distributed.is_main():
             stack.enter_context(staging.locked(folder))  # another save may be halfway in
-        if folder.exists() and _in_use(folder) and listings.read(folder, marker) is None:
+        if folder.exists() and _in_use(folder) and not listings.read(folder, marker).files:
             raise InputError(
                 f"{path} holds other files, and no {marker} of the kit's. Choose a new or empty"
                 " folder."
@@ -75,7 +75,7 @@ def _files_to_replace(
     old = listings.unchanged_files(folder, marker)
     needed = [*listings.reserved_names(marker), LISTING, *names]
     if children:  # a save with none, such as that of a run alone, leaves the earlier ones
-        for child, kind in (*_children(folder, marker).items(), *children.items()):
+        for child, kind in (*listings.read(folder, marker).children.items(), *children.items()):
             if is_inside(folder, child):
                 staging.recover(folder / child)
                 for name, checksum in listings.unchanged_files(folder / child, kind).items():
@@ -92,11 +92,6 @@ def _files_to_replace(
     for name in (*old, *needed):
         check_writable(folder / name)
     return old
-
-
-def _children(folder: Path, marker: str) -> dict[str, str]:
-    listing = listings.read(folder, marker)
-    return listing.children if listing else {}
 
 
 @contextmanager
@@ -156,7 +151,9 @@ def _put_in_place(folder: Path, files: Path, marker: str, divert: bool) -> None:
         try:
             with explain_write_errors(folder):
                 staging.recover(folder)
-                listings.write(files, marker, own, children or _children(folder, marker))
+                listings.write(
+                    files, marker, own, children or listings.read(folder, marker).children
+                )
                 for name in (LISTING, *own):
                     staging.flush(files / name)
                 stack.enter_context(staging.locked(folder))

@@ -43,17 +43,20 @@ _RESERVED = {
         *(f"{s}/{name}" for s in ("member", "nonmember") for name in _SPLIT),
     ],
 }
-_TOFU_LOGS = {
-    "retain": "eval_log.json",
-    "forget": "eval_log_forget.json",
+TOFU_LOGS = {
     "real_authors": "eval_real_author_wo_options.json",
     "world_facts": "eval_real_world_wo_options.json",
+    "retain": "eval_log.json",
+    "forget": "eval_log_forget.json",
 }
 
 
 class Listing(NamedTuple):
     files: dict[str, str | None]  # each with its checksum, or None if its name alone counts
     children: dict[str, str]  # the folders in it that are saves themselves, each with its marker
+
+
+_NOTHING = Listing({}, {})
 
 
 def write(folder: Path, marker: str, names: list[str], children: dict[str, str]) -> None:
@@ -73,18 +76,18 @@ def _json(folder: Path, name: str) -> Any:
     return None
 
 
-def read(folder: Path, marker: str) -> Listing | None:
-    """What this kind of save wrote in `folder`, or None if it never saved there."""
+def read(folder: Path, marker: str) -> Listing:
+    """What this kind of save wrote in `folder`, which is nothing if it never saved there."""
     listed = _json(folder, LISTING)
     if has_format(listed, "written"):
         listed = read_versioned(folder / LISTING, "written", _VERSION)
         if listed["marker"] != marker:
-            return None
+            return _NOTHING
         return Listing({**listed["files"], LISTING: None}, listed["children"])
 
     fields = _json(folder, marker)
     if not has_format(fields, _FORMATS.get(marker, Path(marker).stem)):
-        return None
+        return _NOTHING
     names, children = _usual_names(folder, marker, fields), {}
     if isinstance(listed, list) and marker in listed:
         listed = list(map(str, listed))
@@ -113,7 +116,7 @@ def _usual_names(folder: Path, marker: str, fields: dict[str, Any]) -> list[str]
     if marker == "run.json" and fields.get("report"):
         names.append("metrics.json")
     if marker == "report.json":
-        names += [name for split, name in _TOFU_LOGS.items() if split in fields.get("splits", ())]
+        names += [name for split, name in TOFU_LOGS.items() if split in fields.get("splits", ())]
     return names
 
 
@@ -122,9 +125,8 @@ def unchanged_files(folder: Path, marker: str) -> dict[str, str]:
 
     The marker comes first.
     """
-    listing = read(folder, marker)
     found = {}
-    for name, expected in listing.files.items() if listing else ():
+    for name, expected in read(folder, marker).files.items():
         actual = checksum(folder, name)
         if actual is not None and expected in (actual, None):
             found[name] = actual
