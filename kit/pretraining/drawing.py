@@ -25,7 +25,7 @@ def truncate_pair(a: int, b: int, room: int) -> tuple[int, int]:
     return (longer, shorter) if a > b else (shorter, longer)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PairSampler:
     units: Units
     negatives: str
@@ -38,6 +38,7 @@ class PairSampler:
         """How many units a document needs to start a pair."""
         return 3 if self.negatives == "same" else 2
 
+    @cached_property
     def anchors(self) -> np.ndarray:
         """The units that have both a successor and a negative."""
         lens = self.units.doc_lens

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,26 +26,26 @@ _CHUNK = 64  # the rows that a worker draws at a time
 
 
 @public("epoch set_epoch")
-class Pairs:
+@dataclass(eq=False, repr=False)
+class Pairs(PairSampler):
     """Masked pairs, as rows for `kit.Term`.
 
     Each epoch has one pair per unit that can be paired, in a new order. Iterating and indexing give
     the current epoch's, which `.set_epoch` chooses; `.epoch` gives any epoch's.
     """
 
-    def __init__(self, sampler: PairSampler, workers: int) -> None:
-        self.sampler, self._workers = sampler, workers
-        self._anchors, self._epoch = sampler.anchors(), 0
+    workers: int
+    _epoch = 0
 
     def __len__(self) -> int:
-        return len(self._anchors)
+        return len(self.anchors)
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} masked pairs an epoch, with {self.sampler.negatives!r} negatives>"
+        return f"<{len(self):,} masked pairs an epoch, with {self.negatives!r} negatives>"
 
     def __getitem__(self, number: int) -> dict[str, Any]:
         """The current epoch's pair for the `number`th unit that can be paired."""
-        return self.sampler.row(self._epoch, int(self._anchors[number]))
+        return self.row(self._epoch, int(self.anchors[number]))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that iterating and indexing give. `kit.train` calls this.
@@ -62,13 +63,13 @@ class Pairs:
         epoch: its number, from 0.
         """
         # The spawn key keeps this random stream apart from those of the rows.
-        seed = np.random.SeedSequence([self.sampler.seed, epoch], spawn_key=[0])
+        seed = np.random.SeedSequence([self.seed, epoch], spawn_key=[0])
         loader: Any = torch.utils.data.DataLoader(
-            np.random.default_rng(seed).permutation(self._anchors),  # type: ignore[arg-type]
+            np.random.default_rng(seed).permutation(self.anchors),  # type: ignore[arg-type]
             _CHUNK,
-            collate_fn=functools.partial(self.sampler.rows, epoch),
-            num_workers=self._workers,
-            multiprocessing_context="spawn" if self._workers else None,
+            collate_fn=functools.partial(self.rows, epoch),
+            num_workers=self.workers,
+            multiprocessing_context="spawn" if self.workers else None,
             generator=torch.Generator(),  # or it would use up the caller's random numbers
         )
         try:
@@ -126,8 +127,8 @@ def pairs(
     check_count("seed", seed, least=0)
     check_count("workers", workers, least=0)
     check_share("mask_rate", mask_rate, zero=False)
-    sampler = PairSampler(units, negatives, max_length, mask_rate, seed)
-    result, least = Pairs(sampler, workers), sampler.fewest_units
+    result = Pairs(units, negatives, max_length, mask_rate, seed, workers)
+    least = result.fewest_units
     if not len(result):
         also = ", and a second document" if negatives == "other" else ""
         raise InputError(

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -74,7 +75,7 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
     check_model(lm)
     check_count("rows", rows, optional=True)
     if isinstance(pairs, Pairs):
-        pairs = Pairs(pairs.sampler, workers=0)  # at epoch 0; so few rows need no workers
+        pairs = replace(pairs, workers=0)  # at epoch 0; so few rows need no workers
     examples = lm.encoder.encode(itertools.islice(as_rows(pairs, "pairs"), rows), "pairs")
     models, logp, right = TermModels.of(lm), [], []
     reads = dict.fromkeys((MASKED, RELATION), ("logp", "top"))
