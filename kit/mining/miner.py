@@ -136,10 +136,11 @@ def _mine_more(
     for tracker, chosen, rejected in zip(trackers, constrained, free, strict=True):
         sample = tracker.sample
         rows += [_make_ftpo_row(lm, reader, sample, fork) for fork in tracker.forks()]
-        if bans.count([chosen]).total() < bans.count([rejected]).total():
+        before, after = (bans.count([text]).total() for text in (rejected, chosen))
+        if after < before:
             pairs.append({"prompt": sample.prompt, "chosen": chosen, "rejected": rejected})
-    summary["free_hits"] += bans.count(free).total()
-    summary["constrained_hits"] += bans.count(constrained).total()
+        summary["free_hits"] += before
+        summary["constrained_hits"] += after
     return Mined(rows, pairs, mined.free + free, mined.constrained + constrained, summary)
 
 

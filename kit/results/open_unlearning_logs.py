@@ -134,12 +134,10 @@ def read(log: Record, path: Path) -> RecordsBySplit:
             record = found[split].setdefault(row, {"row": row})
             record |= rename_fields(values, fields, f"{path}: {name}, row {row}")
 
-    for name, (split, fields) in (_OF_TOFU | _OF_MUSE).items():
+    scores = {name: (recited, {"score": ours}) for name, ours in _OF_FORGET.items()}
+    for name, (split, fields) in (_OF_TOFU | _OF_MUSE | scores).items():
         if name in log:
             add(split, log[name], fields, name)
-    for name, ours in _OF_FORGET.items():
-        if name in log:
-            add(recited, log[name], {"score": ours}, name)
     attack = log.get("mia_min_k")
     for side, split in (("forget", members), ("holdout", "holdout")):
         if isinstance(attack, dict) and side in attack:

@@ -31,18 +31,16 @@ def token_records(
         list(split_examples(batch.examples if batch else examples, models)), "scoring"
     ):
         sides = models.outputs(chunk, batch.trace if batch else None)
-        columns = {"logp": {side: own["logp"] for side, (own, _) in sides.items()}}
+        numbers = {side: {"logp": iter(own["logp"].tolist())} for side, (own, _) in sides.items()}
         if with_reference:
-            columns["ref_logp"] = {side: other["logp"] for side, (_, other) in sides.items()}
+            for side, (_, other) in sides.items():
+                numbers[side]["ref_logp"] = iter(other["logp"].tolist())
         if batch:
-            kind, values = token_weights(
+            kind, weights = token_weights(
                 batch.trace, chunk, sides, batch.constants, batch.counts, batch.step_rows(chunk)
             )
-            columns[kind] = values
-        numbers = {
-            side: {name: iter(column[side].tolist()) for name, column in columns.items()}
-            for side in sides
-        }
+            for side in sides:
+                numbers[side][kind] = iter(weights[side].tolist())
         for row, fields, spans in chunk:
             for side, span in spans.items():
                 prompt, pieces = models.encoder.pieces(span)
