@@ -5,7 +5,7 @@ from typing import Any
 
 from kit.cli.arguments import PAIRS, SETTINGS, SWEEP, FlagKind
 from kit.io import config
-from kit.utils.errors import InputError, check_name, unknown_name
+from kit.utils.errors import InputError, check_name, check_type, unknown_name
 
 
 def _convert(kind: FlagKind, value: Any) -> Any:
@@ -18,8 +18,7 @@ def _convert(kind: FlagKind, value: Any) -> Any:
     if action in ("append", "extend"):
         return [parse(str(each)) for each in (value if isinstance(value, list) else [value])]
     if action:
-        if not isinstance(value, bool):
-            raise InputError(f"must be true or false, not {value!r:.60}.")
+        check_type(value, bool, "must be true or false")
         return value
     if isinstance(value, list | dict):
         raise InputError("takes one value. To try several, list them under grid.")

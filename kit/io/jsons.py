@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import reprlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from kit.io import limits
 from kit.io.fields import CHATS, TEXT, ColumnNames, SourceRow, column_name, make_row, plain_value
 from kit.io.streams import join_lines
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_type
 
 _WRAPPERS = {"data", "rows", "records", "items", "examples", "questions", "pairs", "train"}
 _CONTENT = (TEXT | CHATS) - {"data"}  # an object with one of these wraps no rows
@@ -102,8 +101,7 @@ def _parse_rows(text: str, path: Path, first_line: int, names: ColumnNames) -> I
             where = f"{path}, line {line}" if inside is None else f"{path}, row {number}"
             if isinstance(row, str):
                 row = {"text": row}
-            if not isinstance(row, dict):
-                raise InputError(f"{where}: a row must be a JSON object, not {reprlib.repr(row)}.")
+            check_type(row, dict, f"{where}: a row must be a JSON object")
             if row := plain_value(row, where):
                 yield make_row(where, names(row, where), row.values())
 

@@ -5,7 +5,7 @@ import re
 import textwrap
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 
 from kit.results.metric_names import spell_metric
 from kit.results.run_table import RunTable
@@ -90,11 +90,6 @@ def _format_heading(text: str, arrow: str) -> str:
     return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{stacked} {arrow}\end{{tabular}}"
 
 
-def _check_names(kind: str, given: Iterable[object], known: Collection[str]) -> None:
-    for name in given:
-        check_name(kind, name, known)
-
-
 def render_table(
     runs: RunTable,
     columns: Mapping[str, str],
@@ -110,10 +105,12 @@ def render_table(
     values = (map(format_setting, group.settings.values()) for group in groups)
     metrics = keys_of([columns, *(each.metrics for group in groups for each in group.trials)])
     names = keys_of([options, *values, ["original", "retrained"], metrics])
-    _check_names("name in labels", labels, names)
-    _check_names("metric in aims", aims, metrics)
-    _check_names("aim", aims.values(), ARROWS)
-    _check_names("spread", [spread], SPREADS)
+    for name in labels:
+        check_name("name in labels", name, names)
+    for name, aim in aims.items():
+        check_name("metric in aims", name, metrics)
+        check_name("aim", aim, ARROWS)
+    check_name("spread", spread, SPREADS)
     aims = {name: aims.get(name, aim) for name, aim in columns.items()}
     titles = {name: labels.get(name, spell_metric(name)) for name in columns}
 
