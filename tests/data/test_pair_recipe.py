@@ -92,7 +92,7 @@ def test_each_key_changes_the_rows(run, setting):
     [
         ({"finetune_max_seq_length": None}, "is required"),
         ({"finetune_mode": "ppo"}, "Unknown finetune_mode"),
-        ({"finetune_max_train_examples": "all"}, "finetune_max_train_examples"),
+        ({"finetune_max_train_examples": "all"}, "max_rows must be .* not 'all'"),
         ({"finetune_ftpo_dataset": "gone.jsonl"}, "gone.jsonl"),
         ({"finetune_mode": "kto_final_token", "finetune_max_train_examples": 1}, "two rows"),
     ],

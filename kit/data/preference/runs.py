@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ from kit.utils.errors import (
     InputError,
     check_count,
     check_name,
-    check_share,
     check_type,
     warn,
 )
@@ -27,14 +25,14 @@ if TYPE_CHECKING:
 
 MODES = ("ftpo", "dpo", "dpo_final_token", "orpo_final_token", "kto_final_token")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-# For each key of the config, the builders' option and the check of its value.
-_OPTIONS: dict[str, tuple[str, Any]] = {
-    "finetune_max_seq_length": ("max_length", check_count),
-    "finetune_max_train_examples": ("max_rows", check_count),
-    "finetune_shuffle_seed": ("seed", partial(check_count, least=0)),
-    "ftpo_sample_rejected_regularisation_strength": ("rejected_strength", check_share),
-    "ftpo_sample_chosen_regularisation_strength": ("chosen_strength", check_share),
-    "ftpo_sample_min_chosen_tokens": ("min_chosen", check_count),
+# For each key of the config, the builders' option.
+_OPTIONS = {
+    "finetune_max_seq_length": "max_length",
+    "finetune_max_train_examples": "max_rows",
+    "finetune_shuffle_seed": "seed",
+    "ftpo_sample_rejected_regularisation_strength": "rejected_strength",
+    "ftpo_sample_chosen_regularisation_strength": "chosen_strength",
+    "ftpo_sample_min_chosen_tokens": "min_chosen",
 }
 _KEYS = {*_OPTIONS, "finetune_mode", "finetune_ftpo_dataset", "finetune_base_model_id", "model_id"}
 
@@ -137,11 +135,9 @@ def antislop(
             " config."
         )
     options = {"tokenizer": tokenizer, "validation": validation}
-    for key, (option, check) in _OPTIONS.items():
-        if key in settings:
-            check(key, settings[key])
-            if mode != "dpo" or key.startswith("finetune_"):
-                options[option] = settings[key]
+    for key, option in _OPTIONS.items():
+        if key in settings and (mode != "dpo" or key.startswith("finetune_")):
+            options[option] = settings[key]
     if mode == "dpo":
         return pairs(folder / "dpo_pairs_dataset.jsonl", **options)
     path = _find_ftpo_file(folder, settings.get("finetune_ftpo_dataset"))
