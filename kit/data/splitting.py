@@ -8,6 +8,7 @@ from kit.core.rows import Row, column_names, locate_row, origin_of, place_of, ra
 from kit.data.tables import count_share
 from kit.io import to_dataset
 from kit.utils.errors import InputError, check_count, check_name
+from kit.utils.grouping import group_by
 from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
@@ -86,9 +87,5 @@ def split(
     whole = to_dataset(table)  # one table, so that every split has the same columns and types
     whole.info.dataset_name = origin_of(rows)
     whole.places = list(map(place_of, table))
-    data = DatasetDict()
-    for name in _SPLITS:
-        numbers = [n for n, subject in enumerate(subjects) if homes.get(subject, "retain") == name]
-        if numbers:
-            data[name] = whole.select(numbers)
-    return data
+    numbers = group_by(range(len(table)), lambda n: homes.get(subjects[n], "retain"))
+    return DatasetDict({name: whole.select(numbers[name]) for name in _SPLITS if name in numbers})

@@ -12,9 +12,9 @@ FOLDS = 5
 
 def _assign_folds(texts: Sequence[str], labels: np.ndarray, seed: int) -> np.ndarray:
     """A fold for each text. Copies share one, so that none is tested after being trained on."""
-    numbers: dict[str, int] = {}
-    plain = (" ".join(text.lower().split()) for text in texts)
-    groups = np.array([numbers.setdefault(text, len(numbers)) for text in plain], int)
+    import pandas as pd
+
+    groups, distinct = pd.Index([" ".join(text.lower().split()) for text in texts]).factorize()
     sides = [np.unique(groups[labels == label]) for label in (True, False)]
     if min(map(len, sides)) < 2:
         raise InputError(
@@ -22,7 +22,7 @@ def _assign_folds(texts: Sequence[str], labels: np.ndarray, seed: int) -> np.nda
             f" {len(sides[1])}."
         )
     shared, random = np.intersect1d(sides[0], sides[1]), np.random.default_rng(seed)
-    fold = np.empty(len(numbers), int)
+    fold = np.empty(len(distinct), int)
     # Round-robin, with each side's own texts after the shared ones, so that no fold holds all of a
     # side.
     fold[random.permutation(shared)] = np.arange(shared.size) % FOLDS
