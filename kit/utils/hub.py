@@ -43,11 +43,6 @@ def hub_or_folder(
 
     import huggingface_hub
 
-    advice = (
-        "Check the name and the network, and run `hf auth login` if it is gated. Or fetch it"
-        f" elsewhere with `hf download {repo} --repo-type dataset --local-dir FOLDER`, and give"
-        " that folder as the path."
-    )
     try:
         cache = None if cache_dir is None else as_path(cache_dir)
         snapshot = huggingface_hub.snapshot_download(
@@ -56,13 +51,9 @@ def hub_or_folder(
     # The client lets through the errors of whichever HTTP library it uses.
     except Exception as error:
         raise InputError(
-            f"Cannot get the dataset {repo} from the hub ({first_line(error)}). {advice}"
+            f"Cannot get the dataset {repo} from the hub ({first_line(error)}). Check the name and"
+            " the network, and run `hf auth login` if it is gated. Or fetch it elsewhere with"
+            f" `hf download {repo} --repo-type dataset --local-dir FOLDER`, and give that folder"
+            " as the path."
         ) from error
-    folder = Path(snapshot)
-    # Offline, the client returns any cached snapshot, even one that lacks these files.
-    files = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
-    if not any(huggingface_hub.utils.filter_repo_objects(files, allow_patterns=patterns)):
-        raise InputError(
-            f"Found no file of the dataset {repo} that matches {', '.join(patterns)}. {advice}"
-        )
-    return folder
+    return Path(snapshot)

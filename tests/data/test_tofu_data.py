@@ -114,7 +114,7 @@ def test_hub(folder, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     assert len(kit.data.tofu("forget01")["retain"]) == 8
-    with pytest.raises(InputError, match="Found no file"):
+    with pytest.raises(InputError, match="holds none of forget05_perturbed"):
         kit.data.tofu("forget05")
     monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
     with pytest.raises(InputError, match=r"no route.*hf download locuslab/TOFU"):
