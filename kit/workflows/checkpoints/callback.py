@@ -131,8 +131,8 @@ class Checkpoints(Callback):
         say(f"Resumed {run.name} after step {run.step}, from {file}.")
         if not checked:
             say("An earlier release stored it, so edits to functions or hooks cannot be checked.")
-        elif self._keys.has_new_callbacks(stored):
-            say("Its callbacks have changed, and see only the steps from there on.")
+        elif config.callbacks:
+            say("Callbacks see only the steps from there on.")
 
     @torch.no_grad()
     def _restore(self, state: State, saved: Mapping[str, Any]) -> None:

@@ -66,9 +66,6 @@ class CallKeys:
                 found.append("stop_when")
         return found
 
-    def has_new_callbacks(self, stored: Mapping[str, Any]) -> bool:
-        return not set(self._callbacks) <= set(stored["callbacks"])
-
     def hash_streams(self, batches: Batches) -> Batches:
         """The same batches, with a running hash of what each stream has given."""
         for batch in batches:
