@@ -1,6 +1,5 @@
 """Splits a table so that no subject is in two splits."""
 
-import difflib
 import random
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from kit.core.rows import Row, column_names, locate_row, origin_of, place_of, raw_row_list
 from kit.data.tables import count_share
 from kit.io import to_dataset
-from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.errors import InputError, check_count, check_name
+from kit.utils.grouping import group_by
 from kit.utils.words import normalize_text
 
 if TYPE_CHECKING:
@@ -30,9 +30,7 @@ def _assign_subjects(subjects: list[str], shares: Mapping[str, Any], seed: int) 
             counts[name] = share
             continue
         for subject in map(normalize_text, [share] if isinstance(share, str) else share):
-            if subject not in subjects:
-                closest = difflib.get_close_matches(subject, subjects, n=10, cutoff=0)
-                raise unknown_name("subject", subject, closest)
+            check_name("subject", subject, subjects)
             if homes.setdefault(subject, name) != name:
                 raise InputError(
                     f"The subject {subject!r} is named for both {homes[subject]} and {name}."
@@ -77,8 +75,7 @@ def split(
 
     check_count("seed", seed, least=0)
     table = raw_row_list(rows, "the table")
-    if by not in column_names(table):
-        raise unknown_name("column", by, column_names(table))
+    check_name("column", by, column_names(table))
     subjects = [normalize_text(row.get(by)) for row in table]
     if "" in subjects:
         number = subjects.index("")
@@ -90,9 +87,5 @@ def split(
     whole = to_dataset(table)  # one table, so that every split has the same columns and types
     whole.info.dataset_name = origin_of(rows)
     whole.places = list(map(place_of, table))
-    data = DatasetDict()
-    for name in _SPLITS:
-        numbers = [n for n, subject in enumerate(subjects) if homes.get(subject, "retain") == name]
-        if numbers:
-            data[name] = whole.select(numbers)
-    return data
+    numbers = group_by(range(len(table)), lambda n: homes.get(subjects[n], "retain"))
+    return DatasetDict({name: whole.select(numbers[name]) for name in _SPLITS if name in numbers})

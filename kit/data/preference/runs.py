@@ -4,14 +4,19 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit import io
 from kit.data.preference.text_rows import pairs
 from kit.data.preference.token_rows import final_token, ftpo
-from kit.utils.errors import InputError, check_count, check_share, unknown_name, warn
+from kit.utils.errors import (
+    InputError,
+    check_count,
+    check_name,
+    check_type,
+    warn,
+)
 from kit.utils.progress import say
 from kit.utils.storage import PathLike, as_path
 
@@ -20,14 +25,14 @@ if TYPE_CHECKING:
 
 MODES = ("ftpo", "dpo", "dpo_final_token", "orpo_final_token", "kto_final_token")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-# For each key of the config, the builders' option and the check of its value.
-_OPTIONS: dict[str, tuple[str, Any]] = {
-    "finetune_max_seq_length": ("max_length", check_count),
-    "finetune_max_train_examples": ("max_rows", check_count),
-    "finetune_shuffle_seed": ("seed", partial(check_count, least=0)),
-    "ftpo_sample_rejected_regularisation_strength": ("rejected_strength", check_share),
-    "ftpo_sample_chosen_regularisation_strength": ("chosen_strength", check_share),
-    "ftpo_sample_min_chosen_tokens": ("min_chosen", check_count),
+# For each key of the config, the builders' option.
+_OPTIONS = {
+    "finetune_max_seq_length": "max_length",
+    "finetune_max_train_examples": "max_rows",
+    "finetune_shuffle_seed": "seed",
+    "ftpo_sample_rejected_regularisation_strength": "rejected_strength",
+    "ftpo_sample_chosen_regularisation_strength": "chosen_strength",
+    "ftpo_sample_min_chosen_tokens": "min_chosen",
 }
 _KEYS = {*_OPTIONS, "finetune_mode", "finetune_ftpo_dataset", "finetune_base_model_id", "model_id"}
 
@@ -50,8 +55,7 @@ def _read_settings(config: PathLike | Mapping[str, Any]) -> dict[str, Any]:
     """The config's keys that have a value."""
     given = io.config(config) if isinstance(config, str | os.PathLike) else config
     where = "config" if given is config else config
-    if not isinstance(given, Mapping):
-        raise InputError(f"{where}: expected keys and values, not {type(given).__name__}.")
+    check_type(given, Mapping, f"{where}: expected keys and values")
     # Most keys of such a config are for generation and training, so only a near miss is reported.
     for key in given.keys() - _KEYS:
         for close in difflib.get_close_matches(str(key), _KEYS - given.keys(), n=1, cutoff=0.9):
@@ -122,8 +126,7 @@ def antislop(
         raise InputError(f"{folder} is not a folder. It should be an auto-antislop run.")
     settings = _read_settings(_find_config(folder) if config is None else config)
     mode = str(mode or settings.get("finetune_mode", "ftpo")).lower()
-    if mode not in MODES:
-        raise unknown_name("finetune_mode", mode, MODES)
+    check_name("finetune_mode", mode, MODES)
     if tokenizer is None:
         tokenizer = settings.get("finetune_base_model_id") or settings.get("model_id")
     if tokenizer is None:
@@ -132,11 +135,9 @@ def antislop(
             " config."
         )
     options = {"tokenizer": tokenizer, "validation": validation}
-    for key, (option, check) in _OPTIONS.items():
-        if key in settings:
-            check(key, settings[key])
-            if mode != "dpo" or key.startswith("finetune_"):
-                options[option] = settings[key]
+    for key, option in _OPTIONS.items():
+        if key in settings and (mode != "dpo" or key.startswith("finetune_")):
+            options[option] = settings[key]
     if mode == "dpo":
         return pairs(folder / "dpo_pairs_dataset.jsonl", **options)
     path = _find_ftpo_file(folder, settings.get("finetune_ftpo_dataset"))
