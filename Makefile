@@ -6,6 +6,7 @@ NOTEBOOKS ?= $(sort $(wildcard notebooks/*.ipynb))
 # The models are small, so two processes of one thread each get more from two cores than one process of two threads.
 JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
+GPU_TESTS := -q -rfEs -m gpu tests/test_gpu*.py
 
 .PHONY: demo lab test check lint unit gpu gpu-report slow notebooks taught gallery api constraints
 
@@ -29,7 +30,13 @@ unit: $(READY)
 	$(PYTEST) -m "not slow and not gpu"
 
 gpu: $(READY)
-	$(BIN)/pytest -q -m gpu tests/test_gpu*.py
+	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
+	then $(BIN)/pytest $(GPU_TESTS); \
+	else $(MAKE) -j $(JOBS) simulated-ampere simulated-t4; fi
+
+# The same tests on the device in tests/simulated_cuda, which is no GPU.
+simulated-%: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --simulate $* $(GPU_TESTS)
 
 # It installs nothing, so it needs no network: it takes .venv if there is one, and else PYTHON.
 gpu-report:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -6,13 +7,52 @@ from pathlib import Path
 
 import pytest
 
+from tests import simulated_cuda
+
 os.environ["KIT_QUIET"] = "1"
+_NO_DEVICE = pytest.StashKey[str]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--simulate", choices=simulated_cuda.CARDS, help="run the GPU tests on a simulated card"
+    )
 
 
 def pytest_configure(config):
     """Models load on CUDA if there is one, and only tests marked `gpu` allow for its rounding."""
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if card := config.getoption("simulate"):
+        try:
+            simulated_cuda.install(card)
+        except simulated_cuda.Unavailable as error:
+            if os.environ.get("KIT_REQUIRE_DATA") == "1":
+                raise pytest.UsageError(str(error)) from None
+            config.stash[_NO_DEVICE] = str(error)
+
+
+def pytest_report_header():
+    if card := simulated_cuda.installed:
+        return f"CUDA is simulated, as the card {card.name!r}: no result here is a GPU's"
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip(item.config.stash.get(_NO_DEVICE, "needs -m gpu, and CUDA or --simulate"))
+
+
+@pytest.fixture
+def card():
+    """The simulated card, for tests that cap its memory or read its counters."""
+    if simulated_cuda.installed is None:
+        pytest.skip("needs --simulate")
+    gc.collect()
+    return simulated_cuda.installed
 
 
 @pytest.fixture(scope="session")

@@ -17,10 +17,7 @@ from tests.plain import assert_near
 from tests.spying import PAIRS, Operations, one_step
 from tests.tiny import ARCHITECTURES, ROWS, tiny_lm
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA, and -m gpu"),
-]
+pytestmark = pytest.mark.gpu
 
 DEVICE = "cuda"
 TERMS = {
@@ -29,6 +26,15 @@ TERMS = {
     "rmu": kit.Term(o.rmu, ROWS[2:6]),
     "pairs": kit.Term(o.idk_dpo, PAIRS[:3], 0.1),
 }
+
+
+def has_bf16():
+    return torch.cuda.get_device_capability() >= (8, 0)
+
+
+def half():
+    """The 16-bit format that the card computes in."""
+    return torch.bfloat16 if has_bf16() else torch.float16
 
 
 def losses(run):
@@ -72,15 +78,14 @@ def test_the_default_precision_is_close_to_the_cpu(architecture, options):
 
 
 def test_the_default_is_bf16_where_the_device_has_it():
-    native = torch.cuda.get_device_capability() >= (8, 0)
     assert one_step(tiny_lm(device=DEVICE), TERMS)[0].settings["computed_in"] == (
-        "bf16" if native else "fp32"
+        "bf16" if has_bf16() else "fp32"
     )
 
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral"], ids=["packed", "padded"])
 def test_attention_never_goes_to_cudnn_and_the_callers_choice_returns(architecture):
-    lm = tiny_lm(architecture, device=DEVICE, dtype=torch.bfloat16, hidden_size=128)
+    lm = tiny_lm(architecture, device=DEVICE, dtype=half(), hidden_size=128)
     with Operations() as seen:
         one_step(lm, TERMS, activation_checkpointing=True)
         lm.generate(["Who?", "Where was she born?"], 3)

@@ -11,9 +11,11 @@ from kit import pretraining, rewards
 from tests.plain import assert_near, flat
 from tests.preference_cases import FTPO, LABELLED, PAIRS
 from tests.spying import one_step, weights
-from tests.test_gpu import DEVICE, losses, pytestmark  # noqa: F401 (the same marks)
+from tests.test_gpu import DEVICE, losses
 from tests.tiny import ROWS, tiny_lm
 from tests.workflows import test_resume
+
+pytestmark = pytest.mark.gpu
 
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
 
