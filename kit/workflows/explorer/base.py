@@ -42,6 +42,8 @@ class Panel:
             return
         from IPython.display import display
 
-        display(self.widget._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+        # The bundle is written out, since ipywidgets 7, which Colab has, cannot return it.
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
+        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
         still = drawing.still(self._id, self.static())
         display({"text/html": still, "text/plain": repr(self)}, raw=True)
