@@ -1,5 +1,9 @@
+import sys
+from unittest import mock
+
 import pytest
 import torch
+from accelerate.utils import LoggerType
 
 import kit
 from kit.model import loading
@@ -50,6 +54,21 @@ def test_a_tracker_gets_the_settings_the_losses_and_the_curves():
     assert series("details/lr") == list(enumerate(run.details["lr"], 1))
     assert series("curves/x") == [(0, 0), (2, 2), (3, 3)]
     assert (tracker.settings["steps"], tracker.finished) == (3, 1)
+
+
+@pytest.mark.parametrize("project", [None, "my-paper"])
+def test_wandb_gets_one_project_and_a_run_for_each_name(project, monkeypatch):
+    wandb = mock.Mock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    monkeypatch.setattr("accelerate.tracking.get_available_trackers", lambda: [LoggerType.WANDB])
+    monkeypatch.delenv("WANDB_PROJECT", raising=False)
+    if project:
+        monkeypatch.setenv("WANDB_PROJECT", project)
+    names = ["npo", "wga: beta=1/2"]  # wandb refuses "/" and ":" in a project, but not in a run
+    for name in names:
+        kit.train(tiny_lm(), TERMS, steps=1, name=name, log_with="wandb")
+    expected = [mock.call(project=project or "unlearning-kit", name=name) for name in names]
+    assert wandb.init.call_args_list == expected
 
 
 @pytest.mark.parametrize(

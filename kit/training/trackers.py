@@ -1,6 +1,7 @@
 """Sends a run's numbers to Accelerate's trackers."""
 
 import json
+import os
 from typing import Any
 
 from kit.training.callbacks import Callback
@@ -28,10 +29,13 @@ class Logging(Callback):
         for tracker in chosen:
             if isinstance(tracker, str):
                 kind: Any = LOGGER_TYPE_TO_CLASS[tracker]
-                folder = str(as_path(config.logging_dir or "runs"))
-                tracker = (
-                    kind(run.name, folder) if kind.requires_logging_directory else kind(run.name)
-                )
+                if tracker in ("wandb", "trackio"):  # whose first argument is the project
+                    project = os.environ.get("WANDB_PROJECT", "unlearning-kit")
+                    tracker = kind(project, name=run.name)
+                elif kind.requires_logging_directory:
+                    tracker = kind(run.name, str(as_path(config.logging_dir or "runs")))
+                else:
+                    tracker = kind(run.name)
             tracker.start()
             state.stack.callback(tracker.finish)
             tracker.store_init_configuration(settings)
