@@ -131,7 +131,8 @@ def make_private_copies(model: nn.Module, trained: Collection[str], dtype: torch
                 return parameter.detach().to(dtype, copy=True)
             parameter.data = parameter.data.to(dtype)
             # Counts as a write, so the copy is made now and not in the middle of a step.
-            parameter.data_ptr()
+            with torch.cuda.device_of(parameter):  # it is made on the current device
+                parameter.data_ptr()
         return parameter
 
     sharding.replace_parameters(model, owned)
