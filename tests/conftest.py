@@ -52,7 +52,9 @@ def card():
     if simulated_cuda.installed is None:
         pytest.skip("needs --simulate")
     gc.collect()
-    return simulated_cuda.installed
+    gc.freeze()  # so that the test's own collections are quick
+    yield simulated_cuda.installed
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

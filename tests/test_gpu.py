@@ -13,7 +13,7 @@ from kit import objectives as o
 from kit.model import generation, reference
 from kit.training import step
 from kit.training.parallel import DataParallel
-from tests.plain import assert_near
+from tests.plain import assert_near, flat
 from tests.spying import PAIRS, Operations, one_step
 from tests.tiny import ARCHITECTURES, ROWS, tiny_lm
 
@@ -75,6 +75,23 @@ def test_the_default_precision_is_close_to_the_cpu(architecture, options):
     assert_near(found[0], expected[0], 0.05)
     assert_near(found[1], expected[1], 0.15)
     assert {grad.dtype for grad in found[1].values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("beta", [0.0, 2.0], ids="wga with beta={}".format)
+def test_fp16_gives_the_gradient_of_fp32_over_thousands_of_tokens(beta):
+    ids = torch.randint(3, 400, (28, 250), generator=torch.Generator().manual_seed(0))
+    rows = [{"prompt_ids": [0], "completion_ids": each} for each in ids.tolist()]
+    term = kit.Term(lambda t: t.logp * (beta * t.logp.detach()).exp(), rows)
+    lm = tiny_lm(device=DEVICE, lora=2, dtype=torch.float16, initializer_range=0.02)
+    for name, weight in lm.model.named_parameters():
+        if "lora_B" in name:
+            weight.data *= 0.02  # or the adapter would drown the model, and magnify any rounding
+    run, found = one_step(lm, term)
+    lm.model.float()
+    _, expected = one_step(lm, term, precision="fp32")
+    found, expected = flat(found.values()), flat(expected.values())
+    assert run.settings["computed_in"] == "fp16"
+    assert (found - expected).norm() < 0.02 * expected.norm()
 
 
 def test_the_default_is_bf16_where_the_device_has_it():

@@ -16,6 +16,7 @@ from torch import Tensor
 from kit.core.rows import Span
 from kit.core.tokens import Field, ModelShape, Outputs
 from kit.model.scoring.scorer import Scorer, ScoreRequest
+from kit.utils.device_memory import limit_to_card
 from kit.utils.errors import InputError
 from kit.utils.grouping import distinct, group_by
 
@@ -32,9 +33,9 @@ class ReferenceCache:
     """Caches a frozen model's outputs by token ids, so an edited row is scored afresh.
 
     make_scorer: is called only once a value is needed, since it may have to copy the model.
-    spill: past `CACHE_BYTES` new values are not kept, which suits epochs better than evicting. With
-        `spill` they go to a temporary file. That is for a model that is about to be trained in
-        place, whose values are all computed first: see `seal`.
+    spill: past `CACHE_BYTES`, or 1/32 of a CUDA card, new values are not kept, which suits epochs
+        better than evicting. With `spill` they go to a temporary file. That is for a model that is
+        about to be trained in place, whose values are all computed first: see `seal`.
     """
 
     def __init__(self, make_scorer: Callable[[], Scorer], spill: bool = False) -> None:
@@ -46,7 +47,9 @@ class ReferenceCache:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return self._make_scorer()
+        scorer = self._make_scorer()
+        self._free_bytes = limit_to_card(scorer.shape.device, self._free_bytes, 32)
+        return scorer
 
     @cached_property
     def _file(self) -> IO[bytes]:

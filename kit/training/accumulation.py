@@ -1,16 +1,19 @@
 """A step's gradient: sums over the micro-batches, divided once by the whole step's counts."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from kit.model.losses import StepBatch, score_terms
+from kit.training.record import RunRecord
 from kit.training.set_up import State
 from kit.utils import distributed
 
 Sums = dict[tuple[str, str], Tensor]  # by term and name; detached, and still on the device
+_SCALED_NORM = 1 << 13
 
 
 class Totals(NamedTuple):
@@ -27,7 +30,41 @@ class Totals(NamedTuple):
 def accumulate(
     state: State, batches: Mapping[str, StepBatch], weights: Mapping[str, float]
 ) -> Totals:
-    """Add the gradient of the weighted terms, over the whole step, to the parameters' own."""
+    """Give the parameters the gradient of the weighted terms, over the whole step.
+
+    The passes are made again if their scaled gradient overflows, or if they run out of memory.
+    """
+    scale = _loss_scale(state.run)
+    while True:
+        totals = state.scorer.retry_smaller(partial(_run_passes, state, batches, weights, scale))
+        if scale == 1:
+            return totals
+        if state.parallel.grad_norm().isfinite():
+            break
+        scale = max(1, scale >> 8)
+    for parameter in state.parallel.parameters.values():
+        if parameter.grad is not None:
+            parameter.grad /= scale
+    return totals
+
+
+def _loss_scale(run: RunRecord) -> int:
+    """The factor on the loss that keeps fp16's small gradients from rounding to zero.
+
+    It would bring the last step's gradient near fp16's largest number, so a resumed run needs no
+    more than its records. The first step starts too high, and comes down.
+    """
+    if run.settings["computed_in"] != "fp16":
+        return 1
+    norm = run.records["details"][-1]["grad_norm"] if run.step else 0
+    return 1 << int(_SCALED_NORM / (norm + 1e-8)).bit_length()
+
+
+def _run_passes(
+    state: State, batches: Mapping[str, StepBatch], weights: Mapping[str, float], scale: int
+) -> Totals:
+    for parameter in state.parallel.parameters.values():
+        parameter.grad = None  # what an earlier try has left
     parallel, zero = state.parallel, torch.zeros((), device=state.policy.device)
     parts = {(name, part): zero for name, batch in batches.items() for part in batch.counts}
     noted: Sums = {}
@@ -51,7 +88,7 @@ def accumulate(
                     sum_and_count = torch.stack([values.sum(), zero + values.numel()])
                     noted[name, note] = noted.get((name, note), zero) + sum_and_count
             if loss.requires_grad:
-                parallel.backward(loss)
+                parallel.backward(loss, scale)
             del outputs, sides, t
     if parallel.size > 1:
         return Totals(_sum_over_ranks(parts, zero), _sum_over_ranks(noted, zero))

@@ -72,9 +72,9 @@ class DataParallel:
         local = {name: each[self.rank :: self.size] for name, each in whole.items()}
         return {name: each for name, each in local.items() if each}, set()
 
-    def backward(self, loss: Tensor) -> None:
+    def backward(self, loss: Tensor, scale: int) -> None:
         # The counts already make the sum a mean, so undo any division that Accelerate would do.
-        self.accelerator.backward(loss * self.accelerator.gradient_accumulation_steps)
+        self.accelerator.backward(loss * (scale * self.accelerator.gradient_accumulation_steps))
 
     @contextmanager
     def summing(self) -> Iterator[None]:

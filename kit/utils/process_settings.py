@@ -87,14 +87,28 @@ def loading_environment() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def disable_cudnn_attention() -> Iterator[None]:
-    """Turn cuDNN's attention off: it builds a plan for each shape, and ours seldom repeat."""
-    from torch.backends import cuda
+def attention_settings() -> Iterator[None]:
+    """Keep attention from two of CUDA's kernels.
 
-    before = cuda.cudnn_sdp_enabled()
+    cuDNN's builds a plan for each shape, and ours seldom repeat. The quadratic one is torch's
+    choice for grouped keys without flash (16 bits, from Ampere on), so there they are repeated.
+    """
+    from torch.backends import cuda
+    from torch.cuda import get_device_properties
+    from transformers.integrations import sdpa_attention
+
+    before, own = cuda.cudnn_sdp_enabled(), sdpa_attention.use_gqa_in_sdpa
+
+    def keeps_grouped(*args: Any) -> bool:
+        value = args[-1]
+        if value.is_cuda and (value.itemsize > 2 or get_device_properties(value.device).major < 8):
+            return False
+        return own(*args)
+
     cuda.enable_cudnn_sdp(False)
     try:
-        yield
+        with patched_attribute(sdpa_attention, "use_gqa_in_sdpa", keeps_grouped):
+            yield
     finally:
         cuda.enable_cudnn_sdp(before)
 

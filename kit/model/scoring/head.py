@@ -18,6 +18,7 @@ from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
 from kit.model.scoring.cpu import matmul, thread_map
+from kit.utils.device_memory import limit_to_card
 
 R = TypeVar("R")
 TensorPair = tuple[Tensor, Tensor]
@@ -50,7 +51,7 @@ class LinearLogits(NamedTuple):
 
     def _keeps_tiles(self, models: int) -> bool:
         size = models * len(self.hidden) * len(self.weight)
-        return torch.is_grad_enabled() and size <= KEPT_LOGITS
+        return torch.is_grad_enabled() and size <= limit_to_card(self.hidden.device, KEPT_LOGITS)
 
     def at(self, ids: Tensor) -> Tensor:
         """[N] The logit of each of `ids`."""
@@ -59,7 +60,7 @@ class LinearLogits(NamedTuple):
 
     def _columns(self, tile: int) -> slice:
         size = _TILE_LOGITS.get(self.hidden.device.type, _TILE_LOGITS["cpu"])
-        width = max(1024, size // len(self.hidden))
+        width = max(1024, limit_to_card(self.hidden.device, size) // len(self.hidden))
         return slice(tile * width, (tile + 1) * width)
 
     def sweep(self, work: Callable[[int], R]) -> Iterator[R]:

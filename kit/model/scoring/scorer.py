@@ -5,10 +5,11 @@ head, and picks the hidden states at the scored tokens. `_run_head` then gives l
 """
 
 import copy
+import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,10 +25,17 @@ from kit.model.scoring.head import KEPT_LOGITS, LinearLogits, TensorPair, projec
 from kit.model.scoring.hooks import capture_inputs, full_forward, postprocessed, wrapped_forwards
 from kit.model.scoring.packing import pack_spans, packed_attention, pad_spans, split_by_size
 from kit.model.scoring.precision import autocast, half_dtype, usable_weights
+from kit.utils import distributed
+from kit.utils.device_memory import free_bytes, limit_to_card
 from kit.utils.grouping import group_by
-from kit.utils.process_settings import disable_cudnn_attention
+from kit.utils.process_settings import attention_settings
 
+R = TypeVar("R")
 _PASS_TOKENS = {"cpu": 2048, "cuda": 8192}  # the most tokens in one forward pass
+_FEWEST_TOKENS = 32  # halving stops here, since a row is never cut
+# A token's activations in one block, in hidden states: all that its backward pass needs, and what
+# stays once the block has run (its input, keys and values). Llama-2 keeps 22 of the first.
+_WORKING, _LEFT = 32, 3
 _IDLE = -1  # stands for a span's index in a forward pass whose results are not used
 FROM_HEAD = {"logp", "top"}  # the fields that are computed from "final"
 
@@ -83,7 +91,9 @@ class Scorer:
         self.shape = ModelShape(
             capabilities.depth, capabilities.width, capabilities.vocabulary, model.device
         )
-        self.pass_tokens = _PASS_TOKENS.get(model.device.type, _PASS_TOKENS["cpu"])
+        self.most_tokens = _PASS_TOKENS.get(model.device.type, _PASS_TOKENS["cpu"])
+        # Several processes must cut their rows alike, whatever memory each has.
+        self.follows_memory = model.device.type == "cuda" and distributed.world_size() == 1
         self._live_head: Any = (
             None if capabilities.head is None else model.get_submodule(capabilities.head)
         )
@@ -92,6 +102,40 @@ class Scorer:
         self._plain_weights = not self._half and not sharding.sharded_blocks(model)
         self.activation_checkpointing = self.compile = False
         self.agreed_passes: Callable[[int], int] | None = None
+
+    @property
+    def pass_tokens(self) -> int:
+        """The most tokens in the next forward pass."""
+        return self.tokens_that_fit(self.most_tokens)
+
+    def tokens_that_fit(self, most: int) -> int:
+        """`most`, or the power of two that would take one to two thirds of CUDA's free memory."""
+        if not self.follows_memory:
+            return most
+        keeps_all = torch.is_grad_enabled() and not self.activation_checkpointing
+        states = _WORKING + self.shape.depth * (_WORKING if keeps_all else _LEFT)
+        token_bytes = states * self.shape.width * (2 if self._half else 4)
+        return min(most, 1 << (free_bytes(self.shape.device) // (3 * token_bytes)).bit_length())
+
+    def retry_smaller(self, work: Callable[[], R]) -> R:
+        """Call `work`, and after each failed allocation again with passes of half the size.
+
+        If even one row does not fit, it starts over with activation checkpointing.
+        """
+        most = self.most_tokens
+        while self.follows_memory:
+            size = self.pass_tokens
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if size > _FEWEST_TOKENS:
+                    self.most_tokens = size // 2
+                elif self.capabilities.blocks and not self.activation_checkpointing:
+                    self.most_tokens, self.activation_checkpointing = most, True
+                else:
+                    raise
+            gc.collect()
+        return work()
 
     def keep_head(self) -> None:
         """Project through a copy of the head as it is now, whatever training does to it."""
@@ -134,6 +178,11 @@ class Scorer:
 
         Any other is computed when it is read.
         """
+        if torch.is_grad_enabled():  # the graph keeps every pass, so only the caller can do less
+            return self._run(requests)
+        return self.retry_smaller(partial(self._run, requests))
+
+    def _run(self, requests: Sequence[ScoreRequest]) -> list[Outputs]:
         jobs = [_Job(*request, {}) for request in requests]
         # Requests share forward passes if they need the model up to the same layer.
         for group in group_by([job for job in jobs if job.fields], self._last_layer).values():
@@ -151,7 +200,7 @@ class Scorer:
         # computed once, if they fit in memory.
         one_token = [job for job in jobs if job.size == len(job.spans)]
         contexts = len({span.inputs for span in _join_spans(one_token)})
-        fits = contexts <= KEPT_LOGITS // self.shape.vocabulary
+        fits = contexts <= limit_to_card(self.shape.device, KEPT_LOGITS) // self.shape.vocabulary
         groups = [jobs]
         if fits and contexts < len(_join_spans(one_token)):
             groups = [one_token, [job for job in jobs if job.size != len(job.spans)]]
@@ -198,7 +247,7 @@ class Scorer:
                 compiled(blocks) if self.compile else onednn_layers(module, self.shape.device)
             )
             stack.enter_context(self._computing(module))
-            stack.enter_context(disable_cudnn_attention())
+            stack.enter_context(attention_settings())
             if packs:
                 stack.enter_context(packed_attention(self.model))
             if self.activation_checkpointing:
