@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 from kit.core.encoding import Encoder
 from kit.core.rows import ANSWER, Example, text_of
+from kit.utils.device_memory import limit_to_card
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
@@ -46,7 +47,8 @@ class ModelShape(NamedTuple):
     @property
     def chunk(self) -> int:
         """How many tokens' logits to hold at a time."""
-        return max(1, CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"]) // self.vocabulary)
+        most = CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"])
+        return max(1, limit_to_card(self.device, most) // self.vocabulary)
 
 
 @dataclass

@@ -22,7 +22,7 @@ from kit.utils import distributed
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.hashing import fingerprint
 from kit.utils.introspection import module_state
-from kit.utils.process_settings import disable_cudnn_attention
+from kit.utils.process_settings import attention_settings
 from kit.utils.storage import PathLike
 
 PUBLIC_MEMBERS = "model tokenizer template max_length device name history length save"
@@ -160,10 +160,10 @@ class Model(ABC):
         if precision != "auto":
             return torch.bfloat16 if precision == "bf16" else None
         fast = fast_dtype(self.device)
-        # Beside 16-bit weights there is no fp32 to fall back on.
-        if fast is None or half_dtype(self.model):
-            return fast
-        return fast if self.rounding(fast) <= MOST_ROUNDING else None
+        # Beside 16-bit weights there is no fp32 to fall back on, and fp16 is finer than bf16.
+        if fast is None or (half := half_dtype(self.model)) == torch.float16:
+            return None
+        return fast if half or self.rounding(fast) <= MOST_ROUNDING else None
 
     def in_precision(self, precision: str) -> Self:
         """The same weights, for scoring and decoding at that precision."""
@@ -186,7 +186,7 @@ class Model(ABC):
     def computing(self) -> Iterator[None]:
         """Call `.model` inside this: its weights may be sharded, or of mixed formats."""
         weights = usable_weights(self.model, half_dtype(self.model))
-        with weights, disable_cudnn_attention(), autocast(self.device, self.products):
+        with weights, attention_settings(), autocast(self.device, self.products):
             yield
 
     def copy(self, trained: Collection[str], dtype: torch.dtype = torch.float32) -> Self:

@@ -27,17 +27,17 @@ _REPEATED_TOKENS, _LONGEST_CYCLE = 12, 64
 
 
 def _make_batches(
-    rows: Continuations, steps: int = sys.maxsize, pads_left: bool = True
+    rows: Continuations, steps: int = sys.maxsize, pads_left: bool = True, most: int = sys.maxsize
 ) -> Iterator[Continuations]:
     """The unfinished rows, longest first, in batches that have room for `steps` more tokens.
 
-    Without `pads_left`, only rows of equal length share a batch.
+    Without `pads_left`, only rows of equal length share a batch. `most` limits its tokens.
     """
     queue = sorted((row for row in rows if row.left), key=lambda row: -len(row.ids))
     while queue:
         batch = queue[:_BATCH_ROWS]
-        width = max(len(row.ids) + min(row.left, steps) for row in batch)
-        batch = batch[: max(1, _BATCH_TOKENS // width)]
+        width = len(batch[0].ids) + max(min(row.left, steps) for row in batch)
+        batch = batch[: max(1, min(most, _BATCH_TOKENS) // width)]
         if not pads_left:
             batch = [row for row in batch if len(row.ids) == len(batch[0].ids)]
         yield batch
@@ -51,7 +51,7 @@ def decode_greedily(scorer: Scorer, rows: Continuations) -> None:
     forward pass shows how far the repetition goes on, and decoding resumes there.
     """
     repeated = _REPEATED_TOKENS
-    while batches := list(_make_batches(rows)):
+    while batches := list(_make_batches(rows, most=scorer.tokens_that_fit(_BATCH_TOKENS))):
         drafts: dict[Continuation, list[int]] = {}
         decode(scorer.model, batches, partial(_pick_likeliest, drafts, repeated), "generating")
         spans = [Span.after(row.ids, draft) for row, draft in drafts.items()]
@@ -99,7 +99,7 @@ def _count_accepted(scorer: Scorer, spans: list[Span]) -> Iterator[int]:
             yield int(each.cumprod(0).sum())
 
 
-def decode_randomly(model: Any, rows: Continuations, temperature: float, seed: int) -> None:
+def decode_randomly(scorer: Scorer, rows: Continuations, temperature: float, seed: int) -> None:
     """Draw from the model's whole distribution until each row ends."""
     # Each row has its own column of random numbers, so that it does not depend on the batch.
     steps = max((row.limit for row in rows), default=0)
@@ -118,7 +118,8 @@ def decode_randomly(model: Any, rows: Continuations, temperature: float, seed: i
             for row, token in zip(group, drawn, strict=False):
                 row.extend([token])
 
-    decode(model, list(_make_batches(rows)), pick, "sampling")
+    batches = list(_make_batches(rows, most=scorer.tokens_that_fit(_BATCH_TOKENS)))
+    decode(scorer.model, batches, pick, "sampling")
 
 
 def generate_greedily(model: Any, rows: Continuations, pads_left: bool) -> None:

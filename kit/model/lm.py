@@ -156,7 +156,7 @@ class LM(Model):
         model = self.model.eval()
         with torch.no_grad(), self.computing():
             if self._can_decode:
-                generation.decode_randomly(model, list(chain(*draws)), temperature, seed)
+                generation.decode_randomly(self.scorer(), list(chain(*draws)), temperature, seed)
             else:
                 for own_seed, rows in enumerate(bar(draws, "sampling"), seed * len(draws)):
                     generation.generate_randomly(model, rows, temperature, own_seed, top_k=0)

@@ -61,7 +61,7 @@ class PairScorer(Scorer):
         self, model: Any, capabilities: ModelCapabilities, dtype: torch.dtype | None = None
     ) -> None:
         super().__init__(model, capabilities, dtype)
-        self.pass_tokens *= 2  # callers count a pair's tokens once for each side
+        self.most_tokens *= 2  # callers count a pair's tokens once for each side
 
     def project(self, final: Tensor) -> Tensor:
         return final.float() if final.shape[-1] == len(LABELS) else super().project(final)

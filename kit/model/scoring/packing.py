@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from kit.core.rows import Span
 from kit.core.tokens import on_device, right_padded
@@ -143,6 +142,8 @@ def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
     """Causal attention within each row of a pack, at a cost that follows the rows' lengths."""
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
     extras = [mask, *map(options.get, ("softcap", "s_aux", "position_bias"))]
     if any(extra is not None for extra in extras):
         raise NotImplementedError("attention with capped scores, sinks or a bias cannot be packed")
@@ -153,12 +154,11 @@ def _attend(
         # Softmax ignores what all keys have in common. In Pythia that part drives scores to 1e5,
         # where the fused kernel's rounding spoils the gradient.
         key = key - key[:, :, :1].detach()
-    grouped = key.shape[1] != query.shape[1]
-    out = scaled_dot_product_attention(
-        query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=grouped
-    ).transpose(1, 2)
+    out, _ = sdpa_attention_forward(
+        module, query, key, value, None, scaling=options.get("scaling"), is_causal=True
+    )
     if rows is None:
-        return out.contiguous(), None
+        return out, None
     return out.flatten(0, 1).index_select(0, rows.owners)[None], None
 
 
