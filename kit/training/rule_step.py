@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from kit.core.trace import name_of
 from kit.model.losses import StepBatch
 from kit.model.parameters import lazy_copy
+from kit.model.scoring.precision import round_unbiased
 from kit.model.vector import Vector, check_fits
 from kit.training.accumulation import Totals, accumulate
 from kit.training.rules import Rule, Step
@@ -34,7 +35,8 @@ def _shift_weights(parameters: Mapping[str, nn.Parameter], by: Vector) -> Iterat
     """The parameters point to other memory inside the block, so their own is never rounded."""
     with ExitStack() as stack:
         for name, value in (Vector(parameters) + by).items():
-            stack.enter_context(patched_attribute(parameters[name], "data", value))
+            rounded = round_unbiased(value, parameters[name].dtype)
+            stack.enter_context(patched_attribute(parameters[name], "data", rounded))
         yield
 
 

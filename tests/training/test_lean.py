@@ -225,3 +225,21 @@ def test_compiled_blocks_share_one_graph_for_all_lengths(checkpointing):
     torch.testing.assert_close(found, one_step(tiny_lm(), terms)[1])
     assert len(graphs) == 1
     assert not any("forward" in vars(module) for module in model.model.modules())
+
+
+def test_a_rules_shift_has_its_whole_effect_though_it_is_below_the_last_digit_of_bf16():
+    def effect(dtype, **options):
+        found = []
+
+        def uphill(step):
+            here = step.gradient("loss")
+            found.append(step.gradient("loss", at=0.01 * here / here.norm()) - here)
+            return here
+
+        lm = half_lm(hidden_size=128, intermediate_size=384, initializer_range=0.05)
+        lm.model.to(dtype)
+        kit.train(lm, {"loss": kit.Term(o.ga, ROWS[:1])}, rule=uphill, steps=1, **options)
+        return found[0]
+
+    exact, rough = effect(torch.float32), effect(torch.bfloat16, memory="lean")
+    assert rough.dot(exact) / exact.dot(exact) == pytest.approx(1, abs=0.1)

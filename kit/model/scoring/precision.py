@@ -27,6 +27,14 @@ def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
     return torch.autocast(device.type, dtype=dtype, enabled=dtype is not None)
 
 
+def round_unbiased(value: Tensor, dtype: torch.dtype) -> Tensor:
+    """fp32 numbers in `dtype`. To bf16 they round stochastically, so that small changes count."""
+    if dtype == torch.bfloat16:  # which is the upper half of fp32
+        bits = value.view(torch.int32)
+        value = torch.randint_like(bits, 1 << 16).add_(bits).bitwise_and_(-65536).view(value.dtype)
+    return value.to(dtype)
+
+
 def half_dtype(model: nn.Module) -> torch.dtype | None:
     """The 16-bit format of the model's weights, if it has such weights."""
     return next(
