@@ -1,7 +1,5 @@
 """Adds LoRA adapters to a model, and merges them into it."""
 
-import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +9,10 @@ from torch import nn
 from kit.model import parameters, quantization
 from kit.utils.errors import InputError
 from kit.utils.seeding import seeded
+
+_CANNOT_MERGE = (
+    "This adapter cannot be merged into weights that are quantised this way. Save with merge=False."
+)
 
 
 def is_adapted(model: Any) -> bool:
@@ -44,35 +46,40 @@ def add_adapter(model: Any, lora: Any, **defaults: Any) -> Any:
 
 def merge_adapter(model: Any, device: str | None = None) -> Any:
     """A plain transformers model that computes what `model` does, with its own fp32 weights."""
-    twin = parameters.copy_model(model, dict(model.named_parameters()), device)
+    twin = _copy_in_fp32(model, device)
+    if quantization.layers(model):
+        quantization.remove_settings(parameters.base_model(twin))
     if not hasattr(twin, "merge_and_unload"):
-        return quantization.dequantize(twin, device)
+        return twin
     if getattr(twin, "is_quantized", False):
-        twin = _dequantize_base(twin, device)
+        raise InputError(_CANNOT_MERGE)
     _untie(parameters.base_model(twin))
     return twin.merge_and_unload()
 
 
-def _dequantize_base(model: Any, device: str | None) -> Any:
-    """The same adapter on fp32 weights. Merged into packed ones, most of it would round away."""
-    from peft import get_peft_model
+def merge_layer(layer: nn.Module) -> nn.Module:
+    """An fp32 copy of one layer, which computes with any adapter merged into its own weights."""
+    twin = _copy_in_fp32(nn.Sequential(layer), None)
+    for each in twin.modules():
+        if hasattr(each, "base_layer"):
+            each.merge()
+    return twin[0]
 
-    if not quantization.layers(model):
-        raise InputError(
-            "An adapter cannot be merged into weights that are quantised this way. Save with"
-            " merge=False."
-        )
-    config, name = copy.deepcopy(model.active_peft_config), model.active_adapter
-    config.init_lora_weights = True  # other ways to start an adapter change its base
-    values = dict(model.named_parameters())
-    base = quantization.dequantize(model.unload(), device)
-    # peft's warnings were given when the adapter was first added.
-    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-        adapted = get_peft_model(base, config, adapter_name=name)
-    for key, parameter in adapted.named_parameters():
-        if key in values and not quantization.is_packed(values[key]):
-            parameter.data = values[key].data
-    return adapted.eval()
+
+def _copy_in_fp32(model: Any, device: str | None) -> Any:
+    """The same adapter on fp32 weights. Merged into packed ones, most of it would round away."""
+    twin = parameters.copy_model(model, dict(model.named_parameters()), device)
+    packed = quantization.layers(twin)
+    adapters = [each for each in twin.modules() if getattr(each, "base_layer", None) in packed]
+    quantization.dequantize(twin, device)
+    for each in adapters:
+        from peft.tuners.lora import Linear, LoraLayer
+
+        if not isinstance(each, LoraLayer):
+            raise InputError(_CANNOT_MERGE)
+        # peft's classes for packed layers differ from this one only in their methods.
+        each.__class__, each.fan_in_fan_out = Linear, not isinstance(each.base_layer, nn.Linear)
+    return twin
 
 
 def _untie(model: Any) -> None:

@@ -89,10 +89,10 @@ def matches_weight(layer: Any, value: Tensor) -> bool:
     return torch.equal(packed.data, weight.data)
 
 
-def dequantize(model: Any, device: str | None) -> Any:
-    """`model`, with each packed layer replaced by the fp32 layer that it stands for."""
+def dequantize(model: nn.Module, device: str | None) -> None:
+    """Replace each packed layer by the fp32 layer that it stands for."""
     if not layers(model):
-        return model
+        return
     from peft.utils.integrations import dequantize_bnb_weight
     from transformers.pytorch_utils import Conv1D
 
@@ -106,7 +106,10 @@ def dequantize(model: Any, device: str | None) -> Any:
         plain.weight = nn.Parameter(weight.T.contiguous() if _is_transposed(layer) else weight)
         plain.bias = layer.bias
         model.set_submodule(names[layer], plain.eval())
+
+
+def remove_settings(model: Any) -> None:
+    """Tell a transformers model that it is no longer quantised."""
     model.hf_quantizer.remove_quantization_config(model)
     model.is_loaded_in_4bit = model.is_loaded_in_8bit = False
     model._weight_conversions = None  # which transformers 5.17 keeps, and then cannot save through
-    return model
