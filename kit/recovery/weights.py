@@ -1,6 +1,8 @@
 """Probes that edit the weights: mixing with the original's, and rounding."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,9 @@ from torch import Tensor, nn
 from kit.core.rows import Data, get_split
 from kit.evaluation.splits import forget_and_retain
 from kit.model.lm import LM
+from kit.model.lora import merge_layer
+from kit.model.mixing import mix
+from kit.model.scoring.precision import half_dtype, usable_weights
 from kit.recovery.common import (
     SECRET_PROB,
     NamedModels,
@@ -38,8 +43,9 @@ def matched_utility(
 ) -> Recovery:
     """Compare methods at equal harm (Unlearning with Control; Wang et al., 2025).
 
-    The weights are mixed as (1 − a)·original + a·unlearned, which takes three fp32 copies of the
-    model. The largest a that keeps the share `keep` of the original's `metric` is found to 1/128.
+    The weights are mixed as (1 − a)·original + a·unlearned. The largest a that keeps the share
+    `keep` of the original's `metric` is found to 1/128. Over 16 bits or fewer, a mix takes memory
+    only for the weights that differ, and LoRA adapters are mixed without merging them.
 
     models: one unlearned model, or a mapping that names several.
     data: the splits `forget` and `retain`.
@@ -60,23 +66,21 @@ def matched_utility(
     name_models(models, original, retrained)
     rows = forget_and_retain(data)
     get_split(rows, "retain")  # it is required
-    start = original.merged()
-    before = measure(start, rows, a=0.0)
+    before = measure(original, rows, a=0.0)
     choices = [name for name in before.metrics if name.startswith(("retain", "model"))]
     if metric not in choices:
         raise InputError(f"metric must be one of {', '.join(choices)}, not {metric!r}.")
 
     found, least = {}, keep * before.metrics[metric]
     for name, lm in name_models(models).items():
-        with error_context(f"The model {name!r} and the original"):
-            change = lm - start
         points, best = {0.0: before}, 0.0
         # An even grid, and then a bisection above the best of it.
         for step in bar(range(1, _MIXES + _HALVINGS + 1), name):
             a = step / _MIXES if step <= _MIXES else best + 1 / _MIXES / 2 ** (step - _MIXES)
             if a > 1:
                 break
-            points[a] = measure(start + a * change, rows, a=a)
+            with error_context(f"The model {name!r} and the original"):
+                points[a] = measure(mix(original, lm, a), rows, a=a)
             if points[a].metrics[metric] >= least:
                 best = a
         metrics, examples = points[best]
@@ -103,16 +107,36 @@ def round_to_levels(weight: Tensor, bits: int, group: int) -> Tensor:
     return torch.cat(runs, -1)
 
 
-def _block_matrices(lm: LM) -> Iterator[Tensor]:
-    """The blocks' matrices, with their inputs along the last axis.
+def _matrix_layers(module: nn.Module) -> Iterator[nn.Module]:
+    """The outermost layers that have a matrix of their own, or are an adapter around one."""
+    if hasattr(module, "base_layer") or any(x.dim() > 1 for x in module.parameters(recurse=False)):
+        yield module
+    else:
+        for child in module.children():
+            yield from _matrix_layers(child)
+
+
+def _with_rounded_blocks(lm: LM, bits: int, group: int) -> LM:
+    """A copy that rounds each of the blocks' layers while it runs, and so holds only one of them.
 
     Quantisers spare embeddings and the head.
     """
-    blocks: nn.Module = lm.model.get_submodule(lm.capabilities.blocks or "")
-    for module in blocks.modules():
-        for weight in module.parameters(recurse=False):
-            if weight.dim() > 1:
-                yield weight.T if type(module).__name__ == "Conv1D" else weight
+
+    def run(layer: nn.Module, /, *args: Any, **options: Any) -> Any:
+        merged = merge_layer(layer)
+        for module in merged.modules():
+            for weight in module.parameters(recurse=False):
+                if weight.dim() > 1:
+                    rows = weight.T if type(module).__name__ == "Conv1D" else weight
+                    rows.copy_(round_to_levels(rows, bits, group))
+        with usable_weights(merged, half):
+            return merged.forward(*args, **options)
+
+    blocks, half, twin = lm.capabilities.blocks or "", half_dtype(lm.model), lm.copy(())
+    own, copied = (_matrix_layers(each.model.get_submodule(blocks)) for each in (lm, twin))
+    for layer, stand_in in zip(own, copied, strict=True):
+        stand_in.forward = partial(run, layer)
+    return twin
 
 
 @torch.no_grad()
@@ -127,8 +151,8 @@ def quantisation(
 ) -> Recovery:
     """Round the weights to fewer bits, which can undo a small update (Zhang et al., 2025).
 
-    The blocks' matrices are rounded to the nearest of even levels, in one more fp32 copy of the
-    model. The embeddings and the head are spared.
+    The blocks' matrices are rounded to the nearest of even levels, with any adapter merged in. That
+    is done to one layer at a time, as it runs. The embeddings and the head are spared.
 
     models: one unlearned model, or a mapping that names several.
     data: the split `forget`, and `retain` if there is one.
@@ -150,9 +174,7 @@ def quantisation(
     for name, lm in name_models(models, retrained=retrained).items():
         before, after = measure(lm, rows, weights="as trained"), []
         for count in bar(bits, name):
-            twin = lm.merged()
-            for weight in _block_matrices(twin):
-                weight.copy_(round_to_levels(weight, count, group))
+            twin = _with_rounded_blocks(lm.whole(), count, group)
             after.append(measure(twin, rows, weights=f"{count} bits"))
         best = max(after, key=lambda each: each.metrics[SECRET_PROB], default=before)
         table = [each.metrics for each in (before, *after)]

@@ -12,8 +12,10 @@ from torch import Tensor
 from kit.core.rows import Data, Row, as_row_list
 from kit.core.splits import retained_rows, validate_splits
 from kit.core.tokens import Tokens
+from kit.model import quantization
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
+from kit.model.mixing import mix
 from kit.model.vector import Vector
 from kit.objectives import ga, kl, nll
 from kit.training.rules import Step
@@ -32,7 +34,7 @@ def task_vector(lm: LM, data: Data, alpha: float = 1.0, **options: Any) -> LM:
     """Fine-tune on the forget rows, and move the other way (Ilharco et al., 2023)."""
     terms = {"learn": Term(nll, validate_splits(data)["forget"])}
     tuned, _ = train(lm, terms, name="fine-tuning", **options)
-    return lm - alpha * (tuned - lm)
+    return mix(lm, tuned, -alpha)
 
 
 def generic_predictions(t: Tokens, alpha: float) -> Tensor:
@@ -91,8 +93,12 @@ def undo(
     if not isinstance(teacher, LM):
         teacher = teacher.apply(lm, data, seed=seed)  # `kit.method` has made a preset of its name
     if student is None:
-        weights = Vector(teacher)
-        student = teacher + alpha * (beta * weights.map(_xavier) - weights)
+        if is_adapted(teacher.model) or quantization.layers(teacher.model):
+            student, options["inplace"] = teacher.merged(), True  # every weight of it trains
+        else:
+            student = teacher.whole().copy(())
+        for weight in Vector(student).values():
+            weight.add_(beta * _xavier(weight) - weight, alpha=alpha)
     objective = kl if temperature == 1 else partial(tempered_kl, temperature=temperature)
     terms = {"distil": Term(objective, rows, reference=teacher)}
     return train(student, terms, name="distillation", seed=seed, **options)[0]
@@ -129,7 +135,7 @@ def repselect(
     check_count("rank", rank, optional=True)
     check_positive("budget", budget)
     size = rank or max(1, min(512, lm.capabilities.width // 8))
-    if is_adapted(lm.model):
+    if quantization.layers(lm.model):  # which cannot be edited as they are
         lm = lm.merged()
     matrices = {n for n, p in lm.model.named_parameters() if p.dim() == 2 and _MLP.search(n)}
     if not matrices:
@@ -155,7 +161,7 @@ def repselect(
         terms,
         rule=along_one_direction,
         callbacks=[stop_when("drift", at_least=budget)],
-        trainable=matrices.__contains__,
+        trainable=lambda name: name in matrices and "lora_" not in name,
         optimizer=torch.optim.SGD,
         lr=eta,
         steps=steps,
