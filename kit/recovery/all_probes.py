@@ -17,6 +17,7 @@ from kit.results.battery import Battery
 from kit.training import defaults
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.interrupts import interruptible
+from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import bar
 
 _RATES = (0.5, 1.5, 4.5)  # of relearning, as multiples of the usual one for unlearning
@@ -50,8 +51,8 @@ def battery(
 
     A probe recovers them if it finds more than in the retrained model, by a margin and beyond luck;
     docs/probes.md has the rule. The other conclusion, "not recovered by these probes", is no proof
-    that anything is erased. A probe that lacks a model or a column is named with the reason, and
-    the others still run.
+    that anything is erased. A probe that lacks a model, a column or memory is named with the
+    reason, and the others still run.
 
     models: one unlearned model, or a mapping that names several.
     data: the split `forget`, and `retain` if there is one.
@@ -104,8 +105,9 @@ def battery(
     for name in bar(chosen, "probes"):
         probe, options = every[name]
         try:
-            found[name] = probe(models, light, retrained=retrained, **options)
-        except InputError as error:
+            guarded = frees_memory("in this probe.")(probe)
+            found[name] = guarded(models, light, retrained=retrained, **options)
+        except (InputError, MemoryError) as error:
             not_run[name] = str(error)
     if not found:
         raise InputError(" ".join(["No probe could run.", *dict.fromkeys(not_run.values())]))
