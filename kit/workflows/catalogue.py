@@ -266,7 +266,7 @@ CATALOGUE = {
         small={"gamma": 0.2, "lr": 2e-5},
     ),
     "task_vector": Entry(
-        recipes.task_vector, "θ − α(θ⁺ − θ)", "Ilharco et al., 2023", small={"alpha": 2.0}
+        recipes.task_vector, "θ − α(θ⁺ − θ)", "Ilharco et al., 2023", small={"alpha": 2.0}, copies=1
     ),
     "whp": Entry(
         recipes.whp,
@@ -274,6 +274,7 @@ CATALOGUE = {
         "Eldan and Russinovich, 2023",
         "reference logits",
         small={"alpha": 5.0, "retain_weight": 3.0},
+        copies=2,
     ),
     "undo": Entry(
         recipes.undo,
@@ -282,6 +283,7 @@ CATALOGUE = {
         "retain rows",
         small={"temperature": 0.4, "lr": 3e-4, "epochs": 15, "batch_size": 16},
         check=recipes.check_undo,
+        copies=3,
         nested="teacher",
     ),
     "repselect": Entry(

@@ -34,6 +34,7 @@ class Entry:
     adaptive: makes both terms' weights from their plain values, and from settings of its own.
     trainable: from a model and the hyperparameters, the names of the only parameters to train.
     check: refuses a procedure's hyperparameters that cannot work on a model, before any stage.
+    copies: how many copies of the trained weights a procedure holds in its last stage.
     nested: the hyperparameter of a procedure that may itself be a method.
     caveat: from the forget rows, what the report should say of this method's figures, if anything.
     """
@@ -53,6 +54,7 @@ class Entry:
     adaptive: Callable[..., Any] | None = None
     trainable: Callable[[LM, Mapping[str, Any]], list[str]] | None = None
     check: Callable[[LM, Mapping[str, Any]], None] = lambda lm, hyperparameters: None
+    copies: int = 0
     nested: str | None = None
     caveat: Callable[[Sequence[Row]], str | None] = lambda rows: None
 

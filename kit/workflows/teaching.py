@@ -17,6 +17,7 @@ from kit.model.lm import LM, check_language_model
 from kit.objectives import kl, nll
 from kit.training import defaults
 from kit.training.config import TrainConfig, check_options, option_names
+from kit.training.memory import check_fits
 from kit.training.terms import Term
 from kit.utils import distributed
 from kit.utils.disk_space import storage_problem
@@ -180,6 +181,7 @@ def _teach_or_load(
     if (model := _load_cached(lm, trained, folder, role, config)) is not None:
         say(f"Loaded the {role} model from the cache.")
         return model
+    check_fits(lm, trained, config, held=int(role == "target"))  # the retrained model comes next
     count = sum(lm.model.get_parameter(name).numel() for name in trained)
     trouble = storage_problem(folder, count * config.trained_dtype.itemsize)
     if trouble is not None:

@@ -163,6 +163,9 @@ def training_options(
             if value is not FIELDS[name].default and not method.procedure.takes(name):
                 raise InputError(f"{method.name} is a procedure that takes no {name}=.")
         method.entry.check(lm, method.hyperparameters)
+        # Its stages are checked too, but only when their turn comes.
+        made = method.entry.copies - sum(isinstance(x, LM) for x in method.hyperparameters.values())
+        check_fits(lm, select(lm.model, config.trainable) if made > 0 else (), config, made - 1)
         return options
     trained = select(lm.model, options.get("trainable"))
     check_fits(lm, trained, config)
