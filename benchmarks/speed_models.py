@@ -9,13 +9,14 @@ import torch
 SHAPES = {
     "llama-3.2-1b": (2048, 16, 8192, 32, 8, 128_256),
     "llama-2-7b": (4096, 32, 11008, 32, 32, 32_000),
+    "llama-2-7b / 32": (128, 32, 344, 4, 4, 1000),
     "llama-3-8b": (4096, 32, 14336, 32, 8, 128_256),
     "thin": (16, 16, 32, 2, 1, 256),
     "wide-vocabulary": (256, 4, 1024, 4, 2, 128_256),
     "small": (128, 4, 512, 4, 2, 8192),
     "tiny": (16, 9, 32, 2, 1, 256),
 }
-_UNTIED = ("llama-2-7b", "llama-3-8b")
+_UNTIED = ("llama-2-7b", "llama-2-7b / 32", "llama-3-8b")
 # The mean and deviation of the tokens in a question and an answer of TOFU's forget10, by pythia's
 # tokenizer.
 QUESTION, ANSWER = (18.2, 5.2), (37.4, 13.3)
