@@ -94,6 +94,14 @@ def test_fp16_gives_the_gradient_of_fp32_over_thousands_of_tokens(beta):
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 
+def test_the_g_effect_in_fp16_is_that_of_fp32_under_tiny_weights():
+    lm, data = tiny_lm(device=DEVICE, dtype=torch.float16), {"forget": ROWS[:4], "retain": ROWS[4:]}
+    found = kit.g_effect(lambda t: 1e-7 * t.logp, lm, data).total
+    lm.model.float()
+    expected = kit.g_effect(o.ga, lm, data).total
+    assert [1e7 * x for x in found.values()] == pytest.approx(list(expected.values()), rel=0.02)
+
+
 def test_the_default_is_bf16_where_the_device_has_it():
     assert one_step(tiny_lm(device=DEVICE), TERMS)[0].settings["computed_in"] == (
         "bf16" if has_bf16() else "fp32"

@@ -27,18 +27,19 @@ _REPEATED_TOKENS, _LONGEST_CYCLE = 12, 64
 
 
 def _make_batches(
-    rows: Continuations, steps: int = sys.maxsize, pads_left: bool = True, most: int = sys.maxsize
+    scorer: Scorer, rows: Continuations, steps: int = sys.maxsize
 ) -> Iterator[Continuations]:
     """The unfinished rows, longest first, in batches that have room for `steps` more tokens.
 
-    Without `pads_left`, only rows of equal length share a batch. `most` limits its tokens.
+    If the model cannot be padded on the left, only rows of equal length share a batch.
     """
+    most = scorer.tokens_that_fit(min(_BATCH_TOKENS, 2 * scorer.capabilities.rope_switch))
     queue = sorted((row for row in rows if row.left), key=lambda row: -len(row.ids))
     while queue:
         batch = queue[:_BATCH_ROWS]
         width = len(batch[0].ids) + max(min(row.left, steps) for row in batch)
-        batch = batch[: max(1, min(most, _BATCH_TOKENS) // width)]
-        if not pads_left:
+        batch = batch[: max(1, most // width)]
+        if not scorer.capabilities.pads_left:
             batch = [row for row in batch if len(row.ids) == len(batch[0].ids)]
         yield batch
         queue = queue[len(batch) :]
@@ -51,7 +52,7 @@ def decode_greedily(scorer: Scorer, rows: Continuations) -> None:
     forward pass shows how far the repetition goes on, and decoding resumes there.
     """
     repeated = _REPEATED_TOKENS
-    while batches := list(_make_batches(rows, most=scorer.tokens_that_fit(_BATCH_TOKENS))):
+    while batches := list(_make_batches(scorer, rows)):
         drafts: dict[Continuation, list[int]] = {}
         decode(scorer.model, batches, partial(_pick_likeliest, drafts, repeated), "generating")
         spans = [Span.after(row.ids, draft) for row, draft in drafts.items()]
@@ -118,8 +119,7 @@ def decode_randomly(scorer: Scorer, rows: Continuations, temperature: float, see
             for row, token in zip(group, drawn, strict=False):
                 row.extend([token])
 
-    batches = list(_make_batches(rows, most=scorer.tokens_that_fit(_BATCH_TOKENS)))
-    decode(scorer.model, batches, pick, "sampling")
+    decode(scorer.model, list(_make_batches(scorer, rows)), pick, "sampling")
 
 
 def generate_greedily(scorer: Scorer, rows: Continuations) -> None:
@@ -128,8 +128,7 @@ def generate_greedily(scorer: Scorer, rows: Continuations) -> None:
     A batch runs as long as its slowest row, so finished rows drop out between ever longer rounds.
     """
     steps = _FIRST_ROUND
-    most = 2 * scorer.capabilities.rope_switch
-    while batches := list(_make_batches(rows, steps, scorer.capabilities.pads_left, most)):
+    while batches := list(_make_batches(scorer, rows, steps)):
         for batch in bar(batches, "generating"):
             _generate(scorer, batch, steps)
         steps *= 8

@@ -70,9 +70,21 @@ def _mean_gradient(
         t = batch.tokens(chunk, loss.models.outputs(chunk, loss.trace))
         share = torch.stack(list(batch.shares(t, chunk).values())).sum()
         if share.requires_grad:
-            grads = torch.autograd.grad(share, list(parameters.values()), materialize_grads=True)
-            total += Vector(dict(zip(parameters, grads, strict=True)))
+            total += _gradient(share, parameters, loss.models.scorer)
     return total
+
+
+def _gradient(loss: torch.Tensor, parameters: Any, scorer: Scorer) -> Vector:
+    """In fp16 the loss is scaled as high as it can be, or small gradients would round to zero."""
+    scale = 1 << 40 if half_dtype(scorer.model) == torch.float16 else 1
+    while True:
+        grads = torch.autograd.grad(
+            scale * loss, list(parameters.values()), retain_graph=scale > 1, materialize_grads=True
+        )
+        found = Vector(dict(zip(parameters, grads, strict=True))) / scale
+        if scale == 1 or found.norm().isfinite():
+            return found
+        scale >>= 8
 
 
 def compute_g_effects(
