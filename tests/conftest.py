@@ -47,14 +47,18 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def card():
-    """The simulated card, for tests that cap its memory or read its counters."""
-    if simulated_cuda.installed is None:
-        pytest.skip("needs --simulate")
+def quick_collections():
+    """The kit collects garbage after each failed allocation. This spares it the older objects."""
     gc.collect()
-    gc.freeze()  # so that the test's own collections are quick
-    yield simulated_cuda.installed
+    gc.freeze()
+    yield
     gc.unfreeze()
+
+
+@pytest.fixture
+def card(quick_collections):
+    """The simulated card, for tests that cap its memory or read its counters."""
+    return simulated_cuda.installed or pytest.skip("needs --simulate")
 
 
 @pytest.fixture(scope="session")

@@ -106,6 +106,30 @@ def test_a_checkpoint_resumes_on_either_device(first, then, tmp_path):
     assert_near(weights(model), weights(whole), 2e-3)
 
 
+@pytest.fixture
+def uncompiled():
+    """On the simulated device, bitsandbytes would compile its plain kernels for each shape."""
+    with torch.compiler.set_stance("force_eager"):
+        yield
+
+
+@pytest.mark.parametrize("bits", [None, 4])
+def test_lora_in_fp16_from_loading_to_the_battery_and_the_save(bits, tmp_path, uncompiled):
+    if bits:
+        pytest.importorskip("bitsandbytes")
+    tiny_lm().save(tmp_path / "base")
+    lm = kit.load(tmp_path / "base", lora=2, dtype="float16", bits=bits)
+    model, run = kit.unlearn(lm, DATA, "npo_kl", steps=3, lr=1e-2, max_new_tokens=2)
+    assert (run.status, run.settings["computed_in"]) == ("finished", "fp16")
+    assert run.metrics["forget_loss"] > run.report.original.metrics["forget_loss"]
+    options = {"n": 2, "steps": 1, "max_new_tokens": 2}
+    found = kit.recovery.battery(model, DATA, original=lm, **options)
+    assert {"relearning", "quantisation", "matched utility"} <= found.probes.keys()
+    model.save(tmp_path / "saved")
+    again = kit.evaluate(kit.load(tmp_path / "saved"), DATA, max_new_tokens=0)
+    assert again.metrics["forget_loss"] == pytest.approx(run.metrics["forget_loss"], rel=1e-3)
+
+
 @pytest.mark.slow
 def test_the_default_model_gets_the_cpus_gradient_by_default():
     def gradient(device):
@@ -119,7 +143,7 @@ def test_the_default_model_gets_the_cpus_gradient_by_default():
     assert (found - expected).norm() < 0.01 * expected.norm()
 
 
-def test_a_real_lack_of_memory_is_explained_and_leaves_nothing_held():
+def test_a_real_lack_of_memory_is_explained_and_leaves_nothing_held(quick_collections):
     def greedy(t):
         torch.empty(1 << 42 if steps else 0, device=t.logp.device)
         return t.logp
@@ -127,7 +151,9 @@ def test_a_real_lack_of_memory_is_explained_and_leaves_nothing_held():
     lm, steps, held = tiny_lm(device=DEVICE), [], []
     for _ in range(2):
         steps.clear()
-        with pytest.raises(MemoryError, match=r"in a forward or backward pass.*micro_batch_size=1"):
+        with pytest.raises(
+            MemoryError, match=r"backward pass.*micro_batch_size=1. To need less, lower"
+        ):
             kit.train(
                 lm,
                 {"loss": kit.Term(greedy, ROWS)},

@@ -77,13 +77,12 @@ def test_a_failed_allocation_shrinks_the_pass_and_keeps_the_gradient(card, room,
     lm = tiny_lm(device=DEVICE, intermediate_size=512, num_hidden_layers=8)
     terms = {"loss": kit.Term(o.nll, documents(4, 128))}
     _, expected = one_step(lm, terms, precision="fp32")
-    mlp_calls, failures = passes(lm, lm.model.model.layers[0].mlp), []
+    mlp_calls, failures, calls = passes(lm, lm.model.model.layers[0].mlp), [], []
 
     def note(*_):
         failures.append(card.failed_allocations.value)
         calls.append(len(mlp_calls))
 
-    calls = []
     note()
     with room_for(card, room):
         _, found = one_step(lm, terms, precision="fp32")
@@ -222,7 +221,7 @@ def test_lean_training_is_refused_at_once_and_never_advised_on_a_card_without_bf
 @pytest.mark.parametrize("architecture", ["llama", "mistral"], ids=["packed", "padded"])
 @pytest.mark.parametrize("wide", [True, False], ids=["fp32", "16 bits"])
 def test_grouped_keys_never_take_the_quadratic_kernel(card, architecture, wide):
-    # transformers builds no mask for a row inside the window, and only then keeps keys grouped.
+    # The first option stops packing. transformers keeps keys grouped only if it builds no mask.
     options = {"attn_temperature_tuning": architecture == "mistral", "sliding_window": None}
     lm = tiny_lm(architecture, device=DEVICE, lora=2, dtype=None if wide else half(), **options)
     assert bool(lm.capabilities.longest_packed) == (architecture == "llama")

@@ -95,11 +95,14 @@ def memory_advice(running: set[str], options: Mapping[str, Any]) -> str:
         where = "the rule, whose vectors each take 4 bytes per trained parameter"
     elif running & {"accumulate", "prefill", "_run_prepare"}:
         where = "a forward or backward pass"
-        rows = options.get("micro_batch_size") or 2
-        if rows > 1:
-            ways.append(f"set micro_batch_size={rows // 2}")
-        if not options.get("activation_checkpointing"):
-            ways.append("set activation_checkpointing=True")
+        if torch.cuda.is_available() and distributed.world_size() == 1:
+            where += ", though on CUDA it is checkpointed and cut as by micro_batch_size=1"
+        else:
+            rows = options.get("micro_batch_size") or 2
+            if rows > 1:
+                ways.append(f"set micro_batch_size={rows // 2}")
+            if not options.get("activation_checkpointing"):
+                ways.append("set activation_checkpointing=True")
         ways.append("lower max_length in kit.load")
     elif running & {"_policy_and_models", "update"}:
         where = "the weights and the optimiser's state"

@@ -88,7 +88,7 @@ def train(
         as high, up to 2e-3. `batch_size` is per term, over all processes.
     micro_batch_size: rows of each term in one forward pass, per process. It changes memory, and
         not the result unless an objective draws random numbers. Left out, passes are filled to a
-        budget of tokens.
+        budget of tokens, which on CUDA follows the free memory and halves if an allocation fails.
     seed: for the order of the rows, and for any random numbers that an objective draws.
     reference: the model behind `t.ref_logp`; by default `lm` as it was.
     inplace: train `lm` itself, with no second model in memory. The reference's values are then
@@ -103,7 +103,8 @@ def train(
     weight_decay: of AdamW. A factory keeps its own unless this differs from the default.
     precision: "fp32", "bf16" (autocast) or "auto": bf16 where CUDA has it natively, unless on 64
         random tokens it changes the final hidden states by over 8%. Trained weights are
-        fp32 unless the run is lean, and 16-bit weights always compute in 16 bits.
+        fp32 unless the run is lean, and 16-bit weights always compute in 16 bits: fp16 ones in
+        fp16, with loss scaling.
     evaluate: `evaluate(lm, run)` returns a mapping of numbers for `run.curves`.
     eval_every: steps between evaluations, which also happen at the start and the end. By default
         there are about eight.
@@ -115,7 +116,8 @@ def train(
         returning True. One that stops a process stops all.
     keep: a `kit.Best`, to return the model of the best evaluation step.
     activation_checkpointing: compute each block again in the backward pass, instead of keeping its
-        activations. That costs about one more forward pass.
+        activations. That costs about one more forward pass. On CUDA it is turned on if one row does
+        not fit without.
     shard: under a launcher, divide the weights, gradients and optimiser state among the processes
         (FSDP2), for the length of the run. A model from `kit.load(..., shard=True)` needs no flag,
         and stays sharded.
@@ -131,7 +133,8 @@ def train(
         or "sam" or "gru", for terms named "forget" and "retain". It does not work with `shard`.
     memory: "standard", or "lean", which rounds the model to bf16 and trains it with torchao's AdamW
         (β₂ = 0.99) and stochastic rounding. In place that takes 8 bytes per parameter, not 16. The
-        optimiser compiles its update, which on a CPU needs a C++ compiler.
+        optimiser compiles its update, which on a CPU needs a C++ compiler. A card before Ampere,
+        such as a T4, has no bf16 and is refused.
     compile: run the blocks under `torch.compile`. On a CPU it has not been seen to pay.
 
     A stopped run is taken from its checkpoint only by a call that still has the callback that
@@ -140,11 +143,11 @@ def train(
     before the first step, and one with too little room gets a warning. A run whose weights,
     gradients and optimiser state cannot fit raises `MemoryError` before it starts.
 
-    Each frozen model's values are cached up to 2 GB per process. The rest are computed again, or in
-    a run in place wait in a temporary file. Untrained weights share their memory with `lm` until
-    either model writes to them. Give every process all the rows: each runs `prepare` on the whole
-    step, and processes that differ are refused. On a CPU, "bf16" is refused over frozen float16
-    weights.
+    Each frozen model's values are cached up to 2 GB per process, or 1/32 of a card. The rest are
+    computed again, or in a run in place wait in a temporary file. Untrained weights share their
+    memory with `lm` until either model writes to them. Give every process all the rows: each runs
+    `prepare` on the whole step, and processes that differ are refused. On a CPU, "bf16" is refused
+    over frozen float16 weights.
 
     Returns the trained model and the `kit.Run`.
 
