@@ -4,12 +4,13 @@
 """
 
 import ctypes
+import functools
 import logging
 import mmap
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -86,28 +87,35 @@ def loading_environment() -> AbstractContextManager[None]:
     )
 
 
+@functools.cache  # a compiled block would take a new function for a new graph
+def _gqa_only_with_flash() -> Callable[..., bool]:
+    """transformers' choice to keep keys grouped, but on CUDA only in 16 bits from Ampere on."""
+    from torch.cuda import get_device_properties
+    from transformers.integrations.sdpa_attention import use_gqa_in_sdpa
+
+    def choose(*args: Any) -> bool:
+        value = args[-1]
+        if value.is_cuda and (value.itemsize > 2 or get_device_properties(value.device).major < 8):
+            return False
+        return use_gqa_in_sdpa(*args)
+
+    return choose
+
+
 @contextmanager
 def attention_settings() -> Iterator[None]:
     """Keep attention from two of CUDA's kernels.
 
     cuDNN's builds a plan for each shape, and ours seldom repeat. The quadratic one is torch's
-    choice for grouped keys without flash (16 bits, from Ampere on), so there they are repeated.
+    choice for grouped keys wherever flash is not available, so there they are repeated.
     """
     from torch.backends import cuda
-    from torch.cuda import get_device_properties
     from transformers.integrations import sdpa_attention
 
-    before, own = cuda.cudnn_sdp_enabled(), sdpa_attention.use_gqa_in_sdpa
-
-    def keeps_grouped(*args: Any) -> bool:
-        value = args[-1]
-        if value.is_cuda and (value.itemsize > 2 or get_device_properties(value.device).major < 8):
-            return False
-        return own(*args)
-
+    before = cuda.cudnn_sdp_enabled()
     cuda.enable_cudnn_sdp(False)
     try:
-        with patched_attribute(sdpa_attention, "use_gqa_in_sdpa", keeps_grouped):
+        with patched_attribute(sdpa_attention, "use_gqa_in_sdpa", _gqa_only_with_flash()):
             yield
     finally:
         cuda.enable_cudnn_sdp(before)
