@@ -10,6 +10,7 @@ from kit.model import quantization
 from kit.model.base import Model
 from kit.model.parameters import base_model
 from kit.model.scoring.precision import half_dtype, round_unbiased
+from kit.model.vector import check_same_buffers
 from kit.utils.seeding import seeded
 
 M = TypeVar("M", bound=Model)
@@ -26,6 +27,7 @@ def mix(start: M, end: M, share: float) -> M:
     """
     if not _can_keep_form(start, end):
         return start + share * (end - start)
+    check_same_buffers(start.model, end.model)
     start, mixed = start.whole(), end.whole().copy(())
     before, layers = _base_weights(start), _lora_layers(start)
     with seeded(mixed.device, 0):
