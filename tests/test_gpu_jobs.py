@@ -17,7 +17,7 @@ from tests.workflows import test_resume
 
 pytestmark = pytest.mark.gpu
 
-DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
+DATA = {"forget": ROWS[:4], "retain": ROWS[4:], "general": [{"text": "The old town."}]}
 
 
 def both(job):
@@ -49,7 +49,9 @@ def test_unlearning_and_its_report():
 
 def test_an_audit():
     def scores(device):
-        texts = [[f"{row['question']} {row['answer']}" for row in rows] for rows in DATA.values()]
+        texts = [
+            [f"{row['question']} {row['answer']}" for row in rows] for rows in (ROWS[:4], ROWS[4:])
+        ]
         names = ["loss", "min_k", "min_k_pp", "reference", "grad_norm"]
         audit = kit.audit(
             tiny_lm(device=device), *texts, scores=names, reference=tiny_lm(seed=1, device=device)

@@ -19,7 +19,9 @@ from tests.tiny import ROWS, tiny_lm
 
 pytestmark = pytest.mark.gpu
 
-DATA = {"forget": ROWS[:2], "retain": ROWS[4:6]}
+# In place of the kit's own general text, whose rows are long beside such small models.
+GENERAL = {"general": [{"text": "The old town is on the coast."}]}
+DATA = {"forget": ROWS[:2], "retain": ROWS[4:6]} | GENERAL
 
 
 def documents(count, length, seed=0):
@@ -95,6 +97,7 @@ def test_a_failed_allocation_shrinks_the_pass_and_keeps_the_gradient(card, room,
 
 def test_an_evaluation_shrinks_its_passes_too(card):
     lm, data = tiny_lm(device=DEVICE, intermediate_size=4096), {"forget": documents(8, 32)}
+    data |= GENERAL
     options = {"precision": "fp32", "max_new_tokens": 0}
     expected, failures = kit.evaluate(lm, data, **options), card.failed_allocations.value
     with room_for(card, 5e6):
@@ -137,7 +140,7 @@ def test_16_bit_lora_unlearns_documents_and_gets_a_battery_as_7b_would_on_24_gb(
     before = torch.cuda.memory_allocated()
     lm = weighty_lm(depth=6, width=128, dtype=half(), lora=1, max_length=64)
     text = " ".join(row["answer"] for row in ROWS)
-    data = {"forget": [{"text": text}], "retain": ROWS[:1]}
+    data = {"forget": [{"text": text}], "retain": ROWS[:1]} | GENERAL
     assert lm.length(data["forget"][0]) > lm.max_length
     probes = ["sampling", "lens", "relearning on retain", "quantisation", "matched utility"]
     with card.capped(before + 24 / 7 * lm.size):
