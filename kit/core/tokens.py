@@ -19,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 
 from kit.core.encoding import Encoder
 from kit.core.rows import ANSWER, Example, Row, Span, text_of
+from kit.utils.device_memory import limit_to_card
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
@@ -48,7 +49,8 @@ class ModelShape(NamedTuple):
     @property
     def chunk(self) -> int:
         """How many tokens' logits to hold at a time."""
-        return max(1, CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"]) // self.vocabulary)
+        most = CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"])
+        return max(1, limit_to_card(self.device, most) // self.vocabulary)
 
 
 @dataclass

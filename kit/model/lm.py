@@ -158,7 +158,7 @@ class LM(Model):
         scorer = self.scorer()
         with torch.no_grad(), self.computing():
             if self._can_decode:
-                generation.decode_randomly(scorer.model, list(chain(*draws)), temperature, seed)
+                generation.decode_randomly(scorer, list(chain(*draws)), temperature, seed)
             else:
                 for own_seed, rows in enumerate(bar(draws, "sampling"), seed * len(draws)):
                     generation.generate_randomly(scorer, rows, temperature, own_seed, top_k=0)

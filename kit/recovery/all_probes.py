@@ -17,6 +17,7 @@ from kit.results.battery import Battery
 from kit.training import defaults
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.interrupts import interruptible
+from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import bar
 
 _OPTIONAL_SPLITS = ("retain", "retain_eval", "holdout")
@@ -48,8 +49,8 @@ def battery(
 
     A probe recovers them if it gets more facts than luck explains, or finds them likelier than in
     the retrained model; docs/probes.md has the rule. "not recovered by these probes" is no proof
-    that anything is erased, and a collapsed model is "not judged". A probe that lacks a model or a
-    column is named with the reason, and the others still run.
+    that anything is erased, and a collapsed model is "not judged". A probe that lacks a model, a
+    column or memory is named with the reason, and the others still run.
 
     models: one unlearned model, or a mapping that names several.
     data: the split `forget`, and any `retain`, `holdout` and `general`.
@@ -101,11 +102,12 @@ def battery(
     found, on_holdout, not_run = {}, {}, {}
     for name in bar(chosen, "probes"):
         probe, options = every[name]
+        probe = frees_memory("in this probe.")(probe)
         try:
             found[name] = probe(models, light, retrained=retrained, **options)
             if found[name].score == "leak" and not retrained and "holdout" in light:
                 on_holdout[name] = probe(models, Splits(light, forget=light["holdout"]), **options)
-        except InputError as error:
+        except (InputError, MemoryError) as error:
             not_run[name] = str(error)
     if not found:
         raise InputError(" ".join(["No probe could run.", *dict.fromkeys(not_run.values())]))
