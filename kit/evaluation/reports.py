@@ -27,7 +27,7 @@ Other = LM | Report | PathLike | None
 
 @interruptible
 @frees_memory(
-    "in an evaluation. Lower max_new_tokens, or pass max_length or dtype='bfloat16' to kit.load."
+    "in an evaluation. Lower max_new_tokens, or pass max_length or a 16-bit dtype to kit.load."
 )
 def evaluate(
     lm: LM,

@@ -66,7 +66,7 @@ class Model(ABC):
             raise InputError(
                 "Some of the model's weights are offloaded, and the kit needs them all on one"
                 " device. Load it without device_map; to make it fit, use kit.load(..., lora=True)"
-                " with dtype='bfloat16' or bits=4."
+                " with a 16-bit dtype or bits=4."
             )
         quantization.keep_layout(model)
         structure.mark_fp32_weights(model)

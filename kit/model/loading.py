@@ -42,7 +42,7 @@ _NO_SAFETENSORS = (
 )
 
 
-@frees_memory("while loading the model. Pass dtype='bfloat16' or bits=4, or choose a smaller one.")
+@frees_memory("while loading the model. Pass a 16-bit dtype or bits=4, or choose a smaller one.")
 def load(
     name_or_path: PathLike,
     *,

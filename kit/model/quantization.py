@@ -17,9 +17,7 @@ from kit.utils.errors import InputError
 def config(bits: int | None, saved: Mapping[str, Any] | None, dtype: torch.dtype) -> Any:
     """transformers' settings for `bits` (NF4 or LLM.int8), or else the `saved` ones, if any."""
     if bits not in (None, 4, 8):
-        raise InputError(
-            f"bits must be 4 or 8, not {bits!r:.60}. For 16 bits, give dtype='bfloat16'."
-        )
+        raise InputError(f"bits must be 4 or 8, not {bits!r:.60}. For 16 bits, give dtype=.")
     if bits is None and saved is None:
         return None
     require()

@@ -99,6 +99,10 @@ def battery(
     for name in chosen:
         if name not in every:
             raise unknown_name("probe", name, every)
+    watched = forget_and_retain(light)
+    if "general" in data:
+        watched["general"] = data["general"]
+    reports = {name: evaluate(each, watched, max_new_tokens=0) for name, each in named.items()}
     found, on_holdout, not_run = {}, {}, {}
     for name in bar(chosen, "probes"):
         probe, options = every[name]
@@ -111,8 +115,4 @@ def battery(
             not_run[name] = str(error)
     if not found:
         raise InputError(" ".join(["No probe could run.", *dict.fromkeys(not_run.values())]))
-    watched = forget_and_retain(light)
-    if "general" in data:
-        watched["general"] = data["general"]
-    reports = {name: evaluate(each, watched, max_new_tokens=0) for name, each in named.items()}
     return Battery(reports, found, on_holdout, not_run)

@@ -44,7 +44,7 @@ _MARKED = ("forget_prob", "retain_prob")  # the curves on which a report gives t
 
 
 @interruptible
-@frees_memory("around the training. Pass max_length or dtype='bfloat16' to kit.load.")
+@frees_memory("around the training. Pass max_length or a 16-bit dtype to kit.load.")
 def unlearn(
     lm: LM,
     data: Data,
