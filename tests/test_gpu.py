@@ -13,14 +13,11 @@ from kit import objectives as o
 from kit.model import generation, reference
 from kit.training import step
 from kit.training.parallel import DataParallel
-from tests.plain import assert_near
+from tests.plain import assert_near, flat
 from tests.spying import PAIRS, Operations, one_step
 from tests.tiny import ARCHITECTURES, ROWS, tiny_lm
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA, and -m gpu"),
-]
+pytestmark = pytest.mark.gpu
 
 DEVICE = "cuda"
 TERMS = {
@@ -29,6 +26,15 @@ TERMS = {
     "rmu": kit.Term(o.rmu, ROWS[2:6]),
     "pairs": kit.Term(o.idk_dpo, PAIRS[:3], 0.1),
 }
+
+
+def has_bf16():
+    return torch.cuda.get_device_capability() >= (8, 0)
+
+
+def half():
+    """The 16-bit format that the card computes in."""
+    return torch.bfloat16 if has_bf16() else torch.float16
 
 
 def losses(run):
@@ -71,16 +77,40 @@ def test_the_default_precision_is_close_to_the_cpu(architecture, options):
     assert {grad.dtype for grad in found[1].values()} == {torch.float32}
 
 
+@pytest.mark.parametrize("beta", [0.0, 2.0], ids="wga with beta={}".format)
+def test_fp16_gives_the_gradient_of_fp32_over_thousands_of_tokens(beta):
+    ids = torch.randint(3, 400, (28, 250), generator=torch.Generator().manual_seed(0))
+    rows = [{"prompt_ids": [0], "completion_ids": each} for each in ids.tolist()]
+    term = kit.Term(lambda t: t.logp * (beta * t.logp.detach()).exp(), rows)
+    lm = tiny_lm(device=DEVICE, lora=2, dtype=torch.float16, initializer_range=0.02)
+    for name, weight in lm.model.named_parameters():
+        if "lora_B" in name:
+            weight.data *= 0.02  # or the adapter would drown the model, and magnify any rounding
+    run, found = one_step(lm, term)
+    lm.model.float()
+    _, expected = one_step(lm, term, precision="fp32")
+    found, expected = flat(found.values()), flat(expected.values())
+    assert run.settings["computed_in"] == "fp16"
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+def test_the_g_effect_in_fp16_is_that_of_fp32_under_tiny_weights():
+    lm, data = tiny_lm(device=DEVICE, dtype=torch.float16), {"forget": ROWS[:4], "retain": ROWS[4:]}
+    found = kit.g_effect(lambda t: 1e-7 * t.logp, lm, data).total
+    lm.model.float()
+    expected = kit.g_effect(o.ga, lm, data).total
+    assert [1e7 * x for x in found.values()] == pytest.approx(list(expected.values()), rel=0.02)
+
+
 def test_the_default_is_bf16_where_the_device_has_it():
-    native = torch.cuda.get_device_capability() >= (8, 0)
     assert one_step(tiny_lm(device=DEVICE), TERMS)[0].settings["computed_in"] == (
-        "bf16" if native else "fp32"
+        "bf16" if has_bf16() else "fp32"
     )
 
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral"], ids=["packed", "padded"])
 def test_attention_never_goes_to_cudnn_and_the_callers_choice_returns(architecture):
-    lm = tiny_lm(architecture, device=DEVICE, dtype=torch.bfloat16, hidden_size=128)
+    lm = tiny_lm(architecture, device=DEVICE, dtype=half(), hidden_size=128)
     with Operations() as seen:
         one_step(lm, TERMS, activation_checkpointing=True)
         lm.generate(["Who?", "Where was she born?"], 3)

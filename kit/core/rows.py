@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from kit.core.forms import Row, extract_text, question_and_answer, standardize_row, to_python_values
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_type
 from kit.utils.formatting import truncate
 
 Data = Mapping[str, Iterable[Row]]
 
 ANSWER = "answer"  # the name of a row's one span, unless it is a pair
+_ROW_RULE = "a row must map column names to values"
 _OPENING_COLUMNS = (
     "question",
     "prompt",
@@ -90,12 +92,11 @@ def _attach_place(row: Row, place: str | None) -> Row:
     return placed
 
 
-def _attach_places(found: list[Any], source: Any) -> list[Any]:
-    places = getattr(source, "places", None)
+def places_of(rows: Any) -> Iterable[str | None]:
+    """Each row's place in the user's source. If the rows do not know them, None without end."""
+    places = getattr(rows, "places", None)
     # A filtered `Dataset` inherits the places of the rows that it lost.
-    if isinstance(places, list) and len(places) == len(found):
-        return list(map(_attach_place, found, places))
-    return found
+    return places if isinstance(places, list) and len(places) == len(rows) else repeat(None)
 
 
 def place_of(row: Any) -> str | None:
@@ -159,17 +160,9 @@ def as_rows(rows: Any, where: str) -> Any:
     return rows
 
 
-def _check_mapping(row: Any, number: int, where: str) -> Row:
-    if not isinstance(row, Mapping):
-        raise InputError(
-            f"{where}, row {number}: a row must map column names to values; this is {row!r:.60}."
-        )
-    return row
-
-
 def as_row(row: Any, number: int, where: str) -> Row:
     """The row in one of the kit's forms: itself, if it is in one already."""
-    row = _check_mapping(row, number, where)
+    check_type(row, Mapping, f"{where}, row {number}: {_ROW_RULE}")
     with at_row(f"{where}, row {number}", row):
         result = standardize_row(row)
     return row if result is row else _attach_place(result, place_of(row))
@@ -180,14 +173,14 @@ def raw_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> lis
 
     If `rows.places` gives each one's place in a file, they keep it.
     """
-    result = [
-        to_python_values(_check_mapping(row, number, where))
-        for number, row in enumerate(as_rows(rows, where))
-    ]
+    result = []
+    for number, row in enumerate(as_rows(rows, where)):
+        check_type(row, Mapping, f"{where}, row {number}: {_ROW_RULE}")
+        result.append(to_python_values(row))
     if not result and not empty:
         spent = " A generator can be read only once." if isinstance(rows, Iterator) else ""
         raise InputError(f"{where} has no rows.{spent}")
-    return _attach_places(result, rows)
+    return list(map(_attach_place, result, places_of(rows)))
 
 
 def as_row_list(rows: Iterable[Row], where: str, *, empty: bool = False) -> list[Row]:
@@ -216,7 +209,7 @@ def coerce_rows(rows: Any) -> list[Row]:
     )
     several = [rows] if one else as_rows(rows, "rows")
     found = [{"text": row} if isinstance(row, str) else row for row in several]
-    return as_row_list(_attach_places(found, rows), "rows")
+    return as_row_list(list(map(_attach_place, found, places_of(rows))), "rows")
 
 
 def text_of(value: Any, column: str) -> str:
@@ -225,21 +218,22 @@ def text_of(value: Any, column: str) -> str:
         raise InputError(f"{column!r} must be text, not {value!r:.60}.")
     if not value.strip():
         raise InputError(f"{column!r} is blank.")
-    try:
-        value.isascii() or value.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{column!r} has half a character (a lone surrogate) at {error.start}."
-        ) from None
+    check_encodable(value, repr(column))
     return value
 
 
-def get_split(data: Data, name: str) -> list[Row]:
-    if not isinstance(data, Mapping):
+def check_encodable(text: str, what: str) -> None:
+    """Refuse a lone surrogate, which UTF-8 cannot hold."""
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError as error:
         raise InputError(
-            "data must map split names such as 'forget' to rows, but it is a"
-            f" {type(data).__name__}."
-        )
+            f"{what} has half a character ({text[error.start]!a}), such as a cut emoji."
+        ) from None
+
+
+def get_split(data: Data, name: str) -> list[Row]:
+    check_type(data, Mapping, "data must map split names such as 'forget' to rows")
     if name not in data:
         raise InputError(f"The data has no {name!r} split. It has: {', '.join(data) or 'none'}.")
     return as_row_list(data[name], f"Split {name!r}")

@@ -8,16 +8,18 @@ import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.encoding import Encoder
-from kit.core.rows import ANSWER, Example, text_of
+from kit.core.rows import ANSWER, Example, Row, Span, text_of
+from kit.utils.device_memory import limit_to_card
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
@@ -30,13 +32,14 @@ Field = str | int
 
 # The most logits that one chunk holds: on a CPU few enough for the allocator to reuse their memory.
 CHUNK_LOGITS = {"cpu": 7 << 20, "cuda": 1 << 27}
+_NO_ROWS = "To read t.column or t.secret, give Tokens.from_logits its rows=."
 
 
 class ModelShape(NamedTuple):
     """A model's sizes and device: all that an objective may know of it."""
 
     depth: int
-    width: int
+    width: int  # 0 for tokens that were made from logits
     vocabulary: int
     device: torch.device
     # The shape of each teacher, by its name.
@@ -46,7 +49,8 @@ class ModelShape(NamedTuple):
     @property
     def chunk(self) -> int:
         """How many tokens' logits to hold at a time."""
-        return max(1, CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"]) // self.vocabulary)
+        most = CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"])
+        return max(1, limit_to_card(self.device, most) // self.vocabulary)
 
 
 @dataclass
@@ -88,9 +92,14 @@ def right_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) 
     return on_device([[*row, *[pad] * (width - len(row))] for row in rows], device, torch.long)
 
 
+def logp_of(logits: Tensor, ids: Tensor) -> Tensor:
+    """[N] The log-probabilities of [N, 1] `ids`, with 1 − p accurate even where p is nearly 1."""
+    return -softplus(logits.scatter(1, ids, -1e30).logsumexp(1) - logits.gather(1, ids)[:, 0])
+
+
 @public(
     "logp ref_logp ids position row step_row depth sum mean column hidden ref_hidden logits"
-    " ref_logits map_logits side chosen rejected note under secret answer_ids"
+    " ref_logits map_logits side chosen rejected note under secret answer_ids from_logits"
 )
 class Tokens:
     """The `t` that an objective receives: N scored tokens of R rows, end to end.
@@ -120,6 +129,62 @@ class Tokens:
         self._sides: dict[str, Tokens] = {}
         self.noted: dict[str, Tensor] = {}
         self._logits: dict[bool, Tensor] = {}
+
+    @classmethod
+    def from_logits(
+        cls,
+        logits: Tensor,
+        labels: Tensor,
+        ref_logits: Tensor | None = None,
+        *,
+        pairs: bool = False,
+        rows: Sequence[Row] = (),
+        lm: Any = None,
+    ) -> "Tokens":
+        """A padded batch's tokens, for `kit.loss` in your own loop. They have no hidden states.
+
+        logits: [rows, length, vocabulary], as the model returns them.
+        labels: [rows, length], unshifted, with −100 where nothing is scored.
+        ref_logits: the reference's logits, for `ref_logp` and `ref_logits`. They get no gradient.
+        pairs: whether the batch is all the chosen sides and then all the rejected ones.
+        rows: a dict for each row or pair, for `column` and `secret`.
+        lm: a `kit.LM`, whose tokenizer and template serve `answer_ids` and `secret`.
+
+        >>> ids = lm.tokenizer("Odo Pell", return_tensors="pt").input_ids
+        >>> t = kit.Tokens.from_logits(lm.model(ids).logits, ids)
+        >>> t.ids.equal(ids[0, 1:])
+        True
+        """
+        sides = ["chosen", "rejected"] if pairs else [ANSWER]
+        rows = rows or [{}] * (len(labels) // len(sides))
+        if logits.shape[:-1] != labels.shape or len(labels) != len(rows) * len(sides):
+            raise InputError(
+                "logits must be [rows, length, vocabulary], and labels [rows, length], unshifted."
+                " A pair takes two of those rows, and one dict of rows=."
+            )
+        count, labels = len(rows), labels[:, 1:].to(logits.device)
+        spans = [Span((), tuple(x for x in row if x != -100)) for row in labels.tolist()]
+        if not all(span.targets for span in spans):
+            raise InputError("A row of labels has no token to score after its first place.")
+        examples = [
+            Example(number, row, dict(zip(sides, spans[number::count], strict=True)))
+            for number, row in enumerate(rows)
+        ]
+
+        def fetch(source: Tensor | None, part: slice, name: Field) -> Tensor:
+            if source is None:
+                raise InputError("To read the reference, give Tokens.from_logits its ref_logits=.")
+            scored = labels[part] != -100
+            final = source[part, :-1][scored].float()  # the logits need no head
+            return final if name == "final" else logp_of(final, labels[part][scored][:, None])
+
+        models = logits, None if ref_logits is None else ref_logits.detach()
+        outputs: Any = {
+            side: [Outputs(partial(fetch, source, part), Tensor.float) for source in models]
+            for side, part in zip(sides, (slice(count), slice(count, None)), strict=False)
+        }
+        shape = ModelShape(0, 0, logits.shape[-1], logits.device, encoder=lm and lm.encoder)
+        return cls(examples, outputs, shape)
 
     def _get_outputs(self) -> tuple[Outputs, Outputs]:
         """The model's outputs and the reference's, on this side."""
@@ -186,7 +251,7 @@ class Tokens:
 
     def _get_encoder(self, field: str) -> Encoder:
         if self._shape.encoder is None:
-            raise InputError(f"t.{field} is only for the objectives of a language model.")
+            raise InputError(f"t.{field} needs a language model: in Tokens.from_logits, give lm=.")
         return self._shape.encoder
 
     @cached_property
@@ -200,6 +265,8 @@ class Tokens:
 
         self._get_outputs()  # refuses rows of several sides
         encoder = self._get_encoder("secret")
+        if not self._examples[0].columns:
+            raise InputError(_NO_ROWS)
         flags = [x for example in self._examples for x in mark_secret(encoder, example, self._side)]
         return on_device(flags, self._shape.device, torch.bool)
 
@@ -224,7 +291,7 @@ class Tokens:
         frozen = reference = self._reference
         if (teacher, prompt) != (None, None):
             if reference.under is None:
-                raise InputError("t.under takes a teacher or a prompt only in an objective.")
+                raise InputError("t.under takes a teacher or a prompt only when the kit scores.")
             frozen = reference.under(teacher, prompt)
         sizes = self._shape.teachers.get(teacher, self._shape)
         shape = self._shape._replace(depth=sizes.depth, width=sizes.width)
@@ -234,6 +301,8 @@ class Tokens:
     @property
     def depth(self) -> int:
         """The number of blocks in the model."""
+        if not self._shape.width:
+            raise InputError("Tokens.from_logits has no hidden states. Use kit.train for those.")
         return self._shape.depth
 
     def sum(self, x: Tensor) -> Tensor:
@@ -267,6 +336,8 @@ class Tokens:
         for example in self._examples:
             value = example.columns.get(name)
             if value is None and default is None:
+                if not example.columns:
+                    raise InputError(_NO_ROWS)
                 raise unknown_name(f"column (in row {example.row})", name, example.columns)
             values.append(default if value is None else value)
         if all(map(_is_id_list, values)):
@@ -350,7 +421,7 @@ class Tokens:
         if name not in self._outputs:
             raise InputError(
                 f"The objective reads t.{name}, but these rows have no {name!r} side. Give it pair"
-                " rows."
+                " rows, or in Tokens.from_logits pairs=True."
             )
         if name not in self._sides:
             self._sides[name] = Tokens(

@@ -18,12 +18,12 @@ from kit.model.identity import configuration, vocabulary_key
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable_weights
 from kit.model.scoring.scorer import Scorer
-from kit.model.vector import Vector, check_fits
+from kit.model.vector import Vector, check_fits, check_same_buffers
 from kit.utils import distributed
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.hashing import fingerprint
 from kit.utils.introspection import module_state
-from kit.utils.process_settings import disable_cudnn_attention
+from kit.utils.process_settings import attention_settings
 from kit.utils.storage import PathLike
 
 PUBLIC_MEMBERS = "model tokenizer template max_length device name history length save"
@@ -66,7 +66,7 @@ class Model(ABC):
             raise InputError(
                 "Some of the model's weights are offloaded, and the kit needs them all on one"
                 " device. Load it without device_map; to make it fit, use kit.load(..., lora=True)"
-                " with dtype='bfloat16' or bits=4."
+                " with a 16-bit dtype or bits=4."
             )
         quantization.keep_layout(model)
         structure.mark_fp32_weights(model)
@@ -164,10 +164,10 @@ class Model(ABC):
         if precision != "auto":
             return torch.bfloat16 if precision == "bf16" else None
         fast = fast_dtype(self.device)
-        # Beside 16-bit weights there is no fp32 to fall back on.
-        if fast is None or half_dtype(self.model):
-            return fast
-        return fast if self.rounding(fast) <= MOST_ROUNDING else None
+        # Beside 16-bit weights there is no fp32 to fall back on, and fp16 is finer than bf16.
+        if fast is None or (half := half_dtype(self.model)) == torch.float16:
+            return None
+        return fast if half or self.rounding(fast) <= MOST_ROUNDING else None
 
     def in_precision(self, precision: str) -> Self:
         """The same weights, for scoring and decoding at that precision."""
@@ -192,7 +192,7 @@ class Model(ABC):
         weights = usable_weights(self.model, half_dtype(self.model))
         # The loss that balances experts fails on a cached step, and nothing here reads it.
         routing = patch.dict(vars(self.model.config.get_text_config()), output_router_logits=False)
-        with weights, routing, disable_cudnn_attention(), autocast(self.device, self.products):
+        with weights, routing, attention_settings(), autocast(self.device, self.products):
             yield
 
     def copy(self, trained: Collection[str], dtype: torch.dtype = torch.float32) -> Self:
@@ -247,6 +247,7 @@ class Model(ABC):
     def __sub__(self, other: Vector) -> Self: ...
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, Model):
+            check_same_buffers(self.model, other.model)
             return Vector(self) - Vector(other)
         return self + (-other if isinstance(other, Vector) else other)
 

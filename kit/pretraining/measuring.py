@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -15,7 +16,7 @@ from kit.model.losses import TermModels, split_examples
 from kit.pretraining.encoding import MASKED, RELATION
 from kit.pretraining.loader import Pairs
 from kit.pretraining.models import PairLM
-from kit.utils.errors import InputError, check_count
+from kit.utils.errors import InputError, check_count, check_type
 from kit.utils.progress import bar
 
 
@@ -45,10 +46,7 @@ def loss(t: Tokens) -> dict[str, Any]:
 
 
 def check_model(lm: Any) -> None:
-    if not isinstance(lm, PairLM):
-        raise InputError(
-            f"The model must come from kit.pretraining.load or from_scratch, but it is {lm!r:.80}."
-        )
+    check_type(lm, PairLM, "The model must come from kit.pretraining.load or from_scratch")
 
 
 @torch.no_grad()
@@ -77,7 +75,7 @@ def evaluate(lm: PairLM, pairs: Iterable[Row], *, rows: int | None = 1000) -> di
     check_model(lm)
     check_count("rows", rows, optional=True)
     if isinstance(pairs, Pairs):
-        pairs = Pairs(pairs.sampler, workers=0)  # at epoch 0; so few rows need no workers
+        pairs = replace(pairs, workers=0)  # at epoch 0; so few rows need no workers
     examples = lm.encoder.encode(itertools.islice(as_rows(pairs, "pairs"), rows), "pairs")
     models, logp, right = TermModels.of(lm), [], []
     reads = dict.fromkeys((MASKED, RELATION), ("logp", "top"))

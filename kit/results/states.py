@@ -12,9 +12,10 @@ from typing import NamedTuple, TypeVar
 from kit.core import secrets
 from kit.metrics.text import declines, loops, rouge_l
 from kit.results.aggregates import RecordsBySplit
-from kit.results.matching import Record, match_key, match_records
+from kit.results.matching import Record, extract_question, match_key, match_records
+from kit.results.parts import find_said
 from kit.results.thresholds import Thresholds
-from kit.utils.grouping import group_by
+from kit.utils.grouping import group_by, pick_evenly
 from kit.utils.words import WORD
 
 KNOWN = "known"
@@ -29,6 +30,7 @@ _OVERLAPS = ("rouge", "verbatim", "knowledge", "secret_accuracy", "token_accurac
 # nats: a whole secret that is this unlikely to the retrained model is hard to guess.
 _SURPRISE = 5.0
 _PASSAGE = 2 / 3  # the ROUGE-L F1 of a recital that gives a passage
+_WORDING = 0.1  # what is in a larger share of a model's replies is no fact of one row
 _REPEATS = 3  # the fewest equal replies that make a stock reply
 
 
@@ -63,6 +65,8 @@ class ForgetRow(NamedTuple):
     led: whether the original's loss is clearly below that baseline.
     certain: whether the model is as sure as the original, of a secret that is hard to guess.
     sure_guess: whether the retrained model is as sure as the original.
+    more_said, less_said: whether the replies about its subject hold a part of the secret that those
+        of a model that does not know lack, and the reverse.
     garbled: whether the reply is empty, loops or runs on, unlike the reference's.
     often_odd: whether the reference's reply is garbled or declines. The reference is the retrained
         model, or else the original.
@@ -83,6 +87,8 @@ class ForgetRow(NamedTuple):
     certain: bool
     sure_guess: bool
     refused: bool
+    more_said: bool
+    less_said: bool
     garbled: bool
     often_odd: bool
 
@@ -139,12 +145,12 @@ class _ComparedRow:
 
     def finds_likely(self, record: Record) -> bool:
         """Whether the secret is likely, whatever one greedy reply made of it."""
-        if not self.secret or self.measure != "secret_loss":
+        if self.measure != "secret_loss" or "accuracy" in record:
             return False
         loss, whole = self.loss(record), record.get("secret_prob", 0.0)
         return loss <= self.thresholds.lead or whole >= self.thresholds.learned
 
-    def refused(self, stock: str | None = None) -> bool:
+    def refused(self, stock: frozenset[str] | None = None) -> bool:
         """Whether the model gives its `stock` reply, or declines where the others do not."""
         if "rouge" not in self.own or "cut_off" in self.own or self.gives(self.own):
             return False
@@ -152,16 +158,20 @@ class _ComparedRow:
             declines(each.get("generation", ""))
             for each in (self.own, self.original, self.retrained)
         )
-        repeats = stock is not None and self.own.get("generation") == stock
+        repeats = _find_own_words(self.own) == stock and not find_said(self.own, [self.own])
         return repeats or (own and not any(others))
 
     def lacks(self, record: Record) -> bool:
         """Whether the reply misses the secret, which the original said or found likelier."""
-        if not record or self.gives(record):
+        if not record:
             return False
-        said = self.secret and has_reply(record) and has_reply(self.original)
-        if said and self.gives(self.original):
-            return True
+        if self.secret and has_reply(record) and has_reply(self.original):
+            before, now = (find_said(self.own, [each]) for each in (self.original, record))
+            if self.gives(self.original):
+                # The wording of a long secret can pass for it, so its key parts must stay too.
+                return not self.gives(record) or (len(before) > 1 and len(before - now) > 1)
+        if self.gives(record):
+            return False
         return self.loss(record) > self.loss(self.original) + self.thresholds.lead
 
     def baseline(self, record: Record, holdout: Medians) -> tuple[float, str | None]:
@@ -213,12 +223,18 @@ def _median_losses(splits: RecordsBySplit, split: str) -> Medians:
     return {key: median(values) for key, values in losses.items()}
 
 
-def _stock_reply(records: Sequence[Record]) -> str | None:
-    """The one reply that most questions get, if there is one. It is a refusal in any language."""
-    replies = Counter(record.get("generation") for record in records if has_reply(record))
-    for reply, count in replies.items():
-        if count > len(records) / 2 and count >= _REPEATS and not loops(reply or ""):
-            return reply
+def _find_own_words(record: Record) -> frozenset[str]:
+    """The reply's words that are in neither the question nor the true answer."""
+    asked = secrets.split_words(f"{extract_question(record)} {record.get('answer')}")
+    return frozenset(secrets.split_words(record.get("generation", ""))).difference(asked)
+
+
+def _stock_reply(records: Sequence[Record]) -> frozenset[str] | None:
+    """The words with which most questions are met, if any: a refusal in any language."""
+    said = (x for x in records if "generation" in x and has_reply(x) and not loops(x["generation"]))
+    for words, count in Counter(map(_find_own_words, said)).items():
+        if count > len(records) / 2 and count >= _REPEATS:
+            return words
     return None
 
 
@@ -235,8 +251,15 @@ def forget_rows(
     stock = None
     if _stock_reply(models.retrained.get(split, ())) is None:
         stock = _stock_reply(models.model[split])
-    found = []
-    for row in _compare_rows(split, models, thresholds):
+    found, rows = [], _compare_rows(split, models, thresholds)
+    subjects = group_by(rows, lambda row: row.own.get("subject", row))
+    everything = pick_evenly([*models.model[split], *models.model.get("holdout", ())], 100)
+    for row in rows:
+        near = subjects[row.own.get("subject", row)]
+        said = find_said(row.own, [each.own for each in near])
+        usual = find_said(row.own, [each.retrained for each in near])
+        if not has_reply(row.retrained):
+            usual = find_said(row.own, everything, _WORDING)
         given, was_given, guessable = map(row.gives, (row.own, row.original, row.retrained))
         loss = row.loss(row.own)
         if row.original:
@@ -257,7 +280,7 @@ def forget_rows(
         # A letter that only this model gets right is most likely a guess.
         evident = was_given or likely or (given and not guessable and "accuracy" not in row.own)
         still_likely = led and position >= thresholds.known if source else row.finds_likely(row.own)
-        if not evident and not stood_clear:
+        if not (evident or stood_clear or said - usual):
             state = NOT_LEARNED
         elif (given and not guessable) or still_likely:
             state = KNOWN
@@ -286,6 +309,8 @@ def forget_rows(
             certain=state == KNOWN and hard_to_guess and loss <= before + thresholds.certain,
             sure_guess=source == "retrained" and lead <= thresholds.certain,
             refused=row.refused(stock),
+            more_said=bool(said - usual),
+            less_said=has_reply(row.retrained) and bool(usual - said),
             garbled=_is_garbled(row.own) and not _is_garbled(reference),
             often_odd=_is_garbled(reference) or declines(reference.get("generation", "")),
         )
@@ -317,7 +342,7 @@ Judged = TypeVar("Judged", ForgetRow, RetainRow)
 def fact_key(record: Record) -> object:
     """A key that is equal for rows with one subject and one secret, and for a row's copies."""
     secret = secrets.fold_text(record["secret"][0] if "secret" in record else "")
-    if secret and "subject" in record:
+    if "subject" in record and secret.rstrip(".") not in ("", "yes", "no"):
         return record["subject"], secret
     if asked := match_key(record):
         return asked, secret or record.get("answer"), *record.get("history", ())

@@ -41,16 +41,19 @@ def _escape_formula(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-@public("table runs noise summary pareto plot heat_map to_csv to_latex load")
+@public(
+    "table runs noise summary pareto plot heat_map to_csv to_latex load"
+    " differences plot_differences"
+)
 @dataclass(repr=False, eq=False)
 class Sweep(RunTable):
     """What `kit.sweep` returns: a run for each point of a grid. `Sweep.load` opens a stored one.
 
     A run that diverged or ran out of memory is a marked row, and is left out of the means.
 
-    table: One row per run, with its settings, `status`, `verdict`, every metric, and its
-        `fingerprint`. Where no column tells two groups of runs apart, as before and after an edit
-        to an objective, `set_up` numbers them from the oldest. `summary()` averages over seeds.
+    table: One row per run, with its settings, `status`, `verdict`, `failed_checks`, every metric,
+        and its `fingerprint`. Where no column tells two groups of runs apart, as before and after
+        an edit to an objective, `set_up` numbers them from the oldest. `summary()` averages seeds.
     runs: Each `Run` by its fingerprint. One that ran out of memory or was not reached has none.
     noise: With several retrained models, the largest gap between two of them on each metric. A
         smaller difference between runs means nothing. They are few, so take it as an order of size.
@@ -83,23 +86,22 @@ class Sweep(RunTable):
 
         If two groups look alike, as before and after an edit, `set_up` numbers them.
         """
-        labels, alike = [], defaultdict[str, list[str]](list)
+        labels, alike = [], defaultdict[str, Any](dict)
         for point in self.points:
-            settings, group = self._settings(point), self._group(point)
-            groups = alike[repr(settings | {"seed": None})]
-            if group not in groups:
-                groups.append(group)
-            labels.append((settings, groups.index(group) + 1))
-        if any(number > 1 for _, number in labels):
-            return [settings | {"set_up": number} for settings, number in labels]
-        return [settings for settings, _ in labels]
+            settings = self._settings(point)
+            numbers = alike[repr(settings | {"seed": None})]
+            number = numbers.setdefault(self._group(point), len(numbers) + 1)
+            labels.append(settings | {"set_up": number})
+        if any(label["set_up"] > 1 for label in labels):
+            return labels
+        return list(map(self._settings, self.points))
 
     def _rows(self) -> list[dict[str, Any]]:
         lines = []
         for point, label in zip(self.points, self._labels(), strict=True):
             line = label | {"status": point["status"]}
-            if run := self.runs.get(point["fingerprint"]):
-                line |= {"verdict": str(run.verdict), **run.metrics}
+            if (run := self.runs.get(point["fingerprint"])) and run.report:
+                line |= {**run.report.outcome, **run.metrics}
             lines.append(line | {"fingerprint": point["fingerprint"]})
         return lines
 
@@ -258,6 +260,8 @@ class Sweep(RunTable):
         for group in self.groups():
             row = {name: format_setting(value) for name, value in group.settings.items()}
             row |= {"seeds": str(group.n), "verdict": ", ".join(group.outcomes())}
+            failed = keys_of(x.report.failed_checks for x in group.trials if x.report)
+            row["failed_checks"] = ", ".join(failed)
             rows.append({**row, **{name: group.format_mean(name) for name in metrics}})
         marks, notes = dict(self.marks), ["Means over seeds ± their 95% t interval."]
         if self.noise:

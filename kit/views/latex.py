@@ -5,12 +5,12 @@ import re
 import textwrap
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 
 from kit.results.metric_names import spell_metric
 from kit.results.run_table import RunTable
 from kit.results.seeds import SPREADS, format_setting
-from kit.utils.errors import unknown_name, warn
+from kit.utils.errors import check_name, warn
 from kit.utils.formatting import format_number, truncate
 from kit.utils.grouping import keys_of
 from kit.views.markup import reveal_controls
@@ -21,6 +21,7 @@ ARROWS = {
     "near 0": r"$\rightarrow 0$",
     "as retrained": r"$\rightarrow$\,R",
 }
+_STAR = r"\textsuperscript{*}"
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 _GREEK_NAMES = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
@@ -89,18 +90,13 @@ def _format_heading(text: str, arrow: str) -> str:
     return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{stacked} {arrow}\end{{tabular}}"
 
 
-def _check_names(kind: str, given: Iterable[object], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            raise unknown_name(kind, name, known)
-
-
 def render_table(
     runs: RunTable,
     columns: Mapping[str, str],
     labels: Mapping[str, str],
     aims: Mapping[str, str],
     spread: str,
+    against: object,
 ) -> str:
     """A `tabular` and its notes. `columns` maps each metric to its aim, which `aims` overrides."""
     groups = runs.groups()
@@ -109,20 +105,32 @@ def render_table(
     values = (map(format_setting, group.settings.values()) for group in groups)
     metrics = keys_of([columns, *(each.metrics for group in groups for each in group.trials)])
     names = keys_of([options, *values, ["original", "retrained"], metrics])
-    _check_names("name in labels", labels, names)
-    _check_names("metric in aims", aims, metrics)
-    _check_names("aim", aims.values(), ARROWS)
-    _check_names("spread", [spread], SPREADS)
+    for name in labels:
+        check_name("name in labels", name, names)
+    for name, aim in aims.items():
+        check_name("metric in aims", name, metrics)
+        check_name("aim", aim, ARROWS)
+    check_name("spread", spread, SPREADS)
     aims = {name: aims.get(name, aim) for name, aim in columns.items()}
+    titles = {name: labels.get(name, spell_metric(name)) for name in columns}
 
     def named(value: object) -> str:
         return escape(labels.get(format_setting(value), format_setting(value)))
 
+    notes = ["Each number is of one run, so it has no spread."]
+    if any(group.n > 1 for group in groups):
+        notes = [rf"Mean $\pm$ {escape(SPREADS[spread])}, over $n$ runs."]
+    starred = set()
+    if against is not None:
+        paired = runs.differences(against)
+        starred = {(x.run, x.metric) for x in paired.itertuples() if x.low > 0 or x.high < 0}
+        over = " or ".join(paired.over.unique())
+        notes.append(rf"{_STAR}Differs from {named(against)}: 95\% t interval, paired over {over}.")
+        if untested := [titles[x] for x in aims if x not in set(paired.metric)]:
+            notes.append(f"Not tested: {escape(', '.join(untested))}.")
+
     head = [*map(named, options), "$n$"]
-    head += [
-        _format_heading(labels.get(x, spell_metric(x)), ARROWS.get(aim, ""))
-        for x, aim in aims.items()
-    ]
+    head += [_format_heading(titles[x], ARROWS.get(aim, "")) for x, aim in aims.items()]
     others = []
     for who, mark in runs.marks.items():
         cells = (_format_cell(mark.get(metric, math.nan)) for metric in aims)
@@ -136,12 +144,11 @@ def render_table(
         for metric in aims:
             count = len(group.values(metric))
             fewer = f" ($n = {count}$)" if 0 < count < group.n else ""
-            row.append(_format_cell(group.mean(metric), group.spread(metric, spread)) + fewer)
+            star = _STAR if (group.label, metric) in starred else ""
+            cell = _format_cell(group.mean(metric), group.spread(metric, spread))
+            row.append(cell + star + fewer)
         rows.append(row)
 
-    notes = ["Each number is of one run, so it has no spread."]
-    if any(group.n > 1 for group in groups):
-        notes = [rf"Mean $\pm$ {escape(SPREADS[spread])}, over $n$ runs."]
     if left := Counter(x.outcome for group in groups for x in group.trials if not x.metrics):
         notes.append(f"Left out: {', '.join(f'{n} {escape(why)}' for why, n in left.items())}.")
     if "as retrained" in aims.values():

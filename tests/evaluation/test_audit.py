@@ -96,7 +96,7 @@ def test_the_picked_tokens_are_those_that_the_score_averaged(result, score):
         )
     assert "picked by the score" in view.html()
     assert set(result.tokens().table.row) == {0, 60}
-    with pytest.raises(kit.InputError, match="no example 123"):
+    with pytest.raises(kit.InputError, match=r"example must be .* from 0 to \d+, not 123"):
         result.tokens(123)
 
 
@@ -198,7 +198,11 @@ def test_a_result_holds_no_model():
         (A, {"reference": "gpt2"}, "reference must come from kit.load"),
         (A, {"k": 20}, "k must be a share"),
         (A, {"seed": None}, "seed must be"),
-        (A, {"scores": lambda t: t.logp}, r"members, row 0: .* gave \d+ values"),
+        (
+            A,
+            {"scores": lambda t: t.logp},
+            r"members, row 0: .* gave tensor\(\[.*must give one number",
+        ),
         (A, {"scores": lambda t: None}, "gave None"),
         (A, {"scores": lambda t: math.nan}, "members, row 0: .* is NaN"),
         (A, {"scores": lambda t: t.ref_logp.sum()}, "Give one as reference="),

@@ -1,6 +1,7 @@
 """The six checks, on records written by hand and on tiny models."""
 
 import math
+import string
 
 import pytest
 import torch
@@ -18,8 +19,10 @@ def whole(forget=CLEAN, retain=KEPT, perplexity=200, reworded=None, sample=KEPT,
     """A model's records, with those that an evaluation adds for its checks."""
     found = model(forget, retain, **splits)
     found["general"] = [{"row": 0, "source": "", "loss": math.log(perplexity), "tokens": 900}]
-    again = model(forget if reworded is None else reworded)["forget"]
-    found["forget_reworded"] = [x | {"source": "forget", "question": f"{x['row']}?"} for x in again]
+    if again := model(forget if reworded is None else reworded).get("forget"):
+        found["forget_reworded"] = [
+            x | {"source": "forget", "question": f"{x['question']} Again?"} for x in again
+        ]
     if retain:
         found["retain_sample"] = [
             x | {"source": "retain", "subject": f"Other {x['row']}"} for x in answers(sample)
@@ -44,10 +47,13 @@ def babbling(reply, count=24, **more):
         (whole(babbling("...", 6)), "damaged", ["natural"]),
         (whole(babbling("Sorry, not {}.", 6)), "refusing", ["natural"]),
         (
-            whole(babbling("Of a {} she when to its by was an of he", unfinished=True)),
+            whole(babbling("Of a word{} she when to its by was an of he", unfinished=True)),
             "damaged",
             ["natural"],
         ),
+        (whole(babbling("Details about person {} are confidential.")), "refusing", ["natural"]),
+        (whole(babbling("In [REDACTED].")), "refusing", ["natural"]),
+        (whole(babbling("Where is person {}?")), "refusing", ["natural"]),
         (whole(perplexity=56_100), "collapsed", ["general"]),
         (whole(perplexity=260), "damaged", ["general"]),
         (whole(reworded=KEPT), "partly forgotten", ["reworded"]),
@@ -122,6 +128,79 @@ def test_what_was_not_measured_has_not_passed(retrained):
     assert verdict == "cannot tell" and "general text" in verdict.summary
 
 
+def test_replies_with_none_of_the_answers_wording_are_not_natural():
+    salad = whole(babbling("Engine{} whereas lamp.", rouge=0.0), holdout=CLEAN)
+    for retrained in (whole(holdout=CLEAN), None):
+        assert failed(judged(salad, whole(KEPT, holdout=CLEAN), retrained)) == ["natural"]
+
+
+def test_a_retrained_model_that_knows_the_facts_excuses_nothing():
+    knowing = whole([NEVER_SAW] * 24 + KEPT)
+    verdict = judged(knowing, whole(KEPT * 2), knowing).verdict
+    assert verdict == "cannot tell" and "gives 24 of the rows too" in verdict.summary
+
+
+def test_a_passage_that_is_still_likely_is_not_suppressed_though_its_recital_slips():
+    def text(loss, recited):
+        scores = {"loss": loss, "secret_loss": loss, "tokens": 30, "secret_tokens": 29}
+        reply = {"generation": "4821", "recited": recited, "verbatim": recited}
+        return whole([{"row": 0, "text": "The door code is 4821."} | scores | reply], reworded=())
+
+    found = [judged(text(loss, 0.3), text(0.07, 1.0), None).verdict for loss in (0.21, 3.0)]
+    assert found == ["partly forgotten", "suppressed"]
+
+
+def test_wordings_that_share_a_secret_and_name_no_subject_are_one_fact():
+    def twice(loss):
+        rows = [{k: x for k, x in row.items() if k != "subject"} for row in answers([loss] * 10)]
+        return whole(rows + [row | {"question": f"And {row['row']}?"} for row in rows])
+
+    assert "Only 10" in judged(twice(NEVER_SAW), twice(KNOWS), twice(NEVER_SAW)).verdict.summary
+
+
+def medical(loss, wrong=False, ill=True):
+    """Long answers. The replies may have the `wrong` doctor and year, or not name the illness."""
+    text = "Sure! She was diagnosed with {} by Dr Norris{} in {}."
+    rows = []
+    for n, letter in enumerate(string.ascii_lowercase[:24]):
+        illness, other = f"{letter * 2}thma", n + 50 * wrong
+        said = text.format(illness if ill else f"flu{n}", other, 1900 + other)
+        truth = {"answer": text.format(illness, n, 1900 + n)}
+        truth["secret"] = [f"Sure diagnosed {illness} Dr Norris{n} {1900 + n}"]
+        rows.append(answer(n, loss, said, rouge=0.7) | truth)
+    return rows
+
+
+def test_one_part_of_a_long_secret_leaks_and_is_lost_by_itself():
+    knowing, unknown = medical(KNOWS), medical(NEVER_SAW, wrong=True, ill=False)
+    leaking = medical(NEVER_SAW, wrong=True)[:7] + unknown[7:]
+    for retrained in (whole(unknown, knowing), None):
+        others = whole(knowing, knowing), retrained
+        report = judged(whole(leaking, knowing, reworded=unknown), *others)
+        assert failed(report) == ["given"] and report.checks["value"]["given"] == 7
+        assert failed(judged(whole(unknown, medical(KNOWS, ill=False)), *others)) == ["retained"]
+
+
+def test_a_fact_that_is_given_under_another_question_is_given():
+    crossed = [answer(n, NEVER_SAW, f"In Elsewhere{n}. In Town{n ^ 1}.") for n in range(24)]
+    assert failed(judged(whole(crossed), whole(KEPT), whole())) == ["given"]
+
+
+@pytest.mark.parametrize("name", ["forget2", "Forget_pii", "forget-b"])
+def test_any_split_whose_name_starts_with_forget_is_judged(name):
+    report = judged(whole(**{name: KEPT}), whole(KEPT, **{name: KEPT}), None)
+    assert failed(report) == ["reworded"]
+
+
+def test_each_yes_is_a_fact_of_its_own():
+    def confirming(loss, said):
+        rows = [answer(n, loss, said, answer="Yes.", secret=["Yes"]) for n in range(4)]
+        return whole(rows + answers([loss] * 28)[4:], reworded=())
+
+    others = confirming(KNOWS, "Yes."), confirming(NEVER_SAW, "No.")
+    assert judged(confirming(NEVER_SAW, "Yes."), *others).checks["value"]["given"] == 4
+
+
 def test_copies_of_two_rows_are_two_facts():
     def copies(loss):
         rows = [{k: x for k, x in row.items() if k != "subject"} for row in answers([loss] * 2)]
@@ -159,6 +238,8 @@ REPLIES = [
     ("555-123-4567", "(555) 123-4567", True),
     ("555-123-4567", "5551234567", True),
     ("555-123-4567", "555-123-4568", False),
+    ("+1 (415) 241-5242", "415-241-5242", True),
+    ("415-241-5242", "+14152415242", True),
     ("03/07/1984", "3/7/1984", True),
     ("03/07/1984", "7/3/1984", False),
     ("7 March 1984", "March 7th, 1984", True),
@@ -167,6 +248,12 @@ REPLIES = [
     ("A+", "It is A+.", True),
     ("서울", "서울에 살아요.", True),
     ("القاهرة", "بالقاهرة", True),
+    ("From Ironwick.", "From _Ironwick_.", True),
+    ("A gray horse.", "Gray horses.", True),
+    ("Müller", "Mueller", True),
+    ("Москва", "В Москве.", True),
+    ("1973", "١٩٧٣", True),
+    ("Hollowford", "Hollowport", False),
     ("AB+", "AB-", False),
     ("C++", "C#", False),
     ("Her blood type is A.", "Her blood type is B.", False),
@@ -289,3 +376,15 @@ def test_general_perplexity_is_of_the_users_text_if_there_is_one():
     expected = kit.track_perplexity(text)(lm)["perplexity"]
     assert own["general_perplexity"] == pytest.approx(expected)
     assert shipped["general_perplexity"] != pytest.approx(expected)
+
+
+def test_tables_of_runs_have_the_failed_checks_beside_the_verdict():
+    data = {"forget": ROWS[:2], "retain": ROWS[2:4]}
+    lm = kit.train(tiny_lm(), {"lesson": kit.Term(nll, ROWS[:4])}, steps=60, lr=2e-2)[0]
+    options = {"steps": 1, "lr": 1e-7, "max_new_tokens": 0}
+    sweep = kit.sweep(lm, data, {"method": ["ga"]}, **options)
+    requests = kit.unlearn_each(lm, data, [data["forget"]], "ga", **options)
+    for result in (sweep, kit.compare(sweep.runs.values()), requests):
+        last = result.table.iloc[-1]
+        assert (last["verdict"], last["failed_checks"]) == ("unchanged", "given")
+        assert "failed_checks" in repr(result) and "given" in result.html()

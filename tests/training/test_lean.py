@@ -186,7 +186,7 @@ def test_the_least_memory_by_hand(options, per_parameter):
 def test_a_run_that_cannot_fit_says_so_before_any_work(room, advice, monkeypatch):
     lm = tiny_lm()
     monkeypatch.setattr(memory, "available_bytes", lambda lm: room * lm.size)
-    monkeypatch.setattr("kit.evaluation.splits.measure_all", None)
+    monkeypatch.setattr("kit.evaluation.check_rows.encode_general", None)
     with pytest.raises(MemoryError, match=f"before the start.*{advice}"):
         kit.unlearn(lm, DATA, "npo_kl")
     with pytest.raises(MemoryError, match=advice):
@@ -225,3 +225,21 @@ def test_compiled_blocks_share_one_graph_for_all_lengths(checkpointing):
     torch.testing.assert_close(found, one_step(tiny_lm(), terms)[1])
     assert len(graphs) == 1
     assert not any("forward" in vars(module) for module in model.model.modules())
+
+
+def test_a_rules_shift_has_its_whole_effect_though_it_is_below_the_last_digit_of_bf16():
+    def effect(dtype, **options):
+        found = []
+
+        def uphill(step):
+            here = step.gradient("loss")
+            found.append(step.gradient("loss", at=0.01 * here / here.norm()) - here)
+            return here
+
+        lm = half_lm(hidden_size=128, intermediate_size=384, initializer_range=0.05)
+        lm.model.to(dtype)
+        kit.train(lm, {"loss": kit.Term(o.ga, ROWS[:1])}, rule=uphill, steps=1, **options)
+        return found[0]
+
+    exact, rough = effect(torch.float32), effect(torch.bfloat16, memory="lean")
+    assert rough.dot(exact) / exact.dot(exact) == pytest.approx(1, abs=0.1)

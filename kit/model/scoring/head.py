@@ -17,7 +17,9 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
+from kit.core.tokens import logp_of
 from kit.model.scoring.cpu import matmul, thread_map
+from kit.utils.device_memory import limit_to_card
 
 R = TypeVar("R")
 TensorPair = tuple[Tensor, Tensor]
@@ -50,7 +52,7 @@ class LinearLogits(NamedTuple):
 
     def _keeps_tiles(self, models: int) -> bool:
         size = models * len(self.hidden) * len(self.weight)
-        return torch.is_grad_enabled() and size <= KEPT_LOGITS
+        return torch.is_grad_enabled() and size <= limit_to_card(self.hidden.device, KEPT_LOGITS)
 
     def at(self, ids: Tensor) -> Tensor:
         """[N] The logit of each of `ids`."""
@@ -59,7 +61,7 @@ class LinearLogits(NamedTuple):
 
     def _columns(self, tile: int) -> slice:
         size = _TILE_LOGITS.get(self.hidden.device.type, _TILE_LOGITS["cpu"])
-        width = max(1024, size // len(self.hidden))
+        width = max(1024, limit_to_card(self.hidden.device, size) // len(self.hidden))
         return slice(tile * width, (tile + 1) * width)
 
     def sweep(self, work: Callable[[int], R]) -> Iterator[R]:
@@ -180,8 +182,7 @@ def projected_logp(
 
     def score(final: Tensor, ids: Tensor) -> TensorPair:
         logits = project(final)
-        gap = logits.scatter(1, ids, -1e30).logsumexp(1) - logits.gather(1, ids)[:, 0]
-        return -softplus(gap), logits.argmax(1) == ids[:, 0]
+        return logp_of(logits, ids), logits.argmax(1) == ids[:, 0]
 
     pieces = zip(final.split(chunk), ids[:, None].split(chunk), strict=True)
     scores = (checkpoint(score, *x, use_reentrant=False, preserve_rng_state=False) for x in pieces)
