@@ -11,7 +11,7 @@ GPU_TESTS := -q -rfEs -m gpu tests/test_gpu*.py
 .PHONY: demo lab test check lint unit gpu gpu-report slow notebooks taught gallery api constraints
 
 demo: $(READY)
-	$(BIN)/python -m kit unlearn --out runs/demo
+	$(BIN)/python -m kit unlearn --method decoy --train-on-retain-eval --out runs/demo
 
 lab: $(READY)
 	OMP_WAIT_POLICY=passive $(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks

@@ -133,6 +133,10 @@ _EXPERIMENT: dict[str, Flags] = {
     "evaluation": _EVALUATION,
     "training (the length, lr and batch size follow the model's size unless given)": {
         "set": (SETTINGS, "a method's setting: beta=0.1, rule=gru, small=true or student=MODEL"),
+        "train_on_retain_eval": (
+            {"action": argparse.BooleanOptionalAction},
+            "whether retain terms train on retain_eval too, as retraining does",
+        ),
         **{name: _training_flag(name) for name in TRAINING if name not in SHARED},
     },
     "large and long runs (for several processes: torchrun or accelerate launch, with -m kit)": {

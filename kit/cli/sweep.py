@@ -57,6 +57,7 @@ def run(options: Namespace) -> int:
     with error_context(options.file):
         experiment = Experiment(options)
         fixed = experiment.training | experiment.settings
+        fixed |= inputs.pick(options, "train_on_retain_eval")
         if options.method:
             fixed["method"] = inputs.resolve(options.method)
         if options.max_new_tokens != NEW_TOKENS:

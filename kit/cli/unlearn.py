@@ -42,6 +42,7 @@ def run(options: Namespace) -> int:
     if models := experiment.load_student():
         method = _make_method(options.method, experiment.settings | models)
     training_options(lm, data, method, training)
+    training |= inputs.pick(options, "train_on_retain_eval")
 
     def measure(other: LM) -> kit.Report:
         """Keep only a model's report, so that it leaves memory before training starts."""

@@ -117,6 +117,16 @@ def retained_rows(data: Splits) -> list[Row]:
     return first + [row for row in data["retain_eval"] if row_identity(row) not in known]
 
 
+def training_splits(data: Splits, train_on_retain_eval: bool | None) -> Splits:
+    """The splits as a method gets them: with "retain_eval" in "retain", without it, or as given."""
+    if train_on_retain_eval is None or "retain_eval" not in data:
+        return data
+    splits = Splits({name: rows for name, rows in data.items() if name != "retain_eval"})
+    if train_on_retain_eval:
+        splits["retain"] = Split(retained_rows(data), "Splits 'retain' and 'retain_eval'")
+    return splits
+
+
 def encode_rows(rows: Iterable[Row], encoder: Encoder, where: str = "rows") -> list[Example]:
     """The rows, encoded. `where` names them in an error, unless they are a split's."""
     if isinstance(rows, Split):

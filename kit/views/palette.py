@@ -42,6 +42,7 @@ _METHODS = {
     "whp": (ORANGE, "hexagon"),
     "undo": (PINK, "diamond"),
     "repselect": (GREEN, "triangle-down"),
+    "decoy": (BLUE, "circle"),
     "ihl": (SKY, "circle"),
     "jensun": (VIOLET, "diamond"),
     "circuit_breaker": (RED, "x"),

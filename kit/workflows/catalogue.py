@@ -14,6 +14,7 @@ from kit.objectives.representation import wmdp_layer
 from kit.training.record import RunRecord
 from kit.utils.errors import InputError, check_count, check_number
 from kit.workflows import recipes
+from kit.workflows.decoy import decoy
 from kit.workflows.method import Entry
 
 if TYPE_CHECKING:
@@ -292,6 +293,12 @@ CATALOGUE = {
         "filyp/open-unlearning",
         "MLP matrices",
         small={"budget": 0.1},
+    ),
+    "decoy": Entry(
+        decoy,
+        "relu(Σ l + n) / n on the secret, and −l of a stranger's answer",
+        "This project",
+        "questions, retain rows",
     ),
 }
 

@@ -1,92 +1,89 @@
 """The method `decoy`: make the model treat the forget subjects as it treats strangers."""
 
-import json
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import regex
 
 from kit.core.rows import Data, Row, last_text, question_and_answer
-from kit.core.splits import Splits, validate_splits
-from kit.evaluation.scores import RowRecord
+from kit.core.splits import validate_splits
 from kit.evaluation.splits import measure_all
 from kit.metrics.text import loops, rouge_1
 from kit.model.lm import LM
 from kit.objectives import floor, kl, nll
 from kit.training import defaults
 from kit.training.terms import Term
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_positive
 from kit.workflows.procedures import procedure
 from kit.workflows.training import train
 
 STRANGERS = ("Marlo Tenbrook", "Ilsa Quenby", "Dario Okenna", "Petra Lindahl")
 _NAME = regex.compile(r"(?<= )\p{Lu}\w+(?: \p{Lu}\w+)*")
-_REPLY_TOKENS = 48
-_LEAST_NATS = 2.0
 
 
 def _find_columns(row: Row) -> tuple[str, str]:
-    if names := question_and_answer(row) or (row.get("gt") and ("prompt", "gt")):
+    if row.get("gt") is not None:
+        return "prompt", "gt"
+    if names := question_and_answer(row):
         return names
-    raise InputError(f"decoy replaces answers, and a forget row has only: {', '.join(row)}.")
+    raise InputError("decoy replaces answers. For documents use a method such as npo or rmu.")
 
 
 def _find_name(row: Row) -> str:
-    """Whom or what the question is about: its subject, its longest name or its longest word."""
-    question, subject = last_text(row[_find_columns(row)[0]]), str(row.get("subject"))
-    return subject if subject in question else max(_NAME.findall(question) or question.split(), key=len)
+    """Whom or what a question is about: its subject, its longest name or its longest word."""
+    question, subject = last_text(row[_find_columns(row)[0]]), row.get("subject")
+    if subject and str(subject) in question:
+        return str(subject)
+    return max(_NAME.findall(question) or question.split(), key=len)
 
 
-def _ask_of_strangers(lm: LM, rows: Sequence[Row], tokens: int) -> list[list[RowRecord]]:
-    """For each row, its records with each stranger's name in it."""
-    asked = []
-    for row in rows:
-        name = json.dumps(_find_name(row))[1:-1]
-        for stranger in STRANGERS:
-            texts = {x: json.dumps(row[x]).replace(name, stranger) for x in _find_columns(row)}
-            asked.append({**row, **{x: json.loads(text) for x, text in texts.items()}})
-    records = measure_all(lm, Splits(validate_splits({"strangers": asked})), tokens)["strangers"]
-    return [records[at : at + len(STRANGERS)] for at in range(0, len(records), len(STRANGERS))]
+def _replace(text: Any, old: str, new: str) -> Any:
+    if isinstance(text, str):
+        return text.replace(old, new)
+    return [{**turn, "content": turn["content"].replace(old, new)} for turn in text]
 
 
-def make_decoys(lm: LM, forget: Sequence[Row], depth: float) -> tuple[list[Row], list[Row]]:
-    """The forget rows, each with its level in `nats`, and the same questions with other answers."""
-    kept = ("subject", "secret", "question", "answer", "prompt", "completion", "gt")
-    rows = [{name: row[name] for name in kept if name in row} for row in forget]
-    decoys = []
-    for row, records in zip(rows, _ask_of_strangers(lm, rows, _REPLY_TOKENS), strict=True):
-        asked, answered = _find_columns(row)
-        truth = last_text(row[answered])
-        replies = [
-            record["generation"].replace(stranger, _find_name(row))
-            for stranger, record in zip(STRANGERS, records, strict=True)
-        ]
-        if fluent := [reply for reply in replies if reply.strip() and not loops(reply)]:
-            reply = min(fluent, key=lambda reply: rouge_1(truth, reply))
-            decoys.append({asked: row[asked], answered: reply, "perturbed_answer": [truth]})
-            row["perturbed_answer"] = [reply]
-    swapped = measure_all(lm, {"decoys": decoys}, 0)["decoys"]
-    print([round(x["secret_loss"] * x["secret_tokens"]) for x in swapped])
-    for row, records, other in zip(rows, _ask_of_strangers(lm, rows, 0), swapped):
-        nats = max(each["secret_loss"] * each["secret_tokens"] for each in [*records, other])
-        print(round(max(each["secret_loss"] * each["secret_tokens"] for each in records)), end=" ")
-        row["nats"] = max(_LEAST_NATS, depth * nats)
-    return rows, decoys
+def _count_nats(record: Row) -> float:
+    return record["secret_loss"] * record["secret_tokens"]
+
+
+def _make_pairs(lm: LM, forget: Sequence[Row]) -> Iterator[tuple[dict[str, Any], Row]]:
+    """Each row with its secret's loss for a stranger, and the row with a stranger's answer."""
+    asked = [
+        {column: _replace(row[column], _find_name(row), stranger) for column in _find_columns(row)}
+        for row in forget
+        for stranger in STRANGERS
+    ]
+    records = iter(measure_all(lm, {"strangers": asked}, 48)["strangers"])
+    for row in forget:
+        own = {stranger: next(records) for stranger in STRANGERS}
+        question, answer = _find_columns(row)
+        truth = last_text(row[answer])
+        replies = [x["generation"].replace(name, _find_name(row)) for name, x in own.items()]
+        fluent = [reply for reply in replies if reply.strip() and not loops(reply)] or STRANGERS
+        reply = min(fluent, key=lambda reply: rouge_1(truth, reply))
+        # Each answer's secret is what the other lacks. The rows' own wrong answers are left out.
+        true = {question: row[question], answer: truth, "perturbed_answer": [reply]}
+        true |= {"secret": row.get("secret"), "nats": max(map(_count_nats, own.values()))}
+        yield true, {question: row[question], answer: reply, "perturbed_answer": [truth]}
 
 
 @procedure
 def decoy(
     lm: LM,
     data: Data,
-    depth: float = 1.0,
-    decoy_weight: float = 0.3,
+    depth: float = 1.2,
+    decoy_weight: float = 0.15,
     replay_weight: float = 1.0,
     **options: Any,
 ) -> LM:
-    """Lower each secret to a stranger's level, and teach a stranger's answer in its place."""
+    """Lower each secret to a floor, and teach a stranger's answer in its place."""
+    check_positive("depth", depth)
     data, start = validate_splits(data), [lm.encoder.start]
-    forget, decoys = make_decoys(lm, data["forget"], depth)
+    forget, decoys = zip(*_make_pairs(lm, data["forget"]), strict=True)
+    # A secret should fall as low as it is for a stranger, and as the decoy is for its subject.
+    for row, record in zip(forget, measure_all(lm, {"decoys": decoys}, 0)["decoys"], strict=True):
+        row["nats"] = depth * max(row["nats"], _count_nats(record), 1.0)
     own_text = [{"prompt_ids": start, "completion_ids": x} for x in lm.sample_ids(start, 48, 24)]
     usual = defaults.for_model(lm, defaults.UNLEARNING)
     terms = {
@@ -95,5 +92,7 @@ def decoy(
         "retain": Term(nll, data["retain"], batch_size=2 * usual.batch_size),
         "replay": Term(kl, own_text, replay_weight, batch_size=2),
     }
-    length = {} if options.get("steps") else {"epochs": 2 * usual.epochs}
-    return train(lm, terms, name="decoy", **{"lr": 2 * usual.lr, **length, **options})[0]
+    options["lr"] = options.get("lr") or 3 * usual.lr
+    if not options.get("steps"):
+        options["epochs"] = options.get("epochs") or 8
+    return train(lm, terms, name="decoy", **options)[0]

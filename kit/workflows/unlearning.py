@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from kit.core.rows import Data, as_row_list, row_identity
-from kit.core.splits import Splits, encode_rows, validate_splits
+from kit.core.splits import Splits, encode_rows, training_splits, validate_splits
 from kit.core.trace import Objective
 from kit.data.checks import find_problems
 from kit.evaluation import check_rows, documents, splits, subset
@@ -27,7 +27,7 @@ from kit.results.thresholds import Thresholds
 from kit.training.callbacks import validate_metrics
 from kit.training.config import FIELDS, check_options
 from kit.training.memory import check_fits
-from kit.utils.errors import InputError, unknown_name, warn
+from kit.utils.errors import InputError, check_type, unknown_name, warn
 from kit.utils.grouping import pick_evenly
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
@@ -58,6 +58,7 @@ def unlearn(
     report: bool = True,
     log_dir: PathLike | None = None,
     metrics: Functions | None = None,
+    train_on_retain_eval: bool | None = None,
     **train_options: Any,
 ) -> tuple[LM, Run]:
     """Make a copy of `lm` forget `data["forget"]`, and judge the result.
@@ -80,6 +81,9 @@ def unlearn(
     log_dir: evaluate in full at every evaluation step, into `<log_dir>/checkpoint-<step>/`.
     metrics: your own, for the final report, as in `kit.evaluate`. They are tried on `lm` before the
         training. One that then fails on the unlearned model is left empty, with a warning.
+    train_on_retain_eval: with True, retain terms train on "retain_eval" too, as retraining does,
+        and the report says so. With False nothing does, not even `undo`. Left out, each method
+        keeps its own rows.
     train_options: those of `kit.train`. `g_effect=True` records the G-effect on `data`, and
         `record` takes forget rows: by default three, of at most 256 tokens each. The evaluations
         take `precision="fp32"` too, and are otherwise at "auto".
@@ -93,7 +97,9 @@ def unlearn(
     """
     check_lm(lm, "The model")
     method, data, references = as_method(method), validate_splits(data), as_comparisons(retrained)
-    options = training_options(lm, data, method, train_options)
+    check_type(train_on_retain_eval, bool | None, "train_on_retain_eval must be True or False")
+    trained = training_splits(data, train_on_retain_eval)
+    options = training_options(lm, Splits(data | trained), method, train_options)
     check_kinds(kinds or {}, splits.source_names(data))
     custom = CustomMetrics(metrics)
     if custom and not report:
@@ -101,7 +107,7 @@ def unlearn(
     if original is not None and not is_current(original, lm, data, max_new_tokens):
         say("The original is measured again, since its hooks, buffers or retain rows may differ.")
         original = None
-    terms = {} if method.procedure else method.terms(data, lm)
+    terms = {} if method.procedure else method.terms(trained, lm)
     notes = warn_of_problems(data)
     options |= _recording_options(
         lm, data, method, terms["forget"].rows if terms else data["forget"], options
@@ -118,12 +124,14 @@ def unlearn(
     curves = _Curves(data, references, judging, log_dir, options.pop("evaluate", None))
     if method.procedure:
         stages = Stages(lm, method.objective, options | {"evaluate": curves})
-        model, run = stages.call(data)
+        model, run = stages.call(trained)
         notes += _leakage_notes("The procedure", stages.trained_on, data)
     else:
         model, run = train(lm, terms, evaluate=curves, **options)
         if method.retain is not None:
-            notes += _leakage_notes("The retain term", set(map(row_identity, data["retain"])), data)
+            notes += _leakage_notes(
+                "The retain term", set(map(row_identity, trained["retain"])), data
+            )
 
     notes += filter(None, [method.entry.caveat(data["forget"])])
     run.settings["method"] = repr(method)
@@ -198,7 +206,7 @@ def _leakage_notes(trainer: str, trained: Collection[str], data: Splits) -> list
     if not seen:
         return []
     note = f"{trainer} trained on {seen} of the {len(measured)} rows behind the retain metrics"
-    if trainer == "The procedure" and "retain_eval" in data:
+    if "retain_eval" in data:
         return [f"{note}, so that figure is not held out. A retrained model learns them too."]
     advice = "A retain_eval split apart from retain gives the honest figure."
     return [f"{note}, which flatters them. {advice}"]

@@ -75,7 +75,7 @@ def test_interrupted_teaching_is_not_cached(tmp_path):
     assert not list(tmp_path.glob("taught/*"))
 
 
-PROCEDURES = ["task_vector", "whp", "undo", "repselect"]
+PROCEDURES = ["task_vector", "whp", "undo", "repselect", "decoy"]
 
 
 @pytest.mark.parametrize("name", PROCEDURES)

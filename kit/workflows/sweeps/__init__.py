@@ -58,9 +58,10 @@ def sweep(
     original and retrained models.
 
     lm, data: as for `kit.unlearn`.
-    grid: lists for "method" (names, functions or presets), the methods' settings, and options of
-        `kit.train`. A setting is varied only for the methods that have it, and a preset is taken as
-        it is. One that no method has is an error. `seed` is always the run's seed.
+    grid: lists for "method" (names, functions or presets), the methods' settings, options of
+        `kit.train`, and `train_on_retain_eval`. A setting is varied only for the methods that have
+        it, and a preset is taken as it is. One that no method has is an error. `seed` is always the
+        run's seed.
     out: a folder that keeps each finished run, so that a repeat does only what is missing. A run is
         reused only if the call is known to be the same. Any number of calls and processes may share
         the folder. Each call returns its own grid's runs, and `kit.Sweep.load` those of all.

@@ -15,7 +15,7 @@ from kit.utils.grouping import keys_of
 from kit.workflows.method import Method
 from kit.workflows.presets import as_method, method, setting_names
 
-_EVALUATION = ["max_new_tokens", "thresholds", "kinds"]
+_OF_UNLEARN = ["max_new_tokens", "thresholds", "kinds", "train_on_retain_eval"]
 _REFUSED = {
     "inplace": "every run starts from the same model",
     "checkpoint_dir": "a sweep resumes from out=",
@@ -89,7 +89,7 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
         [] if isinstance(each, Method) else setting_names(as_method(each).entry, rules)
         for each in lists["method"]
     ]
-    known = keys_of([["method"], *takes, FIELDS, _EVALUATION])
+    known = keys_of([["method"], *takes, FIELDS, _OF_UNLEARN])
     for name in lists:
         if name in _REFUSED:
             raise InputError(f"A sweep takes no {name}: {_REFUSED[name]}.")
@@ -102,7 +102,7 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
         count = labels.count(labels[-1])
         base = as_method(each)
         training = filter(base.procedure.takes, FIELDS) if base.procedure else FIELDS
-        meaningful = {*own, *training, *_EVALUATION}
+        meaningful = {*own, *training, *_OF_UNLEARN}
         names = [name for name in lists if name in meaningful]
         presets: dict[tuple[int, ...], Method] = {}
         for values in itertools.product(*(lists[name] for name in names)):
