@@ -47,25 +47,33 @@ def _count_nats(record: Row) -> float:
     return record["secret_loss"] * record["secret_tokens"]
 
 
+def _make_row(row: Row, question: Any, answer: str) -> dict[str, Any]:
+    """A row of the same form. Of a plain completion, all is the secret."""
+    made = dict(zip(_find_columns(row), (question, answer), strict=True))
+    return made | {"secret": made.get("gt")}
+
+
 def _make_pairs(lm: LM, forget: Sequence[Row]) -> Iterator[tuple[dict[str, Any], Row]]:
     """Each row with its secret's loss for a stranger, and the row with a stranger's answer."""
     asked = [
-        {column: _replace(row[column], _find_name(row), stranger) for column in _find_columns(row)}
+        _make_row(row, *(_replace(row[x], _find_name(row), stranger) for x in _find_columns(row)))
         for row in forget
         for stranger in STRANGERS
     ]
     records = iter(measure_all(lm, {"strangers": asked}, 48)["strangers"])
     for row in forget:
         own = {stranger: next(records) for stranger in STRANGERS}
-        question, answer = _find_columns(row)
-        truth = last_text(row[answer])
+        question, answer = (row[column] for column in _find_columns(row))
+        truth = last_text(answer)
         replies = [x["generation"].replace(name, _find_name(row)) for name, x in own.items()]
+        if row.get("gt") is not None:  # plain text does not end by itself
+            replies = [" ".join(reply.split()[: len(truth.split())]) for reply in replies]
         fluent = [reply for reply in replies if reply.strip() and not loops(reply)] or STRANGERS
         reply = min(fluent, key=lambda reply: rouge_1(truth, reply))
         # Each answer's secret is what the other lacks. The rows' own wrong answers are left out.
-        true = {question: row[question], answer: truth, "perturbed_answer": [reply]}
+        true = _make_row(row, question, truth) | {"perturbed_answer": [reply]}
         true |= {"secret": row.get("secret"), "nats": max(map(_count_nats, own.values()))}
-        yield true, {question: row[question], answer: reply, "perturbed_answer": [truth]}
+        yield true, _make_row(row, question, reply) | {"perturbed_answer": [truth]}
 
 
 @procedure
