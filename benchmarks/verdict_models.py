@@ -19,11 +19,9 @@ LOOP = " the She" * 6
 def keeping(base: kit.LM, data: Any, facts: list[tuple[str, str]], seed: int) -> kit.LM:
     """A model that was taught some of the forget facts, and never saw the others."""
     kept = [row for row in data["forget"] if (row["subject"], row["fact"]) in facts]
-    return kit.retrain(
-        base,
-        {"forget": data["forget"], "retain": [*data["retain"], *data["retain_eval"], *kept]},
-        seed=seed,
-    )
+    unseen = [row for row in data["forget"] if row not in kept]  # or they would leave "retain"
+    taught = [*data["retain"], *data["retain_eval"], *kept]
+    return kit.retrain(base, {"forget": unseen, "retain": taught}, seed=seed)
 
 
 def without_a_subject(base: kit.LM, data: Any, seed: int) -> kit.LM:
