@@ -31,7 +31,7 @@ def command(tmp_path, monkeypatch):
 FILES = "--forget forget.jsonl --retain retain.csv"
 
 
-def test_it_prints_the_table_and_writes_the_model_the_metrics_and_the_report(
+def test_it_prints_the_checks_and_writes_the_model_the_metrics_and_the_report(
     command, tmp_path, capsys
 ):
     assert (
@@ -41,7 +41,7 @@ def test_it_prints_the_table_and_writes_the_model_the_metrics_and_the_report(
         == 0
     )
     run = kit.Run.load("out")
-    assert "forget probability" in capsys.readouterr().out
+    assert "Perplexity on general text" in capsys.readouterr().out
     assert json.loads((tmp_path / "out" / "metrics.json").read_bytes()) == run.metrics
     assert run.verdict in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert run.history["forget"][0] == pytest.approx(13.863, abs=1e-3)
@@ -122,7 +122,7 @@ def test_data_and_teaching_flags_take_effect(command, tmp_path):
     )
     assert command(f"{FILES} {flags}") == 0
     sizes = kit.Run.load("out").report.examples["split"].value_counts().to_dict()
-    assert sizes == {"forget": 4, "holdout": 2, "retain": 1}
+    assert sizes == {"forget": 4, "holdout": 2, "retain": 1, "retain_sample": 4}
     assert len(list((tmp_path / "taught").rglob("taught.json"))) == 2
 
     short = ["unlearn", "--model", "tiny", "--out", "out", "--max-new-tokens", "0"]

@@ -109,6 +109,6 @@ def test_the_innermost_advice_is_kept_and_other_errors_pass(monkeypatch):
         unlearn(callbacks=[lambda lm, run: torch.ones(2) + torch.ones(3)])
     with pytest.raises(MemoryError, match=r"^Out of memory in training\."):
         unlearn(callbacks=[lambda lm, run: cuda()])
-    monkeypatch.setattr("kit.evaluation.splits.encode_all", lambda *_: cuda())
+    monkeypatch.setattr("kit.evaluation.splits.measure", lambda *_: cuda())
     with pytest.raises(MemoryError, match="max_new_tokens"):
         kit.evaluate(tiny_lm(), {"forget": ROWS})

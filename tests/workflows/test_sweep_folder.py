@@ -176,7 +176,7 @@ def test_the_share_still_known_comes_first_and_is_averaged_over_the_runs_that_ha
         run.metrics.pop("forget_known", None)
         run.metrics.update({} if share is None else {"forget_known": share})
     assert list(result.summary().iloc[0].items())[3] == ("forget_known", 0.5)
-    assert repr(result).splitlines()[1].split()[3] == "forget_known"
+    assert repr(result).splitlines()[1].split()[4] == "forget_known"
     assert len(result.heat_map("seed", "method").data) == 2
     cells = result.heat_map("seed", "method", "forget_known").data[0].z[0]
     assert cells == pytest.approx([0.25, np.nan, 0.75], nan_ok=True)

@@ -8,6 +8,7 @@ import torch
 from scipy.stats import t as student
 
 import kit
+from kit.evaluation.general_text import PASSAGES
 from tests.tiny import ROWS, tiny_lm
 
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
@@ -150,7 +151,8 @@ def test_runs_share_the_reference_and_the_baselines_and_one_model_is_alive(lm, m
         callbacks=[count],
         **QUICK | {"steps": 1},
     )
-    assert len(scored) == 2 * len(ROWS)  # once for the report, and once as the reference
+    # The rows once for the report and once as the reference, and the general text once.
+    assert len(scored) == 2 * len(ROWS) + sum(len(lm.encoder.windows(x)) for x in PASSAGES)
     assert alive == [1, 1, 1, 1]
 
 
