@@ -379,6 +379,7 @@ def test_the_dots_keep_their_places_in_a_notebook_that_is_not_trusted(lab, page)
     page.wait_for_function(
         "window.jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
     )
+    page.locator("summary", has_text="Statistics and metrics").click()
     dots = [page.locator(f"span[title^='forget row {row},']").bounding_box() for row in (0, 22, 23)]
     assert dots[2]["x"] - dots[0]["x"] > 200 and all(
         dot["width"] == dot["height"] > 5 for dot in dots
