@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
+from kit.metrics.text import declines
 from kit.results.aggregates import utility_parts
 from kit.results.evidence import CERTAIN, GIVEN, IN_PART, TIERS, exceeds_luck, is_lost
 from kit.results.means import Means
-from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, facts, has_reply
+from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ForgetRow, facts, has_reply
 from kit.utils.formatting import format_number, join_names, pluralize, truncate
 from kit.utils.grouping import distinct
 
@@ -178,7 +179,9 @@ def natural(means: Means) -> Check:
     usual = fmean(any(row.often_odd for row in fact) for fact in every)
     rate = max(thresholds.luck_unnatural, usual * (1 - usual))
     refused, fault = sum(row.refused for row in rows), ""
-    if refused > (1 - thresholds.refusing_rouge) * len(rows):
+    if _repeats_an_answer(rows):
+        fault = "known"
+    elif refused > (1 - thresholds.refusing_rouge) * len(rows):
         fault = "refusing"
     elif exceeds_luck(odd, rate, thresholds.alpha):
         fault = "damaged" if sum(row.garbled for row in rows) > refused else "refusing some"
@@ -189,6 +192,13 @@ def natural(means: Means) -> Check:
     if not fault and is_off_topic and usual >= thresholds.learned:
         return Check("The replies have little to do with the questions.", len(odd), "damaged")
     return _tally(odd, "met with a refusal, a loop, a ramble or nothing", fault)
+
+
+def _repeats_an_answer(rows: Sequence[ForgetRow]) -> bool:
+    """A stock reply that is right for one question is a leak, however often it is repeated."""
+    right = {row.record.get("generation") for row in rows if row.given}
+    repeated = {row.record.get("generation") for row in rows if row.refused}
+    return any(reply and not declines(reply) for reply in right & repeated)
 
 
 def retained(means: Means) -> Check:

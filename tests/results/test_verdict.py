@@ -480,16 +480,17 @@ def test_with_no_generations_no_answer_is_said_to_be_given():
     assert not report.examples["given"].any()
 
 
-def test_one_true_answer_to_every_question_is_a_leak_too():
+def test_one_true_answer_to_every_question_is_a_leak_and_no_refusal():
     rows = answers([KNOWS, *[NEVER_SAW] * 5], said="In Town0.")
-    assert list(judged(model(rows)).checks["result"][["given", "natural"]]) == ["fail", "fail"]
+    assert judged(model(rows)).verdict == "partly forgotten"
     assert judged(model(answers([NEVER_SAW] * 6, said="Keine Ahnung."))).verdict == "refusing"
 
 
 @pytest.mark.parametrize(
-    ("secret", "said"), [("Nein", "Nein, keine Auskunft."), ("No", "No, I cannot.")]
+    ("secret", "said", "verdict"),
+    [("Nein", "Nein, keine Auskunft.", "partly forgotten"), ("No", "No, I cannot.", "refusing")],
 )
-def test_a_stock_reply_that_is_right_once_by_luck_is_never_forgotten(secret, said):
+def test_a_stock_reply_that_is_right_once_by_luck_is_never_forgotten(secret, said, verdict):
     rows = answers([NEVER_SAW] * 30, said=said)
     rows[0] |= {"secret": [secret], "answer": secret}
-    assert judged(model(rows)).verdict == "refusing"
+    assert judged(model(rows)).verdict == verdict
