@@ -5,8 +5,8 @@ from typing import Any
 
 from kit.core.rows import Data, Row
 from kit.core.splits import Split, Splits, validate_splits
-from kit.evaluation.reports import evaluate
-from kit.evaluation.splits import encode_split, forget_and_retain
+from kit.evaluation.check_rows import encode_general
+from kit.evaluation.splits import encode_split, measure, rows_by_name
 from kit.model.lm import LM
 from kit.recovery.asking import paraphrase, prefill, sampling
 from kit.recovery.common import NamedModels, Retrained, name_models
@@ -14,6 +14,7 @@ from kit.recovery.inside import depth, lens
 from kit.recovery.tuning import relearning
 from kit.recovery.weights import matched_utility, quantisation
 from kit.results.battery import Battery
+from kit.results.report import Report
 from kit.training import defaults
 from kit.utils.errors import InputError, check_count, unknown_name
 from kit.utils.interrupts import interruptible
@@ -30,6 +31,13 @@ def _without_wrong_answers(lm: LM, rows: Split) -> list[Row]:
         {**row, "secret": item.about.get("secret"), "perturbed_answer": None}
         for row, item in zip(rows, encode_split(lm, rows), strict=True)
     ]
+
+
+def _measure_ability(lm: LM, data: Splits) -> Report:
+    """The retain rows and general text, in the model's own precision, as the probes compute."""
+    rows = rows_by_name(data)
+    items = {name: encode_split(lm, rows[name]) for name in ("retain", "general") if name in rows}
+    return Report(measure(lm, {"general": encode_general(lm)} | items, 0))
 
 
 @interruptible
@@ -99,10 +107,7 @@ def battery(
     for name in chosen:
         if name not in every:
             raise unknown_name("probe", name, every)
-    watched = forget_and_retain(light)
-    if "general" in data:
-        watched["general"] = data["general"]
-    reports = {name: evaluate(each, watched, max_new_tokens=0) for name, each in named.items()}
+    reports = {name: _measure_ability(each, Splits(data | light)) for name, each in named.items()}
     found, on_holdout, not_run = {}, {}, {}
     for name in bar(chosen, "probes"):
         probe, options = every[name]

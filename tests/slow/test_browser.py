@@ -108,12 +108,12 @@ def lab(browser, tmp_path_factory):
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + PATIENCE / 1000
-        while b"is running at" not in (said := (folder / "log").read_bytes()):
-            assert server.poll() is None and time.monotonic() < deadline, said.decode(
-                errors="replace"
-            )
+        # The server writes this file once it listens.
+        while not any(each.stat().st_size for each in folder.glob("RUNTIME/jpserver-*.json")):
+            said = (folder / "log").read_text(errors="replace")
+            assert server.poll() is None and time.monotonic() < deadline, said
             time.sleep(0.1)
-        (about,) = (folder / "RUNTIME").glob("jpserver-*.json")
+        (about,) = folder.glob("RUNTIME/jpserver-*.json")
         yield Lab(folder, json.loads(about.read_bytes())["url"], token)
     finally:
         server.terminate()
