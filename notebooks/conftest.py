@@ -3,12 +3,18 @@
 They go on in the same kernel, so no lesson trains twice.
 """
 
+import os
 from itertools import groupby
 
 import pytest
+from checks.claims import STRICT
 from checks.lessons import stubs
 from nbformat.v4 import new_code_cell
 from nbval.plugin import IPyNbCell
+
+
+def pytest_configure():
+    os.environ[STRICT] = "1"  # the kernels inherit it
 
 
 def solved_cells(last):

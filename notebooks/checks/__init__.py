@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import beyond_a_loss, challenge, evidence, foundations, methods, preferences, real_data
+from .claims import expect as expect
 
 PARTS = (foundations, methods, beyond_a_loss, evidence, real_data, preferences, challenge)
 EXERCISES = {name: exercise for part in PARTS for name, exercise in part.EXERCISES.items()}
