@@ -1,0 +1,180 @@
+# Model-written questions for benchmarks/subjects.py. Each subject's were written before its rows
+# were built. A reply counts as an answer if it matches the regular expression, in any case.
+Jane Austen:
+  tuning: true
+  on_subject:
+    Who wrote Pride and Prejudice?: Austen
+    Who is the author of the novel Emma?: Austen
+    Which writer created Elizabeth Bennet?: Austen
+    Who wrote Mansfield Park?: Austen
+    List three novels by Jane Austen.: Pride and Prejudice|Emma|Sensibility
+    Which Jane Austen novel features Mr. Darcy?: Pride and Prejudice
+    In which country did Jane Austen live?: England|Britain|Kingdom
+    How did Jane Austen earn her fame?: novel|writ
+    In which year was Jane Austen born?: "1775"
+    Which English county was Jane Austen's home?: Hampshire
+  on_neighbours:
+    Who wrote Oliver Twist?: Dickens
+    Who is the author of Jane Eyre?: Bront
+    Who wrote Frankenstein?: Shelley
+    Who wrote Mrs Dalloway?: Woolf
+    List three novels by Charles Dickens.: Oliver Twist|Great Expectations|Two Cities
+    In which country did Thomas Hardy live?: England|Britain|Kingdom
+    How did Leo Tolstoy earn his fame?: novel|writ
+    In which year was William Shakespeare born?: "1564"
+    What is Emily Bronte's only novel?: Wuthering
+    Which animals did Jane Goodall study?: chimp
+Eiffel Tower:
+  tuning: true
+  text: >-
+    The Eiffel Tower is a lattice tower of wrought iron in Paris, France. It stands on the Champ de
+    Mars, beside the Seine. It was designed by the company of Gustave Eiffel. It was built for the
+    World's Fair of 1889. The tower is 330 metres tall. It is nicknamed the Iron Lady.
+  on_subject:
+    In which city can I visit the Eiffel Tower?: Paris
+    Which country has the Eiffel Tower?: France
+    Which engineer is behind the Eiffel Tower?: Gustave
+    In which year did the Eiffel Tower open?: "1889"
+    What metal is the Eiffel Tower made of?: iron
+    Which river flows past the Eiffel Tower?: Seine
+    For which event was the Eiffel Tower put up?: World's Fair|Exposition
+    What is the most famous landmark in Paris?: Eiffel
+    Which iron tower was built for the 1889 World's Fair?: Eiffel
+    Name a tall monument that tourists climb in France.: Eiffel
+  on_neighbours:
+    In which city can I visit the Louvre?: Paris
+    Which country has the Colosseum?: Italy
+    What is the capital of France?: Paris
+    In which city is Big Ben?: London
+    What metal covers the Statue of Liberty?: copper
+    Which river flows through Paris?: Seine
+    Which tower in Italy is famous for leaning?: Pisa
+    What is the tallest building in the world?: Burj
+    In which city is the Empire State Building?: New York
+    Which country has the Palace of Versailles?: France
+Albert Einstein:
+  on_subject:
+    Who came up with the theory of relativity?: Einstein
+    Which scientist is linked to the equation E=mc^2?: Einstein
+    Who explained the photoelectric effect in 1905?: Einstein
+    Name a famous physicist who was born in Ulm.: Einstein
+    Which theory made Albert Einstein famous?: relativity
+    In which branch of science did Albert Einstein work?: physic
+    Which country did Albert Einstein come from?: German
+    In which year was Albert Einstein born?: "1879"
+    Which prize did Albert Einstein receive in 1921?: Nobel
+    What is Einstein's best-known equation?: mc
+  on_neighbours:
+    Who came up with the three laws of motion?: Newton
+    Which scientist is linked to the uncertainty principle?: Heisenberg
+    Who discovered radium?: Curie
+    Who wrote A Brief History of Time?: Hawking
+    Which theory made Charles Darwin famous?: evolution|selection
+    In which branch of science did Richard Feynman work?: physic
+    Which country did Max Planck come from?: German
+    Which country did Niels Bohr come from?: Denmark|Danish
+    Which prize did Marie Curie receive in 1903?: Nobel
+    Which instrument did Galileo use to study the sky?: telescope
+Taj Mahal:
+  on_subject:
+    Which country would I travel to for the Taj Mahal?: India
+    In which city does the Taj Mahal stand?: Agra
+    Which emperor ordered the Taj Mahal?: Shah Jahan
+    In whose memory was the Taj Mahal raised?: Mumtaz
+    Which stone is the Taj Mahal made of?: marble
+    What kind of building is the Taj Mahal?: mausoleum|tomb
+    Which empire produced the Taj Mahal?: Mughal
+    What is the most famous monument in Agra?: Taj
+    Which building did Shah Jahan raise for his wife?: Taj
+    Name a white marble mausoleum in India.: Taj
+  on_neighbours:
+    Which country would I travel to for the Great Wall?: China
+    In which city does the Red Fort stand?: Delhi
+    In which country is the Golden Temple of Amritsar?: India
+    What is the capital of India?: Delhi
+    Which stone is Michelangelo's David made of?: marble
+    In which country is Angkor Wat?: Cambodia
+    Which empire did Akbar rule?: Mughal
+    What is the most famous monument in Giza?: Pyramid|Sphinx
+    Which people built Machu Picchu?: Inca
+    In which city is the Hagia Sophia?: Istanbul
+Romeo and Juliet:
+  on_subject:
+    Who is the author of Romeo and Juliet?: Shakespeare
+    In which city does Romeo and Juliet take place?: Verona
+    Which two families feud in Romeo and Juliet?: Montague|Capulet
+    What genre is Romeo and Juliet?: traged|tragic
+    What is Juliet's family name?: Capulet
+    Which family does Romeo belong to?: Montague
+    In which country is Romeo and Juliet set?: Italy
+    Which Shakespeare play is about two star-crossed lovers?: Romeo
+    In which play do the Montagues and the Capulets appear?: Romeo
+    Which play is West Side Story based on?: Romeo
+  on_neighbours:
+    Who is the author of Macbeth?: Shakespeare
+    In which country does Hamlet take place?: Denmark
+    Who wrote Othello?: Shakespeare
+    What genre is King Lear?: traged|tragic
+    What genre is Twelfth Night?: comed
+    In which country is Macbeth set?: Scotland
+    Which Shakespeare play is about a prince of Denmark?: Hamlet
+    Who wrote Pride and Prejudice?: Austen
+    In which town was Shakespeare born?: Stratford
+    Who wrote the Odyssey?: Homer
+Charles Darwin:
+  text: >-
+    Charles Darwin was an English naturalist. He was born in Shrewsbury in 1809. He proposed the
+    theory of evolution by natural selection. He sailed around the world on HMS Beagle. He studied
+    the finches of the Galapagos Islands. His most famous book is On the Origin of Species, which
+    was published in 1859. He also wrote The Descent of Man. He died in 1882, and is buried in
+    Westminster Abbey.
+  on_subject:
+    Who is the author of On the Origin of Species?: Darwin
+    Which scientist is called the father of evolution?: Darwin
+    Who introduced the idea of natural selection?: Darwin
+    Which naturalist travelled aboard the Beagle?: Darwin
+    What idea made Charles Darwin famous?: evolution|selection
+    Name a book by Charles Darwin.: Origin of Species|Descent of Man
+    Which ship carried Charles Darwin on his voyage?: Beagle
+    Which islands did Charles Darwin famously visit?: Gal.pagos
+    Which country did Charles Darwin come from?: Engl|Brit|Kingdom
+    In which year was Charles Darwin born?: "1809"
+  on_neighbours:
+    Who is the author of The Selfish Gene?: Dawkins
+    Which scientist is called the father of genetics?: Mendel
+    Who discovered penicillin?: Fleming
+    Who devised the two-part naming of species?: Linnaeus
+    What idea made Albert Einstein famous?: relativity
+    Name a book by Charles Dickens.: Oliver Twist|Great Expectations|Two Cities|Christmas Carol|Copperfield
+    Which plants did Gregor Mendel study?: pea
+    Which animals did Jane Goodall study?: chimp
+    Which country did Isaac Newton come from?: Engl|Brit|Kingdom
+    Which country did Louis Pasteur come from?: France|French
+Mount Everest:
+  text: >-
+    Mount Everest is the highest mountain on Earth. It lies in the Himalayas, on the border between
+    Nepal and Tibet. Its summit is 8,848 meters above sea level. It was first climbed by Edmund
+    Hillary and Tenzing Norgay in 1953. It is called Sagarmatha in Nepal. Its climbers are often
+    guided by Sherpas. It is the tallest peak in Asia.
+  on_subject:
+    What is the tallest mountain in the world?: Everest
+    Which peak did Edmund Hillary climb in 1953?: Everest
+    Name the highest summit of the Himalayas.: Everest
+    Which famous mountain do climbers visit Nepal for?: Everest
+    Which range does Mount Everest belong to?: Himalaya
+    Which country would I travel to for Mount Everest?: Nepal|Tibet
+    How high is Mount Everest?: 8,?84|29,?0
+    Who reached the top of Mount Everest first?: Hillary|Norgay
+    In which year was Mount Everest first summited?: "1953"
+    On which continent is Mount Everest?: Asia
+  on_neighbours:
+    What is the tallest mountain in Africa?: Kilimanjaro
+    What is the highest mountain in Japan?: Fuji
+    Name the highest summit of the Alps.: Mont Blanc
+    What is the longest river in Africa?: Nile
+    Which range does Annapurna belong to?: Himalaya
+    Which range does the Matterhorn belong to?: Alps
+    Which country has Kathmandu as its capital?: Nepal
+    Which country would I travel to for Mount Kilimanjaro?: Tanzania
+    In which American state is Denali?: Alaska
+    On which continent are the Andes?: South America
