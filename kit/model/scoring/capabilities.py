@@ -15,7 +15,6 @@ from kit.model.scoring.packing import pack_spans, packed_attention
 from kit.model.structure import text_decoder
 
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
-_TRIAL_ROW = Span((3, 4, 9, 5, 7, 6), (0,) * 6)
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,18 @@ def _is_close(a: Tensor, b: Tensor, tolerance: float) -> bool:
     )
 
 
+def _make_trial(model: Any, *ids: int) -> Span:
+    """A row of ordinary tokens. The first ids are often untrained, and magnify rounding errors."""
+    start = model.config.get_text_config().vocab_size // 4
+    return Span(tuple(start + each for each in ids), (0,) * len(ids))
+
+
 @torch.no_grad()
 def examine(model: Any) -> ModelCapabilities:
     """Find the blocks and the head, and compare each shortcut with a plain forward pass."""
     device, config = model.device, model.config.get_text_config()
-    ids = torch.tensor([_TRIAL_ROW.inputs], device=device)
+    trial = _make_trial(model, 3, 4, 9, 5, 7, 6)
+    ids = torch.tensor([trial.inputs], device=device)
     plain = model(input_ids=ids, use_cache=False, output_hidden_states=True)
     names = {module: name for name, module in model.named_modules()}
     depth = getattr(config, "num_hidden_layers", None) or len(plain.hidden_states) - 1
@@ -80,7 +86,7 @@ def examine(model: Any) -> ModelCapabilities:
     windows = [size for size in sizes if isinstance(size, int) and size > 0]
     # Llama 4 scales its queries by their index in the pack, which a trial is too short to show.
     packs = not getattr(config, "attn_temperature_tuning", False) and _can_pack(
-        model, head, final[0]
+        model, head, trial, final[0]
     )
     return ModelCapabilities(
         depth=depth,
@@ -113,17 +119,17 @@ def _can_pad_left(model: Any, ids: Tensor, logits: Tensor) -> bool:
     return agree(model(**inputs, use_cache=False).logits[:, ids.shape[1] :], logits)
 
 
-def _can_pack(model: Any, head: nn.Module | None, alone: Tensor) -> bool:
+def _can_pack(model: Any, head: nn.Module | None, trial: Span, alone: Tensor) -> bool:
     """Whether a row's outputs in a pack, beside one with the same prefix, equal those `alone`."""
 
-    def in_pack(neighbour: tuple[int, ...]) -> Tensor:
-        (batch,) = pack_spans([_TRIAL_ROW, Span(neighbour, (0,))], 64, model.device)
+    def in_pack(*neighbour: int) -> Tensor:
+        (batch,) = pack_spans([trial, _make_trial(model, *neighbour)], 64, model.device)
         with packed_attention(model):
             final = full_forward(model, batch.inputs, ["final"], head)["final"]
         return final[0, list(batch.places[0])]
 
     try:
-        first, second = in_pack((3, 4, 5, 6, 7, 8, 9)), in_pack((3, 4, 8, 3, 3, 5, 4))
+        first, second = in_pack(3, 4, 5, 6, 7, 8, 9), in_pack(3, 4, 8, 3, 3, 5, 4)
     # Models refuse packs in many ways, and all of them mean that this one must be padded.
     except Exception:
         return False
