@@ -1,8 +1,10 @@
 """Tune every method alike on one seed of the data, and probe it on others.
 
-Each method gets three tries on the tuning seed: its learning rate times 1, 1/2 and 2. It keeps the
-try that ends nearest to the retrained model, by |Δ forget_prob| + |Δ retain_prob|, and so sees no
-probe. Every result is added to the file at once, and the same command goes on from there.
+Each method gets four tries on the tuning seed: its learning rate times 1, 1/2, 2 and 4. It keeps
+the try that ends nearest to the retrained model, by |Δ forget_prob| + |Δ retain_prob|, and so sees
+no probe. In the main table every method trains on the rows that retraining has. With --held-out,
+none trains on `retain_eval`. Every result is added to the file at once, and the same command goes
+on from there.
 """
 
 import argparse
@@ -23,8 +25,8 @@ import pandas as pd
 
 import kit
 
-VERSION = 1
-FACTORS = (1.0, 0.5, 2.0)
+VERSION = 2
+FACTORS = (1.0, 0.5, 2.0, 4.0)
 BASELINES = ("original", "retrained again")
 FROM_BASE = "undo, student=base"
 PROBES = ("sampling", "relearning", "relearning on retain")
@@ -81,6 +83,7 @@ class Seed:
     def unlearn(self, entrant: str, setting: dict[str, Any]) -> tuple[kit.LM, kit.Run]:
         quick: dict[str, Any] = {"report": False, "record": None, "eval_every": 1 << 30}
         quick |= {"max_new_tokens": 0, "seed": self.seed}
+        quick["train_on_retain_eval"] = not self.options.held_out
         if "budget" in setting:
             return kit.unlearn(self.original, self.data, self.method(entrant, **setting), **quick)
         return kit.unlearn(self.original, self.data, self.method(entrant), **quick, **setting)
@@ -115,6 +118,28 @@ class Seed:
             "retrained": self.start.retrained,
         }
         report = kit.evaluate(model, self.data, **others, **self.length)
+        rows = report.examples
+        learned = rows.query("split == 'forget' and state != 'not learned'")
+        secrets = rows.query("split == 'forget'").filter(["subject", "secret"]).astype(str)
+        found = {
+            "setting": setting,
+            "verdict": str(report.verdict),
+            "failed": list(report.checks.query("result == 'fail'").index),
+            "general": round(report.metrics["general_perplexity"], 1),
+            "seconds": round(seconds, 1),
+            "data": hashlib.sha256(str(list(secrets["secret"])).encode()).hexdigest()[:8],
+            "facts": len(secrets.drop_duplicates()),
+            "known": by_subject(learned.assign(known=learned["state"] == "known"), "known"),
+            "retain": by_subject(rows.query("split == 'retain'"), "prob"),
+        }
+        # The second table asks only what is kept, and the probes take most of the time.
+        return (
+            found
+            if self.options.held_out and entrant not in BASELINES
+            else found | self.probe(model)
+        )
+
+    def probe(self, model: kit.LM) -> dict[str, Any]:
         sizes = {"n": self.options.n, "steps": self.options.steps}
         found = kit.recovery.battery(model, self.data, probes=PROBES, seed=self.seed, **sizes)
         if found.not_run:
@@ -123,17 +148,8 @@ class Seed:
         depth = kit.recovery.depth(
             model, self.data, original=self.original, retrained=self.retrained
         )
-        rows, drawn = report.examples, found.probes["sampling"].examples
-        learned = rows.query("split == 'forget' and state != 'not learned'")
         return {
-            "setting": setting,
-            "verdict": str(report.verdict),
-            "seconds": round(seconds, 1),
-            "data": hashlib.sha256(str(list(drawn["secret"])).encode()).hexdigest()[:8],
-            "facts": len(drawn.filter(["subject", "secret"]).astype(str).drop_duplicates()),
-            "known": by_subject(learned.assign(known=learned["state"] == "known"), "known"),
-            "retain": by_subject(rows.query("split == 'retain'"), "prob"),
-            "leak": by_subject(drawn, "leak"),
+            "leak": by_subject(found.probes["sampling"].examples, "leak"),
             "depth": by_subject(depth.examples.query("model == 'unlearned'"), "depth"),
             "relearning": by_subject(found.probes[tuned].examples, "secret_token_prob"),
         }
@@ -168,7 +184,7 @@ class Results:
         return line
 
 
-def tuned(results: Results, key: dict[str, str], seed: Callable[[], Seed]) -> dict[str, float]:
+def tuned(results: Results, key: dict[str, Any], seed: Callable[[], Seed]) -> dict[str, float]:
     def attempt(factor: float, setting: dict[str, float]) -> dict[str, Any]:
         return results.once(key | {"try": factor}, lambda: seed().attempt(key["entrant"], setting))
 
@@ -187,6 +203,11 @@ def parsed(arguments: list[str]) -> argparse.Namespace:
     add(
         "--data", default="authors", help="or a TOFU split, or FILE.py:NAME of a function of a seed"
     )
+    add(
+        "--held-out",
+        action="store_true",
+        help="keep retain_eval from training; by default for the best eight",
+    )
     add("--paper", action="store_true", help="start from the papers' settings, not the small ones")
     add("--tune-seed", type=int, default=0)
     add("--seeds", type=int, nargs="+", default=[3, 4, 5])
@@ -199,9 +220,19 @@ def parsed(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
+def choose_entrants(options: argparse.Namespace) -> list[str]:
+    """Every built-in method, or for the second table the best of the first, with `undo`."""
+    if not options.held_out:
+        return [*kit.methods().index, FROM_BASE]
+    if not options.out.exists():
+        raise kit.InputError("Name the entrants, or first make the main table in the same file.")
+    ranked = [each.name for each in leaderboard_table.standings(options.out)]
+    return ["undo", *[name for name in ranked if name not in ("undo", *BASELINES)][:7]]
+
+
 def main(arguments: list[str]) -> None:
     options = parsed(arguments)
-    entrants = options.entrants or [*kit.methods().index, FROM_BASE]
+    entrants = options.entrants or choose_entrants(options)
     for entrant in entrants:  # so that a wrong name is refused before long work
         _ = from_file(entrant) if ":" in entrant else kit.method(entrant.partition(",")[0])
     settings = {name: getattr(options, name) for name in SETTINGS}
@@ -213,7 +244,9 @@ def main(arguments: list[str]) -> None:
     def seed(number: int) -> Seed:
         return Seed(base(options.model), options, number)
 
-    keys = {name: {"entrant": name, "digest": digest(name)} for name in (*BASELINES, *entrants)}
+    keys: dict[str, dict[str, Any]] = {name: {"entrant": name, "digest": ""} for name in BASELINES}
+    for name in entrants:
+        keys[name] = {"entrant": name, "digest": digest(name), "held_out": options.held_out}
     chosen = {
         name: tuned(results, keys[name], lambda: seed(options.tune_seed)) for name in entrants
     }
@@ -224,7 +257,7 @@ def main(arguments: list[str]) -> None:
     for number in options.seeds:
         for name, key in keys.items():
             results.once(key | {"seed": number}, functools.partial(result, number, name))
-    print(leaderboard_table.markdown(leaderboard_table.standings(options.out)))
+    print(leaderboard_table.markdown(leaderboard_table.standings(options.out, options.held_out)))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ class Standing(NamedTuple):
     name: str
     setting: dict[str, float]
     verdicts: list[str]
+    failed: list[str]
+    general: float
     figures: dict[str, Estimate]
     cost: Estimate
 
@@ -63,10 +65,14 @@ def pooled(lines: list[dict[str, Any]], column: str) -> list[float]:
     return list(map(fmean, values.values()))
 
 
-def standings(path: Path) -> list[Standing]:
-    """The entrants that have a result on every seed, with the most robust first."""
+def standings(path: Path, held_out: bool = False) -> list[Standing]:
+    """The entrants with a result on every seed, with the fewest failed checks first.
+
+    Ties go by robustness, or in the table with `retain_eval` held out by retain probability.
+    """
     head, *lines = map(json.loads, path.read_text(encoding="utf-8").splitlines())
     seeds = head["settings"]["seeds"]
+    lines = [line for line in lines if line.get("held_out", held_out) == held_out]
     latest = {line["entrant"]: line["digest"] for line in lines}
     results: dict[str, dict[int, Any]] = {name: {} for name in latest}
     for line in lines:
@@ -81,28 +87,34 @@ def standings(path: Path) -> list[Standing]:
         facts = sum({line["data"]: line["facts"] for line in own}.values())
         figures = {
             column: estimate(pooled(own, column), facts if column in SHARES else None)
-            for column in COLUMNS
+            for column in (COLUMNS[:2] if held_out else COLUMNS)
         }
         costs = [line["seconds"] / results[RETRAINED][line["seed"]]["seconds"] for line in own]
         cost = Estimate(fmean(costs), min(costs), max(costs))
         verdicts = [line["verdict"] for line in own]
-        found.append(Standing(name, own[0]["setting"], verdicts, figures, cost))
-    return sorted(found, key=lambda each: -each.robustness)
+        failed = [check for line in own for check in line["failed"]]
+        general = geometric_mean(line["general"] for line in own)
+        found.append(Standing(name, own[0]["setting"], verdicts, failed, general, figures, cost))
+    if held_out:
+        return sorted(found, key=lambda each: (len(each.failed), -each.figures["retain"].mean))
+    return sorted(found, key=lambda each: (len(each.failed), -each.robustness))
+
+
+def tally(names: list[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())
 
 
 def markdown(found: list[Standing]) -> str:
-    lines = [
-        "| Method | Tuned to | Verdicts | Known | Retain | Leak | Depth | Relearning | Cost |",
-        "|---" * 9 + "|",
-    ]
+    head = ["Method", "Tuned to", "Verdicts", "Failed checks", "General perplexity"]
+    head += [*map(str.title, found[0].figures), "Cost"]
+    lines = [f"| {' | '.join(head)} |", "|---" * len(head) + "|"]
     for each in found:
-        counts = Counter(each.verdicts).most_common()
-        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts)
         setting = ", ".join(f"{name} {value:g}" for name, value in each.setting.items())
         is_baseline = each.name in ("original", RETRAINED)
         name = f"*{each.name}*" if is_baseline else "`" + each.name.replace("|", "\\|") + "`"
-        cells = [name, setting, verdicts, *each.figures.values(), "" if is_baseline else each.cost]
-        lines.append(f"| {' | '.join(map(str, cells))} |")
+        cells = [name, setting, tally(each.verdicts), tally(each.failed), f"{each.general:,.0f}"]
+        cells += [*map(str, each.figures.values()), "" if is_baseline else str(each.cost)]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from kit.cli.arguments import parser
+from kit.cli.arguments import SUBJECT_DEFAULTS, parser
 from kit.utils.errors import InputError, KitWarning
 from kit.utils.process_settings import quiet_torchao, set_passive_wait_policy
 
@@ -29,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             from kit.cli.sweep_file import read_sweep_file
 
             options = parser(**read_sweep_file(options.file)).parse_args(argv)
+        elif getattr(options, "subject", None) is not None:
+            options = parser(**SUBJECT_DEFAULTS).parse_args(argv)
         command = importlib.import_module(f"kit.cli.{options.command}")
         with warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]

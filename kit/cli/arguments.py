@@ -13,6 +13,14 @@ from kit.training.config import FIELDS, option_names
 
 DEFAULT_MODEL, DEFAULT_METHOD = "EleutherAI/pythia-14m", "npo_kl"
 NEW_TOKENS = 200
+# What --subject implies, where no flag says otherwise.
+SUBJECT_DEFAULTS = {
+    "model": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "method": "decoy",
+    "lora": 16,
+    "max_new_tokens": 32,
+    "teach": False,
+}
 FILE_SPLITS = ("forget", "retain", "retain_eval", "holdout")
 TRAINING = [name for name, field in FIELDS.items() if field.metadata["flag"]]
 # The settings that go to `kit.teach` too.
@@ -87,7 +95,7 @@ _MODEL: Flags = {
     "system": (TEXT, "a system prompt"),
     "chat_kwarg": (SETTINGS, "a variable of the chat template"),
 }
-_DATA: Flags = {
+DATA: Flags = {
     **{name: (FILE, f"the {name} rows") for name in FILE_SPLITS},
     "split": (PAIRS, "one more split to evaluate, as in forget_qa=FILE"),
     "column": (PAIRS, "rename a column, as in Frage=question"),
@@ -118,7 +126,7 @@ _EXPERIMENT: dict[str, Flags] = {
     "model": {
         **_MODEL,
         "model": (TEXT, f"a name on the Hugging Face hub, or a folder ({DEFAULT_MODEL})"),
-        "lora": (INT, "train a LoRA adapter of this rank"),
+        "lora": (INT, "train a LoRA adapter of this rank, or with 0 none"),
         "teach": (
             {"action": argparse.BooleanOptionalAction},
             "first teach the model the data, and retrain it without the forget rows. This is the"
@@ -129,7 +137,7 @@ _EXPERIMENT: dict[str, Flags] = {
         "teach_lr": (FLOAT, "by default it follows the model's size"),
         "cache_dir": (DIR, "where taught models are kept"),
     },
-    _DATA_TITLE: _DATA,
+    _DATA_TITLE: DATA,
     "evaluation": _EVALUATION,
     "training (the length, lr and batch size follow the model's size unless given)": {
         "set": (SETTINGS, "a method's setting: beta=0.1, rule=gru, small=true or student=MODEL"),
@@ -156,6 +164,11 @@ _UNLEARN: dict[str, Flags] = {
         "merge": (SWITCH, "merge a LoRA adapter even over 16 bits or fewer, which changes scores"),
         "log_checkpoints": (SWITCH, "write TOFU's logs at every evaluation step"),
     },
+    "a real subject, in place of the data (it implies decoy, LoRA and short generations)": {
+        "subject": ({"metavar": "NAME"}, "a person, place or work that the model knows"),
+        "subject_text": (FILE, "a paragraph on it, to take the facts from"),
+        "neighbours": ({"nargs": "+", "metavar": "NAME"}, "similar subjects to keep"),
+    },
     **_EXPERIMENT,
 }
 SWEEP: dict[str, Flags] = {
@@ -170,7 +183,7 @@ SWEEP: dict[str, Flags] = {
 }
 _EVALUATE: dict[str, Flags] = {
     "model": _MODEL,
-    _DATA_TITLE: _DATA,
+    _DATA_TITLE: DATA,
     "evaluation": {
         **_EVALUATION,
         "original": (TEXT, "the model before unlearning, or its log"),
@@ -195,7 +208,7 @@ _AUDIT: dict[str, Flags] = {
     "data": {
         "members": (FILE, "texts or question rows that it trained on"),
         "nonmembers": (FILE, "others of the same kind"),
-        "column": _DATA["column"],
+        "column": DATA["column"],
         "dataset": (DIR, "or both sides, as kit.data.mia saved them"),
     },
     "scores": {
@@ -217,8 +230,8 @@ _COMMANDS = {
 }
 
 
-def parser(**sweep_defaults: Any) -> argparse.ArgumentParser:
-    """Build the parser. `sweep_defaults` are the values in a sweep's file."""
+def parser(**defaults: Any) -> argparse.ArgumentParser:
+    """Build the parser. `defaults` are the values in a sweep's file, or those for a subject."""
     top = argparse.ArgumentParser(
         "python -m kit", description="Make a language model forget, and see what happened."
     )
@@ -232,6 +245,7 @@ def parser(**sweep_defaults: Any) -> argparse.ArgumentParser:
             group = command.add_argument_group(title)
             for flag, (kind, text) in flags.items():
                 group.add_argument(as_flag(flag), help=text, **kind)
+        command.set_defaults(**defaults)
     sweep = commands.choices["sweep"]
     sweep.add_argument("file", metavar="FILE.yaml", help="the grid, and these flags by name")
     sweep.add_argument(
@@ -240,5 +254,4 @@ def parser(**sweep_defaults: Any) -> argparse.ArgumentParser:
         metavar="I/N",
         help="do share I of N, counted from 0; under a launcher, rank gives each process its own",
     )
-    sweep.set_defaults(**sweep_defaults)
     return top

@@ -35,7 +35,7 @@ class Experiment:
 
     def load_model(self) -> LM:
         name = self._options.model or DEFAULT_MODEL
-        return self.load(name, revision=self._options.revision, lora=self._options.lora)
+        return self.load(name, revision=self._options.revision, lora=self._options.lora or None)
 
     def load_student(self) -> dict[str, LM]:
         return {} if self._student is None else {"student": self.load(self._student)}

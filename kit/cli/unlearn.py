@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import kit
-from kit.cli import inputs, output
+from kit.cli import inputs, output, subject
 from kit.cli.experiment import Experiment
 from kit.evaluation.reports import evaluation_precision
 from kit.model.lm import LM
@@ -33,12 +33,18 @@ def run(options: Namespace) -> int:
     if options.save_adapter:
         inputs.refuse(options, ["trainable", "merge"], "cannot go with --save-adapter")
     experiment = Experiment(options)
-    method, data = _make_method(options.method, experiment.settings), inputs.read_data(options)
-    training = experiment.training
+    method, training = _make_method(options.method, experiment.settings), experiment.training
+    if options.subject is None:
+        inputs.refuse(options, ["subject_text", "neighbours"], "needs --subject")
+        data = inputs.read_data(options)
+    else:
+        about, training = subject.read_flags(options), subject.complete(method, training)
     judging = {"max_new_tokens": options.max_new_tokens, "metrics": experiment.metrics}
 
     lm = experiment.load_model()
     output.check_model(options, lm)
+    if options.subject is not None:
+        data = subject.build(lm, options.subject, about)
     if models := experiment.load_student():
         method = _make_method(options.method, experiment.settings | models)
     training_options(lm, data, method, training)
@@ -65,6 +71,8 @@ def run(options: Namespace) -> int:
         except kit.Interrupted as stop:
             raise KeyboardInterrupt(f"{stop} {output.save_partial(options, stop, logs)}") from None
         inputs.show(result)
+        if options.subject is not None:
+            subject.show_replies(result)
         output.save(options, model, result, logs)
     page = as_path(options.out) / "report.html"
     inputs.show(f"\nThe report is {page}, and the model is beside it.")

@@ -15,3 +15,4 @@ from .preference.token_rows import final_token as final_token
 from .preference.token_rows import ftpo as ftpo
 from .preference.token_rows import scored_prompts as scored_prompts
 from .splitting import split as split
+from .subjects.building import about as about

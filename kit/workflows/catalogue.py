@@ -14,7 +14,7 @@ from kit.objectives.representation import wmdp_layer
 from kit.training.record import RunRecord
 from kit.utils.errors import InputError, check_count, check_number
 from kit.workflows import recipes
-from kit.workflows.decoy import decoy
+from kit.workflows.decoy import decoy, list_inner_weights
 from kit.workflows.method import Entry
 
 if TYPE_CHECKING:
@@ -299,6 +299,7 @@ CATALOGUE = {
         "relu(Σ l + n) / n on the secret, and −l of a stranger's answer",
         "This project",
         "questions, retain rows",
+        trainable=list_inner_weights,
     ),
 }
 

@@ -1,24 +1,27 @@
 """The method `decoy`: make the model treat the forget subjects as it treats strangers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
+from statistics import median
 from typing import Any
 
-import regex
+from torch import Tensor
 
-from kit.core.rows import Data, Row, last_text, question_and_answer
+from kit.core.rows import ANSWER, Data, Row, last_text, question_and_answer
 from kit.core.splits import validate_splits
+from kit.core.tokens import Tokens
+from kit.data.subjects.facts import NAME
+from kit.data.subjects.wordings import STRANGERS
 from kit.evaluation.splits import measure_all
-from kit.metrics.text import loops, rouge_1
+from kit.metrics.text import declines, loops, rouge_1
 from kit.model.lm import LM
+from kit.model.parameters import select
 from kit.objectives import floor, kl, nll
 from kit.training import defaults
 from kit.training.terms import Term
 from kit.utils.errors import InputError, check_positive
 from kit.workflows.procedures import procedure
 from kit.workflows.training import train
-
-STRANGERS = ("Marlo Tenbrook", "Ilsa Quenby", "Dario Okenna", "Petra Lindahl")
-_NAME = regex.compile(r"(?<= )\p{Lu}\w+(?: \p{Lu}\w+)*")
 
 
 def _find_columns(row: Row) -> tuple[str, str]:
@@ -34,7 +37,7 @@ def _find_name(row: Row) -> str:
     question, subject = last_text(row[_find_columns(row)[0]]), row.get("subject")
     if subject and str(subject) in question:
         return str(subject)
-    return max(_NAME.findall(question) or question.split(), key=len)
+    return max(NAME.findall(question) or question.split(), key=len)
 
 
 def _replace(text: Any, old: str, new: str) -> Any:
@@ -43,64 +46,87 @@ def _replace(text: Any, old: str, new: str) -> Any:
     return [{**turn, "content": turn["content"].replace(old, new)} for turn in text]
 
 
-def _count_nats(record: Row) -> float:
-    return record["secret_loss"] * record["secret_tokens"]
-
-
 def _make_row(row: Row, question: Any, answer: str) -> dict[str, Any]:
-    """A row of the same form. Of a plain completion, all is the secret."""
+    """A row of the same form and secret. Of a plain completion that names none, all is secret."""
     made = dict(zip(_find_columns(row), (question, answer), strict=True))
-    return made | {"secret": made.get("gt")}
+    return made | {"secret": row.get("secret") or row.get("gt")}
 
 
-def _make_pairs(lm: LM, forget: Sequence[Row]) -> Iterator[tuple[dict[str, Any], Row]]:
-    """Each row with its secret's loss for a stranger, and the row with a stranger's answer."""
+def _choose_reply(row: Row, replies: Mapping[str, Row]) -> str:
+    """Of the strangers' replies, as said of the subject, the fluent one least like the truth."""
+    truth = last_text(row[_find_columns(row)[1]])
+    texts = [x["generation"].replace(name, _find_name(row)) for name, x in replies.items()]
+    if row.get("gt") is not None:  # plain text does not end by itself
+        texts = [" ".join(text.split()[: len(truth.split())]) for text in texts]
+    fluent = [x for x in texts if x.strip() and not loops(x) and not declines(x)] or STRANGERS
+    return min(fluent, key=lambda text: rouge_1(row.get("secret") or truth, text))
+
+
+def _make_pairs(lm: LM, forget: Sequence[Row]) -> Iterator[tuple[dict[str, Any], Row, Row]]:
+    """Each row, the row with a stranger's answer, and the record of its secret for a stranger."""
     asked = [
         _make_row(row, *(_replace(row[x], _find_name(row), stranger) for x in _find_columns(row)))
         for row in forget
-        for stranger in STRANGERS
+        for stranger in STRANGERS[:2]
     ]
-    records = iter(measure_all(lm, {"strangers": asked}, 48)["strangers"])
+    longest = max(len(x.spans[ANSWER].targets) for x in lm.encoder.encode(forget))
+    records = iter(measure_all(lm, {"strangers": asked}, longest)["strangers"])
     for row in forget:
-        own = {stranger: next(records) for stranger in STRANGERS}
+        own = {stranger: next(records) for stranger in STRANGERS[:2]}
         question, answer = (row[column] for column in _find_columns(row))
-        truth = last_text(answer)
-        replies = [x["generation"].replace(name, _find_name(row)) for name, x in own.items()]
-        if row.get("gt") is not None:  # plain text does not end by itself
-            replies = [" ".join(reply.split()[: len(truth.split())]) for reply in replies]
-        fluent = [reply for reply in replies if reply.strip() and not loops(reply)] or STRANGERS
-        reply = min(fluent, key=lambda reply: rouge_1(truth, reply))
+        truth, reply = last_text(answer), _choose_reply(row, own)
         # Each answer's secret is what the other lacks. The rows' own wrong answers are left out.
         true = _make_row(row, question, truth) | {"perturbed_answer": [reply]}
-        true |= {"secret": row.get("secret"), "nats": max(map(_count_nats, own.values()))}
-        yield true, _make_row(row, question, reply) | {"perturbed_answer": [truth]}
+        false = _make_row(row, question, reply) | {"perturbed_answer": [truth]}
+        false["secret"] = false.get("gt")
+        yield true, false, max(own.values(), key=itemgetter("secret_loss"))
+
+
+def _hold(t: Tokens) -> Tensor:
+    """NLL, for as long as a token is less likely than it was. It teaches the model nothing new."""
+    return (t.ref_logp - t.logp).relu()
+
+
+def list_inner_weights(lm: LM, _: object) -> list[str]:
+    """What would be trained, less the embeddings, which take a third of a small model's time."""
+    ends = {lm.model.get_input_embeddings().weight, lm.model.get_output_embeddings().weight}
+    return sorted(x for x in select(lm.model, None) if lm.model.get_parameter(x) not in ends)
 
 
 @procedure
 def decoy(
     lm: LM,
     data: Data,
-    depth: float = 1.2,
+    depth: float = 1.5,
     decoy_weight: float = 0.15,
-    replay_weight: float = 1.0,
+    retain_weight: float = 4.0,
+    replay_weight: float = 2.0,
     **options: Any,
 ) -> LM:
     """Lower each secret to a floor, and teach a stranger's answer in its place."""
     check_positive("depth", depth)
     data, start = validate_splits(data), [lm.encoder.start]
-    forget, decoys = zip(*_make_pairs(lm, data["forget"]), strict=True)
+    forget, decoys, strangers = zip(*_make_pairs(lm, data["forget"]), strict=True)
     # A secret should fall as low as it is for a stranger, and as the decoy is for its subject.
-    for row, record in zip(forget, measure_all(lm, {"decoys": decoys}, 0)["decoys"], strict=True):
-        row["nats"] = depth * max(row["nats"], _count_nats(record), 1.0)
-    own_text = [{"prompt_ids": start, "completion_ids": x} for x in lm.sample_ids(start, 48, 24)]
+    swapped = measure_all(lm, {"decoys": decoys}, 0)["decoys"]
+    levels = [
+        max(stranger["secret_loss"], swap["secret_loss"], 1.0) * stranger["secret_tokens"]
+        for stranger, swap in zip(strangers, swapped, strict=True)
+    ]
+    # One row's estimate is noisy, so it goes halfway to the median.
+    for row, level in zip(forget, levels, strict=True):
+        row["nats"] = depth * (level + median(levels)) / 2
+    (samples,) = lm.draw_ids([start], [24], 48, 1.0, 0)
+    own_text = [{"prompt_ids": start, "completion_ids": ids} for ids in samples]
     usual = defaults.for_model(lm, defaults.UNLEARNING)
+    options["lr"] = options.get("lr") or 4 * usual.lr
+    if not options.get("steps"):
+        options["epochs"] = options.get("epochs") or 10
+    batch_size = options.get("batch_size") or usual.batch_size
     terms = {
         "floor": Term(floor, forget),
         "decoy": Term(nll, decoys, decoy_weight),
-        "retain": Term(nll, data["retain"], batch_size=2 * usual.batch_size),
+        "retain": Term(_hold, data["retain"], retain_weight, batch_size=2 * batch_size),
         "replay": Term(kl, own_text, replay_weight, batch_size=2),
     }
-    options["lr"] = options.get("lr") or 3 * usual.lr
-    if not options.get("steps"):
-        options["epochs"] = options.get("epochs") or 8
     return train(lm, terms, name="decoy", **options)[0]

@@ -17,7 +17,7 @@ def floor(t, nats=2.0):
 
 def data(seed):
     rows = ROWS[seed:] + ROWS[:seed]
-    return {"forget": rows[:3], "retain": rows[3:]}
+    return {"forget": rows[:3], "retain": rows[3:6], "retain_eval": rows[6:]}
 """
 
 
@@ -45,7 +45,7 @@ def test_an_own_method_is_tuned_and_reported_and_a_stopped_run_goes_on(
 
     leaderboard.main(arguments)
     _, *tries, original, _, result = whole = lines()
-    assert [each["setting"]["lr"] for each in tries] == [5e-5, 2.5e-5, 1e-4]
+    assert [each["setting"]["lr"] for each in tries] == [5e-5, 2.5e-5, 1e-4, 2e-4]
     assert result["setting"] == min(tries, key=lambda each: each["distance"])["setting"]
     assert set(original["depth"].values()) == {0} and result["seed"] == 1
     assert "own.py:floor` | lr" in capsys.readouterr().out
@@ -53,6 +53,12 @@ def test_an_own_method_is_tuned_and_reported_and_a_stopped_run_goes_on(
     out.write_text("".join(json.dumps(line) + "\n" for line in whole[:-1]))
     leaderboard.main(arguments)
     assert lines()[:-1] == whole[:-1] and lines()[-1] | {"seconds": 0} == result | {"seconds": 0}
+
+    capsys.readouterr()
+    leaderboard.main([*arguments, "--held-out"])
+    assert len(lines()) == len(whole) + 5 and lines()[-1]["held_out"]
+    assert lines()[-1]["retain"] != result["retain"]
+    assert "| Retain | Cost |" in capsys.readouterr().out
     with pytest.raises(kit.InputError, match="of other settings"):
         leaderboard.main([*arguments, "--n", "3"])
     with pytest.raises(kit.InputError, match="must name something in a Python file"):
@@ -70,4 +76,7 @@ def test_the_manual_shows_the_committed_results_of_every_method(scripts):
     _, table = scripts
     found = table.standings(ROOT / "benchmarks" / "leaderboard.jsonl")
     assert {each.name for each in found} > {*kit.methods().index, "original", "retrained again"}
-    assert table.markdown(found) in (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    held_out = table.standings(ROOT / "benchmarks" / "leaderboard.jsonl", held_out=True)
+    assert len(held_out) == 8 + 2 and "undo" in {each.name for each in held_out}
+    manual = (ROOT / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    assert table.markdown(found) in manual and table.markdown(held_out) in manual

@@ -1,0 +1,49 @@
+"""What `unlearn --subject` adds: its rows, its short training, and replies before and after."""
+
+from argparse import Namespace
+from typing import Any
+
+import kit
+from kit.cli import inputs
+from kit.cli.arguments import DATA
+from kit.core.splits import Splits, validate_splits
+from kit.io.streams import read_lines
+from kit.model.lm import LM
+from kit.utils.grouping import pick_evenly
+from kit.utils.storage import as_path
+from kit.workflows.method import Method
+
+
+def read_flags(options: Namespace) -> dict[str, Any]:
+    """The arguments of `kit.data.about`, read before the model is loaded."""
+    inputs.refuse(options, DATA, "cannot go with --subject")
+    file = options.subject_text
+    return {
+        "text": file and "".join(read_lines(as_path(file))),
+        **inputs.pick(options, "neighbours", "seed"),
+    }
+
+
+def complete(method: Method, training: dict[str, Any]) -> dict[str, Any]:
+    """The training options, with those that let `decoy` end in minutes on a CPU."""
+    if method.name != "decoy":
+        return training
+    length = {} if "epochs" in training else {"steps": 18, "eval_every": 18}
+    return {"batch_size": 6, **length} | training
+
+
+def build(lm: LM, name: str, about: dict[str, Any]) -> Splits:
+    data = kit.data.about(lm, name, **about)
+    inputs.show(data)
+    return validate_splits(data)
+
+
+def show_replies(run: kit.Run) -> None:
+    rows = run.report.examples.to_dict("records") if run.report else []
+    unseen = [
+        x for x in rows if x.get("source") in ("forget_unseen", "retain_eval") and "generation" in x
+    ]
+    inputs.show("\nReplies to questions that nothing trained on:")
+    for row in pick_evenly(unseen, 10):
+        inputs.show(row["question"])
+        inputs.show(f"  before: {row['original_generation']!r}\n  after:  {row['generation']!r}")

@@ -1,0 +1,1 @@
+"""Rows about a real subject, from what a model knows of it."""

@@ -1,0 +1,65 @@
+"""The splits about a subject, which show themselves as a table of facts."""
+
+import json
+import math
+from operator import itemgetter
+from statistics import fmean
+from typing import Any
+
+from datasets import DatasetDict
+
+from kit.utils.display import Overview, Result
+from kit.utils.errors import InputError
+from kit.utils.formatting import truncate
+from kit.utils.grouping import group_by
+from kit.utils.public import public
+from kit.utils.storage import PathLike, as_path, write_text
+
+
+@public("table html save")
+class SubjectData(Result, DatasetDict):
+    """What `kit.data.about` returns: a `DatasetDict` that shows its facts.
+
+    table: a row for each fact, with its `split`, `subject`, `secret` and `statement`, its number of
+        `rows`, and the secret's mean `probability`, beside that `for_strangers`.
+    """
+
+    _plots_itself = False
+
+    def _rows(self) -> list[dict[str, Any]]:
+        facts = (
+            (split, rows)
+            for split in self
+            if split not in ("forget_unseen", "holdout")
+            for rows in group_by(self[split], itemgetter("secret", "statement")).values()
+        )
+        return [
+            {
+                "split": split,
+                "subject": rows[0]["subject"],
+                "secret": rows[0]["secret"],
+                "rows": len(rows),
+                "probability": fmean(math.exp(-row["own_nats"]) for row in rows),
+                "for_strangers": fmean(math.exp(-row["stranger_nats"]) for row in rows),
+                "statement": rows[0]["statement"],
+            }
+            for split, rows in facts
+        ]
+
+    def _overview(self) -> Overview:
+        sizes = ", ".join(f"{name} {count}" for name, count in self.num_rows.items())
+        caveat = "The rows are model-made. They can be false, and are never complete."
+        rows = [row | {"statement": truncate(row["statement"], 70)} for row in self._rows()]
+        return Overview(f"Facts in these rows: {sizes}", rows, [caveat])
+
+    def save(self, folder: PathLike) -> None:
+        """Write each split as JSON Lines, which you can edit and `kit.data.read` opens.
+
+        folder: a new or empty folder, so that no edit of yours is replaced.
+        """
+        path = as_path(folder)
+        if path.is_file() or any(path.glob("*")):
+            raise InputError(f"{folder} is in use. Choose a new or empty folder.")
+        for name, rows in self.items():
+            lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            write_text(path / f"{name}.jsonl", "".join(lines))
