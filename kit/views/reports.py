@@ -149,7 +149,7 @@ def _flatten(settings: Record, prefix: str = "", most: int = 300) -> Iterator[li
 
 def render_settings(settings: Record) -> list[PagePart]:
     rows = list(_flatten(settings))
-    content = folded(pluralize(len(rows), "value"), table(["", ""], rows))
+    content = folded(pluralize(len(rows), "value"), table(["", ""], rows, wide=True))
     return section("Settings", content) if rows else []
 
 
@@ -160,9 +160,9 @@ def render_provenance(provenance: Mapping[str, Any]) -> list[PagePart]:
     facts = {key: x for key, x in provenance.items() if key not in ("functions", "history")}
     for number, run in enumerate(provenance.get("history", ()), 1):
         facts[f"earlier step {number}"] = [run[key] for key in ("name", "date") if key in run]
-    style = "overflow-x:auto;font-size:12px"
+    style = "white-space:pre-wrap;overflow-wrap:anywhere;font-size:12px"
     code = [tag("pre", text, style=style) for text in provenance.get("functions", {}).values()]
-    rows = table(["", ""], list(_flatten(facts, most=5000)))
+    rows = table(["", ""], list(_flatten(facts, most=5000)), wide=True)
     return section("Provenance", folded("How this was made", rows, *code))
 
 

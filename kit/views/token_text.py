@@ -35,7 +35,7 @@ _OUTLINE = "border:1.5px solid;border-radius:3px"
 _LEGEND = """
 {% for (kind, method), scale in scales.items() %}
   <div style="font-size:12px;margin:7px 0">
-    <span style="margin-right:8px">{{ method }} {{ names[kind] }}</span>
+    <span style="display:inline-block;margin-right:8px">{{ method }} {{ names[kind] }}</span>
     {% for tick in scale.ticks() %}
       <span style="{{ scale.style(tick) }};padding:2px 9px">{{ "%g" % tick }}</span>
     {% endfor %}
@@ -241,7 +241,7 @@ def render_steps(run: Run) -> Html:
     tokens = read_tokens(run.records["tokens"])
     chosen = sample_steps(distinct(token.step for token in tokens), 4)
     shown = [each._replace(method=f"step {each.step}") for each in tokens if each.step in chosen]
-    hint = note("Hover over a token for its numbers.")
+    hint = note("Hover over a token, or tap it, for its numbers.")
     return join_html([hint, render_rows(shown, run.records.get("prompts", ()))])
 
 
