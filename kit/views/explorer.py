@@ -27,8 +27,8 @@ _LEFT, _TOP, _BOTTOM = 38, 34, 170  # the chart's edges; each step has an equal 
 _SIZE = f"display:block;width:100%;max-width:{WIDTH}px"
 _CHART = """
 <svg role="img" aria-label="curves" style="{{ size }}" xmlns="http://www.w3.org/2000/svg"
-    viewBox="0 0 760 194" font-family="{{ font }}" font-size="12" fill="{{ ink }}">
-  <text y="15" font-size="13" font-weight="bold">Step {{ step }}</text>
+    viewBox="0 0 760 194" font-family="{{ font }}" font-size="14" fill="{{ ink }}">
+  <text y="15" font-weight="bold">Step {{ step }}</text>
   <rect x="{{ x[step] - 9 }}" y="24" width="18" height="152" rx="5" fill="{{ grid }}"></rect>
   {% for level in levels %}
     <line x1="38" x2="760" y1="{{ y(level) }}" y2="{{ y(level) }}" stroke="{{ grid }}"></line>
@@ -38,7 +38,7 @@ _CHART = """
     <text x="{{ x[tick] }}" y="190" text-anchor="middle">{{ tick }}</text>
   {% endfor %}
   {% for title, colour, points in lines %}
-    <text x="{{ 90 + 300 * loop.index0 }}" y="15" font-size="13" fill="{{ colour }}">
+    <text x="{{ 90 + 300 * loop.index0 }}" y="15" fill="{{ colour }}">
       ━ {{ title }} {{ number(points.get(step, "-")) }}
     </text>
     <polyline fill="none" stroke="{{ colour }}" stroke-width="2"

@@ -18,12 +18,11 @@ else:  # a report's page is written without plotly
 
 Options = dict[str, Any]  # of a trace or an axis, as plotly names them
 
-CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
+CONFIG = {"displaylogo": False, "showSendToCloud": False}
 LOG_AXIS = {"type": "log", "tickformat": "~g", "nticks": 4}
 STEP_AXIS = {"title": "step"}
 FROM_ZERO = {"rangemode": "tozero"}
 CATEGORIES = {"type": "category"}
-_TITLE = {"x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False, "yshift": 4}
 
 
 class Subplot(NamedTuple):
@@ -54,18 +53,25 @@ def make_figure(
     """
     from kit.views.plotly_figure import TEMPLATE, Figure
 
-    figure = Figure(layout={"template": TEMPLATE, "showlegend": True})
-    figure.layout.title.text = escape_label(remark, 150)
+    figure = Figure(
+        layout={"template": TEMPLATE, "showlegend": True, "title_text": escape_label(remark, 150)}
+    )
     in_legend = {""}
     for at, (title, traces, x, y) in enumerate(subplots):
         n = at + 1 if at else ""  # plotly's axes are x, x2, x3 and so on
         figure.layout[f"xaxis{n}"], figure.layout[f"yaxis{n}"] = x, y
         figure.add_annotation(
-            text=f"<b>{escape_label(title)}</b>",
+            text=escape_label(title),
             xref=f"x{n} domain",
             yref=f"y{n} domain",
             name="subplot title",
-            **_TITLE,
+            font_weight=500,
+            x=0,
+            y=1,
+            xanchor="left",
+            yanchor="bottom",
+            yshift=4,
+            showarrow=False,
         )
         for trace in traces:
             if len(trace["x"]):
@@ -73,7 +79,7 @@ def make_figure(
                 legend = {"name": name, "legendgroup": name, "showlegend": name not in in_legend}
                 figure.add_trace(trace | legend | {"xaxis": f"x{n}", "yaxis": f"y{n}"})
                 in_legend.add(name)
-    return figure.arrange(columns, row_height)
+    return figure.arrange(columns, row_height).wrap_titles()
 
 
 def choose_axis(metric: str) -> Options:

@@ -82,9 +82,18 @@ TEMPLATE = {
         "yaxis": _AXIS,
     },
 }
-# JupyterLab saves a picture of each figure, and shows that at its old width on reopening.
-_FIT = """<style class="kit-fit">.jp-RenderedPlotly .plot-img { max-width: 100%; }
-.jp-OutputArea-child:has(.kit-fit) { display: none; }</style>"""
+# JupyterLab saves a picture of each figure, as wide as its element's `offsetWidth`, and a reopened
+# notebook shows that picture. One that is not trusted has no style or script to make it fit, so the
+# picture is taken narrow. Plotly sizes the live figure by its CSS width, and is not affected.
+NARROW_PICTURE = """<style class="kit-fit">.jp-OutputArea-child:has(.kit-fit) { display: none; }
+.jp-RenderedPlotly .plot-img { max-width: 100%; }
+[data-jp-theme-light="false"] .plot-img { filter: brightness(1.35); }</style>
+<script>{
+  const outputs = document.currentScript?.closest(".jp-OutputArea");
+  const narrow = () => outputs.querySelectorAll(".jp-RenderedPlotly").forEach(
+    (plot) => Object.defineProperty(plot, "offsetWidth", { value: 580 }));
+  if (outputs) narrow(), new MutationObserver(narrow).observe(outputs, { childList: true });
+}</script>"""
 _PER_INCH, _PAPER_FONT = 96, 10  # pixels; 10 of them are 7.5 points
 # In pixels: a letter's width, a line's height, and the least width of a subplot.
 _LETTER, _LINE, _COLUMN = 6.5, 19, 200
@@ -102,7 +111,10 @@ def _for_paper(value: Any, key: str = "") -> Any:
 
 
 def _wrap_text(text: str, pixels: float) -> str:
-    return "<br>".join(textwrap.wrap(text, int(pixels / _LETTER), break_long_words=False))
+    # These breaks follow a space, so that a second wrapping can tell them from a user's own.
+    return " <br>".join(
+        textwrap.wrap(text.replace(" <br>", " "), int(pixels / _LETTER), break_long_words=False)
+    )
 
 
 class Figure(go.Figure):
@@ -117,20 +129,24 @@ class Figure(go.Figure):
         grid = {"rows": rows, "columns": math.ceil(count / rows), "pattern": "independent"}
         return self.update_layout(grid=grid, height=rows * row_height + 60, meta=row_height)
 
+    def wrap_titles(self, width: int = 580) -> "Figure":
+        """Break the titles into lines. The default `width` is the one in `NARROW_PICTURE`."""
+        layout = self.layout
+        layout.title.text = _wrap_text(layout.title.text or "", width)
+        for title in self.select_annotations({"name": "subplot title"}):
+            title.text = _wrap_text(title.text, width / layout.grid.columns)
+        return self.update_layout(margin_t=56 + _LINE * layout.title.text.count("<br>"))
+
     def fit_to_width(self, width: int, shrink: float = 1.0) -> "Figure":
         """A copy that is laid out for `width` pixels, with subplots `shrink` times as high."""
         result, columns = Figure(self), max(1, width // _COLUMN)
         layout = result.layout
-        layout.title.text = _wrap_text(layout.title.text or "", width)
-        layout.margin.t = 50 + _LINE * layout.title.text.count("<br>")
         if layout.grid.columns and isinstance(layout.meta, int | float):
             result.arrange(min(columns, layout.grid.columns), shrink * layout.meta)
-            for title in result.select_annotations({"name": "subplot title"}):
-                title.text = _wrap_text(title.text, width / layout.grid.columns)
         else:
             layout.height = 0.6 * width + 100
         layout.height += _LINE * len(distinct(trace.name for trace in result.data)) / columns
-        return result
+        return result.wrap_titles(width)
 
     def paper(self, width: float = 3.3) -> "Figure":
         """Return a copy for print: black text of 7.5 points on white, and panels that fit.
@@ -181,14 +197,11 @@ class Figure(go.Figure):
         if in_notebook():
             from IPython.display import display
 
-            display({"text/html": _FIT, "text/plain": ""}, raw=True)
+            display({"text/html": NARROW_PICTURE, "text/plain": ""}, raw=True)
         return super().show(*args, **options)
 
     def _ipython_display_(self) -> None:
-        if in_notebook():
-            self.show()
-        else:
-            super()._ipython_display_()
+        self.show()
 
 
 def styled(figure: go.Figure) -> Figure:

@@ -231,7 +231,7 @@ def test_the_plot_has_each_interval_and_keeps_names_as_text():
     assert trace.y[0] == "up − ga" and "<" not in trace.y[2]
     comparison = compare(a=model([1.0] * 4), b=model([2.0] * 4))
     titles = [each.text for each in comparison.plot_differences("b").layout.annotations]
-    assert "<b>forget probability per token, over facts</b>" in titles
+    assert "forget probability per token, over facts" in titles
     with pytest.raises(kit.InputError, match="metrics that can be paired"):
         comparison.plot_differences("b", "forget_prob", "model_utility")
 

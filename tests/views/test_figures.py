@@ -12,12 +12,16 @@ import kit
 from kit.results.effect import GEffect
 from kit.results.token_view import TokenView
 from kit.views import palette
+from kit.views.figures import Subplot, make_figure
 from kit.workflows.catalogue import CATALOGUE
 from tests.view_samples import HOSTILE, STEPS, logp_at, make_run
 
 
 def titles(figure):
-    return [each.text[3:-4] for each in figure.layout.annotations if each.text.startswith("<b>")]
+    return [
+        each.text.replace("<br>", "")
+        for each in figure.select_annotations({"name": "subplot title"})
+    ]
 
 
 def points(figure, name, axis):
@@ -211,3 +215,12 @@ def test_styled_gives_any_figure_the_kits_look_and_keeps_chosen_colours():
         assert kit.styled(other).paper().layout.width == 317
     with pytest.raises(kit.InputError, match="not a Run"):
         kit.styled(make_run())
+
+
+def test_titles_are_broken_for_a_narrow_notebook_and_anew_for_another_width():
+    long = "a title that is too long for a third of a narrow notebook"
+    figure = make_figure([Subplot(long, [], {}, {})] * 3, "a remark " * 15)
+    for text, most in ((figure.layout.title.text, 90), (figure.layout.annotations[0].text, 30)):
+        assert "<br>" in text and max(map(len, text.split("<br>"))) <= most
+    wide = figure.fit_to_width(1200).layout
+    assert wide.annotations[0].text == long and wide.title.text == ("a remark " * 15).strip()
