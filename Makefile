@@ -8,7 +8,7 @@ JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
 GPU_TESTS := -q -rfEs -m gpu tests/test_gpu*.py
 
-.PHONY: demo lab test check lint unit gpu gpu-report slow notebooks taught gallery api constraints
+.PHONY: demo lab test check lint unit gpu gpu-report slow notebooks taught site gallery api constraints
 
 demo: $(READY)
 	$(BIN)/python -m kit unlearn --method decoy --train-on-retain-eval --out runs/demo
@@ -53,8 +53,11 @@ notebooks: taught
 taught: $(READY)
 	$(BIN)/python -c 'import kit; kit.teach(kit.load("EleutherAI/pythia-14m"), kit.data.authors())'
 
-gallery: taught
-	$(BIN)/python scripts/gallery.py $(NOTEBOOKS)
+# Write site/. It runs the lessons in NOTEBOOKS, and shows the others without outputs.
+site: $(if $(NOTEBOOKS),taught,$(READY))
+	$(BIN)/python scripts/build_site.py $(NOTEBOOKS)
+
+gallery: site
 
 # Write docs/api.md from the docstrings.
 api: $(READY)

@@ -464,15 +464,3 @@ def test_the_membership_recipe_keeps_buckets_that_it_cannot_save(out, other_disk
         runpy.run_path(str(ROOT / "data_recipes" / "mia.py"))["main"](["--out", str(out)])
     (spare,) = other_disk.iterdir()
     assert datasets.load_from_disk(spare / "5_100")["member"]["data"] == ["a b c d e"]
-
-
-def test_the_gallery_replaces_its_own_pages_only(out, capsys, monkeypatch):
-    main = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))["main"]
-    monkeypatch.setattr("nbclient.NotebookClient.execute", lambda self: None)
-    arguments = [str(ROOT / "notebooks" / "01_why_forget.ipynb"), "--out", str(out)]
-    assert main(arguments) == main(arguments) == 0
-    put(out, {"index.html": b"<h1>My site</h1>"})
-    before = contents(out)
-    with pytest.raises(SystemExit):
-        main(arguments)
-    assert "index.html is not the gallery's" in capsys.readouterr().err and contents(out) == before

@@ -1,14 +1,12 @@
-"""Reports, token text, live plots and the gallery's parts."""
+"""Reports, token text and live plots."""
 
 import json
 import math
-import runpy
 import subprocess
 import sys
 
 import pytest
 from bs4 import BeautifulSoup
-from nbformat.v4 import new_markdown_cell, new_notebook
 
 import kit
 from kit.results.effect import GEffect
@@ -294,28 +292,3 @@ def test_a_long_view_stays_small_and_counts_what_it_leaves_out():
     assert len(html.encode()) < 200_000
     assert html.count("title=") == 12 * 100
     assert all(text in html for text in ("400 more tokens", "8 more rows", "…" + "x" * 300 + "<"))
-
-
-def test_gallery_keeps_the_still_of_a_widget_and_shows_broken_tex_as_it_is(capsys):
-    gallery = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))
-    still, printed = {"data": {"text/html": "still"}}, {"text": "printed"}
-    outputs = [
-        {"data": {gallery["WIDGET"]: {}, "text/plain": "VBox"}},
-        still,
-        {"data": {"text/plain": ""}},
-        printed,
-    ]
-    assert gallery["without_kernel"](outputs) == [still, printed]
-    assert gallery["Markdown"]().inline_math(r"\left( a<") == r"<code>\left( a&lt;</code>"
-    assert r"\left(" in capsys.readouterr().err
-
-
-def test_gallery_introduces_a_notebook_in_whole_sentences():
-    introduction = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))["introduction"]
-    cell = new_markdown_cell(
-        "# Title\n\nYou will learn to\n\n- mine `rows`;\n- train [FTPO](a.md).\n\nIt is quick."
-    )
-    assert introduction(new_notebook(cells=[cell]), "name") == (
-        "Title",
-        "You will learn to mine rows; train FTPO.",
-    )

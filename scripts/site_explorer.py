@@ -1,4 +1,4 @@
-"""The explorer for a page with no kernel. scripts/gallery.py puts it in the live one's place.
+"""The explorer for a page with no kernel. scripts/build_site.py puts it in the live one's place.
 
 The real explorer is driven over a grid of its controls, and what it draws is stored. The page's
 script only looks a drawing up, so it holds no formula.
