@@ -1,5 +1,7 @@
 """The views in Chromium: JupyterLab on loopback, and pages with the network blocked."""
 
+import base64
+import functools
 import json
 import os
 import re
@@ -8,8 +10,10 @@ import secrets
 import shutil
 import subprocess
 import sys
+import threading
 import time
-from urllib.parse import urlsplit
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
 
 import nbformat
 import pytest
@@ -18,6 +22,7 @@ from nbformat.sign import NotebookNotary
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from playwright.sync_api import expect, sync_playwright
 
+from kit.views import explorer
 from tests.paths import ROOT
 from tests.verdict_samples import KNOWS, NEVER_SAW, judged, model
 from tests.view_samples import HOSTILE, make_run
@@ -29,6 +34,8 @@ SET_UP = (
 )
 HOSTILE_RUN = "run = make_run(HOSTILE, said=HOSTILE, words=[' $a', 'b$', HOSTILE])\n"
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+DESKTOP = {"viewport": {"width": 1200, "height": 2400}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touch": True}
 expect.set_options(timeout=PATIENCE)
 
 
@@ -42,9 +49,9 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """A page that reaches only files and loopback, and fails its test on any other request."""
-    context = browser.new_context(viewport={"width": 1200, "height": 2400})
+    context = browser.new_context(**getattr(request, "param", DESKTOP))
     context.set_default_timeout(PATIENCE)
     refused = []
 
@@ -61,9 +68,10 @@ class Lab:
     def __init__(self, folder, address, token):
         self.folder, self.address, self.token = folder, address, token
 
-    def open(self, page, name, notebook):
+    def open(self, page, name, notebook, mode="doc"):
+        """The mode "lab" has the file browser beside the notebook."""
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
-        page.goto(f"{self.address}doc/workspaces/{name}/tree/{name}.ipynb?token={self.token}")
+        page.goto(f"{self.address}{mode}/workspaces/{name}/tree/{name}.ipynb?token={self.token}")
         page.wait_for_selector(".jp-Notebook .jp-Cell")
 
 
@@ -232,29 +240,57 @@ def test_one_press_of_stop_ends_the_queue_with_two_lines_and_keeps_the_partial_r
     assert_harmless(page, outputs.nth(4).locator(".kit-answers"))
 
 
-def test_a_notebook_that_is_saved_wide_shows_whole_plots_when_reopened_narrow(lab, page):
-    page.set_viewport_size({"width": 1440, "height": 2400})
-    own = "import plotly.express as px\nkit.styled(px.line(y=[1, 2]))"
-    run_all(lab, page, "wide", [SET_UP + "make_run().plot()", own])
+# A saved picture's scale, how far it passes its output's edge, and its first panel's title against
+# the notebook's background, as WCAG's contrast ratio.
+MEASURE_PICTURE = """async (picture) => {
+  await picture.decode();
+  const canvas = new OffscreenCanvas(150, 56).getContext("2d");
+  canvas.fillStyle = getComputedStyle(picture.closest(".jp-Notebook")).backgroundColor;
+  canvas.fillRect(0, 0, 150, 56);
+  canvas.filter = getComputedStyle(picture).filter;
+  canvas.drawImage(picture, 0, 0);
+  const greys = canvas.getImageData(0, 0, 150, 56).data.filter((_, at) => at % 4 == 1);
+  const light = (grey) => ((grey / 255 + 0.055) / 1.055) ** 2.4 + 0.05;
+  return {
+    scale: picture.width / picture.naturalWidth,
+    beyond: picture.width - picture.parentNode.clientWidth,
+    background: greys[0],
+    contrast: light(Math.max(...greys)) / light(greys[0]),
+  };
+}"""
+
+
+def test_a_notebook_that_is_saved_wide_is_readable_when_reopened_narrow_and_dark(lab, page):
+    page.set_viewport_size({"width": 1600, "height": 2400})
+    own = "import plotly.express as px\nkit.styled(px.line(y=[1, 2], title='Mine'))"
+    outputs = run_all(lab, page, "wide", [SET_UP + "make_run().plot()", own])
     # JupyterLab adds a picture to each figure that it has drawn.
     saved = "JSON.stringify(window.jupyterapp.shell.currentWidget.model.toJSON())"
     page.wait_for_function(f"{saved}.split('image/png').length == 3")
+    assert outputs.locator(".main-svg").first.bounding_box()["width"] > 1000
     page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
     page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     notebook = nbformat.read(lab.folder / "wide.ipynb", 4)
     notary = NotebookNotary(data_dir=str(lab.folder / "DATA"))
     assert notary.check_signature(notebook)
-    notebook.metadata = {}  # JupyterLab then asks which kernel to start
-    notary.sign(notebook)
+    font = make_run().plot().layout.template.layout.font.size
 
     page.set_viewport_size({"width": 1024, "height": 2400})
-    lab.open(page, "narrow", notebook)
-    page.get_by_role("dialog").get_by_role("button", name="No Kernel").click()
-    expect(page.locator(".plot-img:visible")).to_have_count(2)
-    for picture in page.locator(".plot-img").all():
-        sizes = "x => x.decode().then(() => [x.naturalWidth, x.parentNode.offsetWidth, x.width])"
-        own, room, shown = picture.evaluate(sizes)
-        assert own > room >= shown > 0.9 * room
+    page.emulate_media(color_scheme="dark")
+    for trusted in (False, True):
+        name = f"narrow-{trusted}"
+        notebook.metadata = {"title": name}  # JupyterLab then asks which kernel to start
+        if trusted:
+            notary.sign(notebook)
+        lab.open(page, name, notebook, "lab")
+        page.get_by_role("dialog").get_by_role("button", name="No Kernel").click()
+        expect(page.locator(".plot-img:visible")).to_have_count(2)
+        expect(page.locator("style.kit-fit")).to_have_count(2 * trusted)
+        expect(page.locator("#filebrowser")).to_be_visible()
+        for picture in page.locator(".plot-img").all():
+            found = picture.evaluate(MEASURE_PICTURE)
+            assert font * found["scale"] >= 10 and found["beyond"] <= 0
+            assert found["background"] < 40 and found["contrast"] > (4.5 if trusted else 4)
 
 
 @pytest.fixture(scope="module")
@@ -273,17 +309,19 @@ def test_an_executed_notebook_draws_with_no_kernel(lab, page, executed, trusted)
     notebook.metadata = {"title": name}  # JupyterLab then asks which kernel to start
     if trusted:
         NotebookNotary(data_dir=str(lab.folder / "DATA")).sign(notebook)
-    lab.open(page, name, notebook)
+    page.set_viewport_size({"width": 1024, "height": 2400})
+    lab.open(page, name, notebook, "lab")
     page.get_by_role("dialog").get_by_role("button", name="No Kernel").click()
     cells = page.locator(".jp-OutputArea")
     expect(cells.locator(".scatterlayer .trace .point").first).to_be_visible()
     expect(cells.locator(".legendtext").first).to_contain_text("</script><img src=x")
     expect(cells.get_by_text("Token weights of npo")).to_be_visible()
     expect(cells.get_by_text("This is a still")).to_be_visible()
-    assert (
-        cells.get_by_alt_text("curves").evaluate("image => image.decode().then(() => image.height)")
-        > 100
-    )
+    curves = cells.get_by_alt_text("curves")
+    assert curves.evaluate("image => image.decode().then(() => image.height)") > 100
+    svg = base64.b64decode(curves.get_attribute("src").split(",")[1]).decode()
+    smallest = min(map(int, re.findall(r'font-size="(\d+)"', svg)))
+    assert smallest * curves.bounding_box()["width"] / explorer.WIDTH >= 10
     expect(cells.get_by_text("widget").locator("visible=true")).to_have_count(0)
     token = cells.nth(1).locator("span[title]").first
     assert token.evaluate("token => getComputedStyle(token).backgroundColor").startswith(
@@ -309,50 +347,99 @@ def test_report_draws_offline_and_keeps_markup_as_text(page, tmp_path):
     assert complaints == []
 
 
-def test_a_report_is_readable_on_a_phone(page, tmp_path):
-    make_run().save(tmp_path / "run")
-    page.set_viewport_size({"width": 390, "height": 800})
+def swipe_up(page, element):
+    """Move a finger up from the element's middle, and return how far the page has scrolled."""
+    element.evaluate("element => element.scrollIntoView({block: 'center'})")
+    box, before = element.bounding_box(), page.evaluate("scrollY")
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    touch = functools.partial(page.context.new_cdp_session(page).send, "Input.dispatchTouchEvent")
+    touch({"type": "touchStart", "touchPoints": [{"x": x, "y": y}]})
+    for distance in (*range(20, 201, 20), 200):
+        touch({"type": "touchMove", "touchPoints": [{"x": x, "y": y - distance}]})
+    touch({"type": "touchCancel", "touchPoints": []})  # lifting the finger would fling the page
+    return page.evaluate("scrollY") - before
+
+
+@pytest.mark.parametrize("page", [PHONE], ids=["phone"], indirect=True)
+def test_a_report_can_be_read_swiped_and_tapped_on_a_phone(page, tmp_path):
+    run = make_run(words=[HOSTILE, " b"])
+    code = f"def mine(t):\n    return {'t.logp + ' * 20}0"
+    run.provenance = {"data": {"forget": "0123456789abcdef" * 4}, "functions": {"mine": code}}
+    run.save(tmp_path / "run")
     page.goto((tmp_path / "run" / "report.html").as_uri())
     panels = page.locator("#figure-0 .nsewdrag")
     expect(panels).to_have_count(3)
     page.wait_for_function("document.querySelector('#figure-0').offsetHeight > 800")
     assert all(each.bounding_box()["width"] > 250 for each in panels.all())
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
     last, after = panels.last.bounding_box(), page.get_by_role("heading", name="Generations")
     assert last["y"] + last["height"] < after.bounding_box()["y"]
 
+    ticks = page.locator("#figure-0 .ytick").all_text_contents()
+    assert swipe_up(page, panels.first) > 100
+    assert page.locator("#figure-0 .ytick").all_text_contents() == ticks
+    page.locator("#figure-0 .point").nth(1).tap(force=True)
+    expect(page.locator("#figure-0 .hovertext")).to_have_text("npo_kl(2, 0.6)")
+    expect(page.locator("#figure-0 .modebar")).to_be_hidden()
 
-def test_gallery_draws_figures_formulas_and_the_explorer_offline(page, tmp_path):
+    token = page.locator("span[title^='“ b”']").first
+    numbers = "token => getComputedStyle(token, '::after').content"
+    assert token.evaluate(numbers) == "none"
+    token.tap()
+    assert "p = 0.905, reference p = 0.905, weight = 0.5" in token.evaluate(numbers)
+    assert_harmless(page, page.locator("body"))
+
+    made = page.locator("details", has_text="How this was made")
+    made.locator("summary").tap()
+    expect(made.get_by_text("0123456789abcdef")).to_be_visible()
+    overflows = "parts => parts.map(part => part.scrollWidth - part.clientWidth)"
+    assert set(made.locator("div, td, pre").evaluate_all(overflows)) == {0}
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address of a plain static server for `tmp_path`."""
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def write_lesson(folder):
     text = (
-        "# A <lesson>\n\nOn $p^\\beta$.\n\n$$\\frac{2}{\\beta} \\log"
-        " \\sigma(x)$$\n\n[Next](broken.ipynb)"
+        "# A zebra \\<lesson>\n\nOn $p^\\beta$.\n\n$$\\frac{2}{\\beta} \\log \\sigma(x)$$\n\n"
+        "[Onward](02_quickstart.ipynb)"
     )
-    cells = [new_markdown_cell(text), new_code_cell(SET_UP + HOSTILE_RUN + "run")]
-    (tmp_path / "checks").mkdir()
+    (folder / "checks").mkdir()
     own = "def mine(t, scale=2.0):\n    return scale * t.logp"
-    (tmp_path / "checks" / "__init__.py").write_text(own, encoding="utf-8")
-    cells.append(new_code_cell("import checks\nkit.explore(run, objective=checks.mine)"))
-    nbformat.write(new_notebook(cells=cells), tmp_path / "lesson.ipynb")
-    (tmp_path / "broken.ipynb").write_text("no JSON", encoding="utf-8")
-    main = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))["main"]
-    assert (
-        main(
-            [
-                str(tmp_path / "broken.ipynb"),
-                str(tmp_path / "lesson.ipynb"),
-                "--out",
-                str(tmp_path / "out"),
-            ]
-        )
-        == 1
-    )
-    page.goto((tmp_path / "out" / "index.html").as_uri())
-    page.get_by_role("link", name="A <lesson>").click()
-    expect(page.locator(".scatterlayer .trace .point").first).to_be_visible()
-    expect(page.locator("math mfrac")).to_have_text("2β")
-    expect(page.get_by_role("link", name="Next")).to_have_attribute("href", "broken.html")
-    assert_harmless(page, page.locator(".jp-OutputArea"))
+    (folder / "checks" / "__init__.py").write_text(own, encoding="utf-8")
+    cells = [
+        SET_UP + HOSTILE_RUN + "print(HOSTILE)\nrun",
+        "import checks\nkit.explore(run, objective=checks.mine)",
+    ]
+    notebook = new_notebook(cells=[new_markdown_cell(text), *map(new_code_cell, cells)])
+    nbformat.write(notebook, folder / "lesson.ipynb")
+    return str(folder / "lesson.ipynb")
 
+
+def assert_links_hold(site):
+    """Every link within the site has its file and its anchor, and nothing loads from outside it."""
+    texts = {file: file.read_text(encoding="utf-8") for file in site.rglob("*.html")}
+    anchors = {file: {"", *re.findall(r' id="(.*?)"', text)} for file, text in texts.items()}
+    for file, text in texts.items():
+        links = set(re.findall(r'<(\w+)[^<>]* (?:href|src)="(.*?)"', text))
+        assert len(links) > 40
+        for element, link in ((element, urlsplit(link)) for element, link in links):
+            if link.netloc or link.scheme:
+                assert element == "a" or link.scheme == "data", (file, link)
+                continue
+            target = (file.parent / unquote(link.path)).resolve() if link.path else file
+            assert target.is_file() and target.is_relative_to(site), (file, link)
+            assert link.fragment in anchors.get(target, {""}), (file, link)
+
+
+def assert_sliders_work(page):
     panel = page.locator(".kit-explorer")
     token = panel.locator(".kit-tokens span[title]").first
     expect(token).to_have_attribute("title", re.compile("weight = 2$"))
@@ -366,6 +453,38 @@ def test_gallery_draws_figures_formulas_and_the_explorer_offline(page, tmp_path)
     panel.get_by_label("step", exact=True).press("Home")
     expect(token).to_have_attribute("title", re.compile("weight = 1$"))
     assert_harmless(page, panel)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:myst_parser")
+def test_the_site_has_search_links_formulas_and_sliders_offline(page, tmp_path, served):
+    site = tmp_path / "site"
+    main = runpy.run_path(str(ROOT / "scripts" / "build_site.py"))["main"]
+    assert main([write_lesson(tmp_path), "--out", str(site)]) == 0
+    assert_links_hold(site)
+
+    errors = []
+    page.on("pageerror", errors.append)
+    page.set_viewport_size({"width": 1280, "height": 720})
+    for home in (f"{served}/site/", (site / "index.html").as_uri()):
+        page.goto(home)
+        for picture in ("six checks", "weight"):
+            expect(page.get_by_alt_text(picture)).to_be_in_viewport(ratio=1)
+        page.get_by_placeholder("Search").fill("zebra")
+        page.keyboard.press("Enter")
+        page.locator("#search-results").get_by_role("link", name="A zebra <lesson>").first.click()
+        expect(page.locator(".scatterlayer .trace .point").first).to_be_visible()
+        expect(page.locator("math mfrac")).to_have_text("2β")
+        assert_harmless(page, page.locator(".cell_output"))
+        assert_sliders_work(page)
+    page.get_by_role("link", name="Onward").click()
+    expect(page.get_by_text("This lesson was not run")).to_be_visible()
+    page.get_by_placeholder("Search").fill("kit.token_weights")
+    page.keyboard.press("Enter")
+    expect(page.locator("#search-results a").first).to_have_attribute(
+        "href", "docs/api.html#kit-token-weights"
+    )
+    # A page that is opened as a file may not fetch the search results' excerpts.
+    assert {error.message for error in errors} <= {"Failed to fetch"}
 
 
 def test_the_dots_keep_their_places_in_a_notebook_that_is_not_trusted(lab, page):
