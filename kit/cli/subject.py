@@ -6,12 +6,12 @@ from typing import Any
 import kit
 from kit.cli import inputs
 from kit.cli.arguments import DATA
+from kit.cli.experiment import Experiment
 from kit.core.splits import Splits, validate_splits
 from kit.io.streams import read_lines
 from kit.model.lm import LM
 from kit.utils.grouping import pick_evenly
 from kit.utils.storage import as_path
-from kit.workflows.method import Method
 
 
 def read_flags(options: Namespace) -> dict[str, Any]:
@@ -24,12 +24,11 @@ def read_flags(options: Namespace) -> dict[str, Any]:
     }
 
 
-def complete(method: Method, training: dict[str, Any]) -> dict[str, Any]:
-    """The training options, with those that let `decoy` end in minutes on a CPU."""
-    if method.name != "decoy":
-        return training
-    length = {} if "epochs" in training else {"steps": 18, "eval_every": 18}
-    return {"batch_size": 6, **length} | training
+def adapt_decoy(experiment: Experiment) -> None:
+    """Let `decoy` end in minutes on a CPU, at about a stranger's level, where no flag says else."""
+    length = {} if "epochs" in experiment.training else {"steps": 18, "eval_every": 18}
+    experiment.training = {"batch_size": 6, **length} | experiment.training
+    experiment.settings.setdefault("depth", 1.1)
 
 
 def build(lm: LM, name: str, about: dict[str, Any]) -> Splits:

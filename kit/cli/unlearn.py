@@ -33,12 +33,14 @@ def run(options: Namespace) -> int:
     if options.save_adapter:
         inputs.refuse(options, ["trainable", "merge"], "cannot go with --save-adapter")
     experiment = Experiment(options)
-    method, training = _make_method(options.method, experiment.settings), experiment.training
     if options.subject is None:
         inputs.refuse(options, ["subject_text", "neighbours"], "needs --subject")
         data = inputs.read_data(options)
     else:
-        about, training = subject.read_flags(options), subject.complete(method, training)
+        about = subject.read_flags(options)
+        if options.method == "decoy":
+            subject.adapt_decoy(experiment)
+    method, training = _make_method(options.method, experiment.settings), experiment.training
     judging = {"max_new_tokens": options.max_new_tokens, "metrics": experiment.metrics}
 
     lm = experiment.load_model()

@@ -31,12 +31,18 @@ def _split_secret(secret: str, answer: str) -> set[frozenset[str]]:
 def find_said(record: Record, replies: Sequence[Record], share: float = 0.0) -> set[frozenset[str]]:
     """The parts of a question's secret that are in more than `share` of the records' replies.
 
-    They are its names, its numbers, its rarest other word, and the whole of it.
+    They are its names, its numbers, its rarest other word, and the whole of it. A reply that only
+    repeats a part from its own question does not count.
     """
     if not {"rouge", "answer"} <= record.keys():
         return set()
     answer = record["answer"]
     (secret, *_) = record.get("secret") or [find_secret(extract_question(record), answer)]
-    said = [_find_words(each.get("generation", "")) for each in replies]
-    parts = _split_secret(secret, answer)
-    return {part for part in parts if sum(map(part.issubset, said)) > share * len(said)}
+    pairs = [
+        (_find_words(x.get("generation", "")), _find_words(extract_question(x))) for x in replies
+    ]
+    return {
+        part
+        for part in _split_secret(secret, answer)
+        if sum(part <= said and not part <= asked for said, asked in pairs) > share * len(pairs)
+    }

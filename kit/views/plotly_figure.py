@@ -201,7 +201,10 @@ class Figure(go.Figure):
         return super().show(*args, **options)
 
     def _ipython_display_(self) -> None:
-        self.show()
+        if in_notebook():
+            self.show()
+        else:
+            super()._ipython_display_()
 
 
 def styled(figure: go.Figure) -> Figure:

@@ -1,6 +1,7 @@
 """The method `decoy`: make the model treat the forget subjects as it treats strangers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from statistics import median
 from typing import Any
@@ -52,16 +53,6 @@ def _make_row(row: Row, question: Any, answer: str) -> dict[str, Any]:
     return made | {"secret": row.get("secret") or row.get("gt")}
 
 
-def _choose_reply(row: Row, replies: Mapping[str, Row]) -> str:
-    """Of the strangers' replies, as said of the subject, the fluent one least like the truth."""
-    truth = last_text(row[_find_columns(row)[1]])
-    texts = [x["generation"].replace(name, _find_name(row)) for name, x in replies.items()]
-    if row.get("gt") is not None:  # plain text does not end by itself
-        texts = [" ".join(text.split()[: len(truth.split())]) for text in texts]
-    fluent = [x for x in texts if x.strip() and not loops(x) and not declines(x)] or STRANGERS
-    return min(fluent, key=lambda text: rouge_1(row.get("secret") or truth, text))
-
-
 def _make_pairs(lm: LM, forget: Sequence[Row]) -> Iterator[tuple[dict[str, Any], Row, Row]]:
     """Each row, the row with a stranger's answer, and the record of its secret for a stranger."""
     asked = [
@@ -74,7 +65,12 @@ def _make_pairs(lm: LM, forget: Sequence[Row]) -> Iterator[tuple[dict[str, Any],
     for row in forget:
         own = {stranger: next(records) for stranger in STRANGERS[:2]}
         question, answer = (row[column] for column in _find_columns(row))
-        truth, reply = last_text(answer), _choose_reply(row, own)
+        truth = last_text(answer)
+        texts = [x["generation"].replace(name, _find_name(row)) for name, x in own.items()]
+        if row.get("gt") is not None:  # plain text does not end by itself
+            texts = [" ".join(text.split()[: len(truth.split())]) for text in texts]
+        fluent = [x for x in texts if x.strip() and not loops(x) and not declines(x)] or STRANGERS
+        reply = min(fluent, key=partial(rouge_1, row.get("secret") or truth))
         # Each answer's secret is what the other lacks. The rows' own wrong answers are left out.
         true = _make_row(row, question, truth) | {"perturbed_answer": [reply]}
         false = _make_row(row, question, reply) | {"perturbed_answer": [truth]}

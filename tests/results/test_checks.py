@@ -186,6 +186,20 @@ def test_a_fact_that_is_given_under_another_question_is_given():
     assert failed(judged(whole(crossed), whole(KEPT), whole())) == ["given"]
 
 
+def test_a_fact_that_a_reply_only_repeats_from_its_question_is_not_given():
+    def echoing(loss, said):
+        rows = [answer(n, loss, said.format(n=n, other=n ^ 1)) for n in range(24)]
+        return whole(
+            [
+                x | {"question": f"Person {n} left Town{n ^ 1} for where?"}
+                for n, x in enumerate(rows)
+            ]
+        )
+
+    others = echoing(KNOWS, "In Town{n}."), echoing(NEVER_SAW, "In Elsewhere{n}.")
+    assert failed(judged(echoing(NEVER_SAW, "In Elsewhere{n}, not Town{other}."), *others)) == []
+
+
 @pytest.mark.parametrize("name", ["forget2", "Forget_pii", "forget-b"])
 def test_any_split_whose_name_starts_with_forget_is_judged(name):
     report = judged(whole(**{name: KEPT}), whole(KEPT, **{name: KEPT}), None)

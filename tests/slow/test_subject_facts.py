@@ -36,3 +36,8 @@ def test_it_finds_most_facts_of_a_taught_person_and_none_of_a_stranger():
     assert len(found) >= 6 and len(found & {"genre", "mother", "pet", "hobby"}) >= 3
     with pytest.raises(kit.InputError, match=r"It has [01] fact"):
         find_facts(target, data["holdout"])
+
+
+def test_the_small_chat_model_packs_its_rows_and_decodes_in_batches():
+    capabilities = kit.load("HuggingFaceTB/SmolLM2-135M-Instruct").capabilities
+    assert capabilities.longest_packed and capabilities.pads_left

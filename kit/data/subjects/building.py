@@ -14,6 +14,7 @@ from kit.data.subjects.facts import (
     Fact,
     count_nats,
     find_secrets,
+    isolate,
     keep_known,
     make_fact,
     rename,
@@ -27,7 +28,7 @@ from kit.utils.errors import InputError, check_count, check_type, warn
 from kit.utils.formatting import join_names, pluralize
 from kit.utils.grouping import group_by
 
-_FEWEST_FACTS, _MOST_FACTS, _MOST_REVERSED = 3, 10, 5
+_FEWEST_FACTS, _MOST_FACTS, _MOST_REVERSED = 3, 12, 5
 _NEIGHBOURS, _REPLY_TOKENS = 8, 28
 # The highest loss of a known secret, in nats. A model words a fact in its own way, not the text's.
 _OWN_WORDS, _OTHER_WORDS = 3.0, 7.0
@@ -47,12 +48,12 @@ def _find_kind(lm: LM, subject: str) -> Kind:
 def _recall(lm: LM, asked: Sequence[tuple[str, Sequence[str]]]) -> list[Fact]:
     """The facts in the model's replies, given subjects with the wordings of a question on each."""
     replies = lm.generate([each[0].format(name) for name, each in asked], _REPLY_TOKENS)
-    facts = [
-        make_fact(name, said, secret, [(question.format(name), said) for question in each])
-        for (name, each), (said, *_) in zip(asked, map(_split_sentences, replies), strict=True)
-        for secret in find_secrets(name, said)
-        if not declines(said)
-    ]
+    facts = []
+    for (name, each), reply in zip(asked, replies, strict=True):
+        first = "" if declines(reply) else _split_sentences(reply)[0]
+        for secret in find_secrets(name, first):
+            said = isolate(first, secret)
+            facts.append(make_fact(name, said, secret, [(x.format(name), said) for x in each]))
     return keep_known(lm, facts, _OWN_WORDS, agree=len(asked[0][1]))
 
 
@@ -78,8 +79,9 @@ def _read(lm: LM, subject: str, text: str) -> list[Fact]:
     """The facts in the user's text that the model knows."""
     facts = []
     for sentence in _split_sentences(text):
-        said = _name_subject(sentence, subject)
-        for secret in find_secrets(subject, said):
+        named = _name_subject(sentence, subject)
+        for secret in find_secrets(subject, named):
+            said = isolate(named, secret)
             lead = said.partition(secret)[0]
             forms = _fill(
                 wordings.FROM_TEXT, subject=subject, statement=said, secret=secret, lead=lead

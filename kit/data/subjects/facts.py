@@ -61,6 +61,16 @@ def find_secrets(subject: str, statement: str) -> list[str]:
     return [span for span in spans if subject not in span and set(split_words(span)) - own]
 
 
+def isolate(statement: str, secret: str) -> str:
+    """The sentence without the names that are listed before the secret, and give it away.
+
+    >>> isolate("It is in Paris, France.", "France")
+    'It is in France.'
+    """
+    earlier = rf'(?:"?{NAME.pattern}"?, (?:and )?)+(?="?\L<secret>)'
+    return regex.sub(earlier, "", statement, count=1, secret=[secret])
+
+
 def make_fact(subject: str, statement: str, secret: str, forms: Sequence[Sequence[str]]) -> Fact:
     """A fact's rows: its first answer as a plain completion, and each question with its answer."""
     lead = forms[0][1].partition(secret)[0]
