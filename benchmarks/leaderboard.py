@@ -221,13 +221,13 @@ def parsed(arguments: list[str]) -> argparse.Namespace:
 
 
 def choose_entrants(options: argparse.Namespace) -> list[str]:
-    """Every built-in method, or for the second table the best of the first, with `undo`."""
+    """Every built-in method, or for the second table `undo` and the best seven others."""
     if not options.held_out:
         return [*kit.methods().index, FROM_BASE]
     if not options.out.exists():
         raise kit.InputError("Name the entrants, or first make the main table in the same file.")
     ranked = [each.name for each in leaderboard_table.standings(options.out)]
-    return ["undo", *[name for name in ranked if name not in ("undo", *BASELINES)][:7]]
+    return ["undo", *[name for name in ranked if name not in ("undo", FROM_BASE, *BASELINES)][:7]]
 
 
 def main(arguments: list[str]) -> None:
