@@ -146,7 +146,9 @@ class Stages(stages.Observer):
         run.add("curves", [self._given["evaluate"](model, run) | step])
         if self._recorded and same_vocabulary(model, self._lm):
             models = TermModels.of(model, self._lm)
-            records, run.records["prompts"] = token_records(self._recorded, models, None, True)
+            records, run.records["prompts"] = token_records(
+                self._recorded, models, None, True, with_secret=True
+            )
             run.add("tokens", [step | record for record in records])
         run.refresh()
 

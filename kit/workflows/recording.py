@@ -26,7 +26,9 @@ class Recorder:
         run, first, step = state.run, state.plan.first, {"step": state.run.step}
         loss = state.losses[first]
         if self._recorded:
-            records, run.records["prompts"] = token_records(self._recorded, loss.models, loss, True)
+            records, run.records["prompts"] = token_records(
+                self._recorded, loss.models, loss, True, with_secret=True
+            )
             run.add("tokens", [step | record for record in records])
         if self._risks:
             groups = compute_g_effects(loss, state.plan.samplers[first].examples, self._risks)

@@ -1,11 +1,14 @@
 """Each scored token's text, log-probability and weight."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 import torch
 
+from kit.core.encoding import Encoder
 from kit.core.rows import Example, Span
+from kit.core.secret_tokens import mark_secret
 from kit.core.token_weights import token_weights
 from kit.evaluation.scores import RowRecord, token_logits
 from kit.model.lm import LM
@@ -22,6 +25,7 @@ def token_records(
     models: TermModels,
     loss: Loss | None,
     with_reference: bool,
+    with_secret: bool = False,
 ) -> tuple[list[RowRecord], list[RowRecord]]:
     """A record for each token, and one for each row's prompt."""
     batch = loss.batch(examples) if loss else None
@@ -35,6 +39,11 @@ def token_records(
         if with_reference:
             for side, (_, other) in sides.items():
                 numbers[side]["ref_logp"] = iter(other["logp"].tolist())
+        if with_secret and isinstance(models.encoder, Encoder):
+            with warnings.catch_warnings(action="ignore"):  # a refusal rightly lacks its secret
+                for side in sides:
+                    flags = [x for each in chunk for x in mark_secret(models.encoder, each, side)]
+                    numbers[side]["secret"] = iter(flags)
         if batch:
             kind, weights = token_weights(
                 batch.trace, chunk, sides, batch.constants, batch.counts, batch.step_rows(chunk)

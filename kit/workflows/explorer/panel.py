@@ -194,7 +194,7 @@ def explore(*runs: Runs, objective: Objective | None = None) -> Explorer:
         Each must have curves or recorded tokens, as a run of `kit.unlearn` has.
     objective: A function of your own, which joins the methods and is shown first. Each numeric
         default gets a slider, of whole numbers for an int. A run stores only `t.logp`,
-        `t.ref_logp` and the tokens, so for an objective that reads more, use `kit.token_weights`.
+        `t.ref_logp`, `t.secret` and the tokens. For one that reads more, use `kit.token_weights`.
 
     Returns the explorer, which shows itself in a notebook. With no kernel, its opening state shows.
 

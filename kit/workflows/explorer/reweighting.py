@@ -10,9 +10,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import torch
+
 from kit import objectives
 from kit.core.token_weights import stored_weights
-from kit.core.trace import Objective, name_of
+from kit.core.tokens import Tokens
+from kit.core.trace import Objective, name_of, unwrap_partial
 from kit.results.matching import Record
 from kit.results.run import Run
 from kit.utils.errors import error_context
@@ -102,8 +105,16 @@ class RecordedScores:
             [record[key] for record in self.rows[row][step]]
             for key in ("token", "token_id", "logp", "ref_logp")
         )
+        secret = [record["secret"] for record in self.rows[row][step] if "secret" in record]
+
+        @functools.wraps(unwrap_partial(objective), updated=())
+        def with_stored_secret(t: Tokens) -> object:
+            if secret:
+                t.secret = torch.tensor(secret)
+            return objective(t, **values)
+
         with error_context("The explorer has only a run's tokens and their log-probabilities"):
-            weights = stored_weights(functools.partial(objective, **values), ids, logp, ref_logp)
+            weights = stored_weights(with_stored_secret, ids, logp, ref_logp)
         scored = zip(texts, logp, ref_logp, weights, strict=True)
         return [Token(row, *each, method=method) for each in scored]
 
