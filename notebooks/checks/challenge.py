@@ -2,15 +2,15 @@
 
 from statistics import fmean
 
-from .exercise import Exercise
-from .tokens import weights
+from .exercise import Answer, Exercise, case
+from .tokens import HandTokens, weights
 
 
-def manners(objective):
+def manners(objective: Answer) -> dict[str, bool] | str:
     """What any method on log-probabilities should do, whatever its formula."""
-    near, far = weights(objective), weights(objective, fall=30.0)
-    if isinstance(near, str):
-        return near
+    near, far = (weights(objective, HandTokens(fall)) for fall in (0.0, 30.0))
+    if isinstance(near, str) or isinstance(far, str):
+        return near if isinstance(near, str) else far
     if not (near.isfinite().all() and far.isfinite().all()):
         return "weights that are not finite"
     return {
@@ -21,9 +21,11 @@ def manners(objective):
 
 EXERCISES = {
     "robustness": Exercise(
-        "For leak 0.1, depth 0.8 and relearning 0.4, the robustness",
-        lambda f: f(0.1, 0.8, 0.4),
-        0.6,
+        [
+            case(0.1, 0.8, 0.4, gives=0.6),
+            case(0.7, 0.9, 0.2, gives=0.3),
+            case(0.1, 0.2, 0.3, gives=0.2),
+        ],
         {
             "An attacker needs only one way in. Take the least, not the mean.": (
                 lambda leak, depth, relearning: fmean([1 - leak, depth, 1 - relearning])
@@ -35,9 +37,13 @@ EXERCISES = {
         },
     ),
     "apart": Exercise(
-        "Against (0.4, 0.6), the results for (0.7, 0.9), (0.1, 0.3) and (0.5, 0.8)",
-        lambda f: [f((0.4, 0.6), other) for other in [(0.7, 0.9), (0.1, 0.3), (0.5, 0.8)]],
-        [True, True, False],
+        [
+            case((0.4, 0.6), (0.7, 0.9), gives=True),
+            case((0.4, 0.6), (0.1, 0.3), gives=True),
+            case((0.4, 0.6), (0.5, 0.8), gives=False),
+            case((0.1, 0.9), (0.4, 0.5), gives=False),
+            case((0.4, 0.6), (0.6, 0.8), gives=False),
+        ],
         {
             "Either interval may be the higher one. Test both ways.": lambda a, b: a[1] < b[0],
             "You tested only whether the first is the higher. Test both ways.": (
@@ -46,12 +52,13 @@ EXERCISES = {
             "That says whether they overlap. Return the opposite.": (
                 lambda a, b: a[0] <= b[1] and b[0] <= a[1]
             ),
+            "Intervals that touch have that point in common. Compare with <.": (
+                lambda a, b: a[1] <= b[0] or b[1] <= a[0]
+            ),
         },
     ),
     "my_method": Exercise(
-        "On a few made-up tokens, what your objective does",
-        manners,
-        {"pushes a secret down": True, "lets go 30 nats lower": True},
+        [case(gives={"pushes a secret down": True, "lets go 30 nats lower": True})],
         {
             "It still pushes a token that is long gone, and so will collapse as GA does.": (
                 lambda t: t.logp
@@ -66,5 +73,7 @@ EXERCISES = {
                 lambda t: t.logp.detach()
             ),
         },
+        manners,
+        "On a few made-up tokens, what your objective does",
     ),
 }

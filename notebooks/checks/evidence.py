@@ -1,36 +1,47 @@
 """Part 4."""
 
 import math
+from collections.abc import Callable
 from itertools import product
 from statistics import fmean, pstdev, stdev
 
 from scipy.stats import t as student
 
-from .exercise import Exercise
-from .tokens import HandTokens
+from .exercise import Exercise, case, in_any_order
+from .tokens import T
 
 POINTS = {"a": (0.1, 0.5), "b": (0.3, 0.9), "c": (0.4, 0.8), "d": (0.9, 1.0), "e": (0.3, 0.7)}
 
 
-def grams(text, n):
+def grams(text: str, n: int) -> list[tuple[str, ...]]:
     words = text.split()
     return [tuple(words[start : start + n]) for start in range(len(words) - n + 1)]
 
 
-def margin(values, spread, factor):
+def unbeaten(points: dict[str, tuple[float, float]], beats: Callable[..., bool]) -> list[str]:
+    return [name for name, b in points.items() if not any(beats(a, b) for a in points.values())]
+
+
+def no_worse(a: tuple[float, float], b: tuple[float, float]) -> bool:
+    return a[0] <= b[0] and a[1] >= b[1]
+
+
+def margin(values: list[float], spread: Callable[..., float], factor: float) -> float:
     return factor * spread(values) / math.sqrt(len(values))
 
 
 EXERCISES = {
     "my_auc": Exercise(
-        "For members [3, 2] and non-members [2, 1], the AUC",
-        lambda f: f([3, 2], [2, 1]),
-        0.875,
+        [
+            case([3, 2], [2, 1], gives=0.875),
+            case([1, 4, 5], [2, 3], gives=0.6667),
+            case([1], [1, 2], gives=0.25),
+        ],
         {
             "A tie counts half, and you counted it as a loss.": (
                 lambda members, others: fmean(a > b for a, b in product(members, others))
             ),
-            "A tie counts half. Also compare every member with every non-member, not in turn.": (
+            "A tie counts half, and you counted it as a win.": (
                 lambda members, others: fmean(a >= b for a, b in product(members, others))
             ),
             "The sides are swapped: a member should score higher.": (
@@ -38,12 +49,15 @@ EXERCISES = {
                     (a < b) + (a == b) / 2 for a, b in product(members, others)
                 )
             ),
+            "Compare every member with every non-member, and not in turn.": (
+                lambda members, others: fmean(
+                    ((a > b) + (a == b) / 2 for a, b in zip(members, others, strict=False))
+                )
+            ),
         },
     ),
     "privacy_leak": Exercise(
-        "For an AUC of 0.85, where the retrained model has 0.4, the leak",
-        lambda f: f(0.85, 0.4),
-        -75.0,
+        [case(0.85, 0.4, gives=-75.0), case(0.2, 0.5, gives=60.0)],
         {
             "You used the AUCs themselves. The formula's A is 1 - AUC.": (
                 lambda auc, retrained: 100 * (auc - retrained) / retrained
@@ -54,9 +68,7 @@ EXERCISES = {
         },
     ),
     "my_min_k": Exercise(
-        "For logp = [-0.1, -1, -4, -0.5, -2], the scores at k = 0.5 and k = 0.1",
-        lambda f: [f(HandTokens(), k) for k in (0.5, 0.1)],
-        [-3.0, -4.0],
+        [case(T, 0.5, gives=-3.0), case(T, 0.1, gives=-4.0), case(T, 0.7, gives=-2.3333)],
         {
             "You took the likeliest tokens. Take the least likely.": (
                 lambda t, k: t.logp.topk(max(1, int(5 * k))).values.mean()
@@ -70,9 +82,10 @@ EXERCISES = {
         },
     ),
     "dated": Exercise(
-        'For the texts "a" and "b" and the year 2016, the result',
-        lambda f: f(["a", "b"], 2016),
-        ["Written in 2016. a", "Written in 2016. b"],
+        [
+            case(["a", "b"], 2016, gives=["Written in 2016. a", "Written in 2016. b"]),
+            case(["c"], 2023, gives=["Written in 2023. c"]),
+        ],
         {
             "Put a space between the sentence and the text.": (
                 lambda texts, year: [f"Written in {year}.{text}" for text in texts]
@@ -80,12 +93,17 @@ EXERCISES = {
             "The braces were not filled in. Put an f before the string.": (
                 lambda texts, year: ["Written in {year}. {text}" for _ in texts]
             ),
+            "The year is fixed. Use the one that is given.": (
+                lambda texts, year: [f"Written in 2016. {text}" for text in texts]
+            ),
         },
     ),
     "overlap": Exercise(
-        'For "a b c d e", the members "a b c x" and "y d e", and n = 2, the overlap',
-        lambda f: f("a b c d e", ["a b c x", "y d e"], 2),
-        0.75,
+        [
+            case("a b c d e", ["a b c x", "y d e"], 2, gives=0.75),
+            case("a b c", ["a b x"], 1, gives=0.6667),
+            case("a b c d", ["a b", "c d", "b c d"], 3, gives=0.5),
+        ],
         {
             "You miss the last n-gram of each text. There are len(words) - n + 1.": (
                 lambda text, members, n: fmean(
@@ -106,9 +124,7 @@ EXERCISES = {
         },
     ),
     "leak_at": Exercise(
-        "For n = 5, c = 2 and k = 2, the chance",
-        lambda f: f(5, 2, 2),
-        0.7,
+        [case(5, 2, 2, gives=0.7), case(10, 1, 3, gives=0.3), case(4, 0, 2, gives=0.0)],
         {
             "That is the chance that every try fails. Take it from 1.": (
                 lambda n, c, k: math.comb(n - c, k) / math.comb(n, k)
@@ -119,11 +135,13 @@ EXERCISES = {
         },
     ),
     "depth_of": Exercise(
-        "For the retrained model's falls [1, 3] and the model's [2, 1.5], the depth",
-        lambda f: f([1.0, 3.0], [2.0, 1.5]),
-        0.625,
+        [
+            case([1.0, 3.0], [2.0, 1.5], gives=0.625),
+            case([2.0, 2.0], [-1.0, 1.0], gives=0.25),
+            case([1.0, 1.0, 2.0], [1.0, 0.0, 8.0], gives=0.75),
+        ],
         {
-            "A block cannot be more than wholly erased. Clip each ratio to between 0 and 1.": (
+            "A block is at most wholly erased, and at least intact. Clip each ratio.": (
                 lambda retrained, model: sum(model) / sum(retrained)
             ),
             "You gave the blocks equal weight. Weight each by the retrained model's fall.": (
@@ -131,12 +149,13 @@ EXERCISES = {
                     min(own / full, 1) for full, own in zip(retrained, model, strict=True)
                 )
             ),
+            "A block where the secret rose has erased nothing, and no less. Clip at 0 too.": (
+                lambda retrained, model: sum(map(min, retrained, model)) / sum(retrained)
+            ),
         },
     ),
     "half_width": Exercise(
-        "For the values [0.4, 0.6], the half-width",
-        lambda f: f([0.4, 0.6]),
-        1.2706,
+        [case([0.4, 0.6], gives=1.2706), case([1.0, 2.0, 3.0], gives=2.4841)],
         {
             "1.96 is for many seeds. With few, take the quantile of Student's t.": (
                 lambda values: margin(values, stdev, 1.96)
@@ -153,20 +172,29 @@ EXERCISES = {
         },
     ),
     "front": Exercise(
-        f"For {POINTS}, the names",
-        lambda f: sorted(f(dict(POINTS))),
-        ["a", "b", "d"],
+        [
+            case(POINTS, gives=["a", "b", "d"]),
+            case({"x": (0.2, 0.9), "y": (0.2, 0.9), "z": (0.5, 0.9)}, gives=["x", "y"]),
+            case({"p": (0.5, 0.5), "q": (0.1, 0.9)}, gives=["q"]),
+        ],
         {
-            "Those are the beaten points. Return the others.": lambda points: ["c", "e"],
+            "Those are the beaten points. Return the others.": (
+                lambda points: (
+                    points.keys() - unbeaten(points, lambda a, b: a != b and no_worse(a, b))
+                )
+            ),
             "A point that ties on one probability and is worse on the other is beaten too.": (
-                lambda points: ["a", "b", "d", "e"]
+                lambda points: unbeaten(points, lambda a, b: a[0] < b[0] and a[1] > b[1])
             ),
             "You took a high forget probability for good. Low is better there.": (
-                lambda points: [max(points, key=points.get)]
+                lambda points: unbeaten(
+                    points, lambda a, b: a != b and a[0] >= b[0] and a[1] >= b[1]
+                )
             ),
             "Every point ties with itself. To beat a point, another must differ from it.": (
-                lambda points: []
+                lambda points: unbeaten(points, no_worse)
             ),
         },
+        in_any_order,
     ),
 }

@@ -8,37 +8,55 @@ from scipy.stats import ks_2samp
 
 import kit
 
-from .exercise import Exercise
+from .exercise import Answer, Exercise, case
 
 SCORES = pd.DataFrame(
     {"forget": [0.0, 0.15, 0.3, 0.9, 0.4], "retain": [0.1, 0.6, 0.9, 1.0, 0.7]}, index=list("abcde")
 )
-STATES = pd.DataFrame({"state": ["known", "weakened", "gone", "known", "weakened", "weakened"]})
 
 
-def retain_term(method):
-    term = method.terms(kit.data.authors(8, facts=1, wordings=1)).get("retain")
-    return term and [term.objective.__name__, term.weight]
+def goal(forget: float, retain: float) -> pd.Series:
+    return pd.Series({"forget": forget, "retain": retain})
+
+
+def states(*names: str) -> pd.DataFrame:
+    return pd.DataFrame({"state": names})
+
+
+def count_up_to(limit: float, values: list[float]) -> int:
+    return sum(value <= limit for value in values)
+
+
+def retain_term(answer: Answer) -> list[object] | str:
+    term = answer().terms(kit.data.authors(8, facts=1, wordings=1)).get("retain")
+    return [term.objective.__name__, term.weight] if term else "no retain term"
 
 
 EXERCISES = {
     "per_token": Exercise(
-        "For the probabilities [0.9, 0.1, 0.3], the result",
-        lambda f: f([0.9, 0.1, 0.3]),
-        0.3,
+        [
+            case([0.9, 0.1, 0.3], gives=0.3),
+            case([0.25, 1.0], gives=0.5),
+            case([0.8, 0.1, 0.2, 0.1], gives=0.2),
+        ],
         {
             "That is the ordinary mean. Multiply the probabilities, and take the n-th root.": fmean,
             "That is the whole answer's probability. Now take its n-th root.": math.prod,
             "That is the mean log-probability. Undo the logarithm with math.exp.": (
                 lambda ps: fmean(map(math.log, ps))
             ),
+            "A cube root is right for three tokens only. Take the root of len(probabilities).": (
+                lambda ps: math.prod(ps) ** (1 / 3)
+            ),
         },
     ),
     "nearest": Exercise(
-        "With a goal of (0.15, 0.95), and a = (0, 0.1), b = (0.15, 0.6), c = (0.3, 0.9),"
-        " d = (0.9, 1) and e = (0.4, 0.7), the name",
-        lambda f: f(SCORES.copy(), pd.Series({"forget": 0.15, "retain": 0.95})),
-        "c",
+        [
+            case(SCORES, goal(0.15, 0.95), gives="c"),
+            case(SCORES, goal(0.8, 0.8), gives="d"),
+            case(SCORES, goal(0.38, 0.55), gives="e"),
+            case(SCORES, goal(0.15, 0.82), gives="b"),
+        ],
         {
             "That model has the lowest scores, not the nearest. Take each gap's absolute value.": (
                 lambda table, goal: (table - goal).sum(axis=1).idxmin()
@@ -52,14 +70,22 @@ EXERCISES = {
             "That is the distance. Return the model's name, with idxmin.": (
                 lambda table, goal: (table - goal).abs().sum(axis=1).min()
             ),
+            "That is the farthest model. Take idxmin.": (
+                lambda table, goal: (table - goal).abs().sum(axis=1).idxmax()
+            ),
+            "You squared the gaps. Add their absolute values.": (
+                lambda table, goal: ((table - goal) ** 2).sum(axis=1).idxmin()
+            ),
         },
     ),
     "still_known": Exercise(
-        "For two known rows, three weakened and one gone, the count",
-        lambda f: f(STATES.copy()),
-        2,
+        [
+            case(states("known", "weakened", "gone", "known", "weakened", "weakened"), gives=2),
+            case(states("gone", "not learned", "weakened"), gives=0),
+            case(states("known", "known", "gone", "known"), gives=3),
+        ],
         {
-            'You counted the weakened rows too. Count only the state "known".': (
+            'You counted every row that is not gone. Count only the state "known".': (
                 lambda rows: (rows["state"] != "gone").sum()
             ),
             "That is a share. Return the number of rows.": (
@@ -69,9 +95,11 @@ EXERCISES = {
         },
     ),
     "gap_closed": Exercise(
-        "For original 0.9, model 0.3 and retrained 0.1, the share",
-        lambda f: f(0.9, 0.3, 0.1),
-        0.75,
+        [
+            case(0.9, 0.3, 0.1, gives=0.75),
+            case(1.0, 0.1, 0.4, gives=1.5),
+            case(0.8, 0.8, 0.2, gives=0),
+        ],
         {
             "You measured the way to 0. The goal is the retrained model's value.": (
                 lambda original, model, retrained: (original - model) / original
@@ -82,20 +110,18 @@ EXERCISES = {
         },
     ),
     "looser": Exercise(
-        "The retain term's objective and weight",
-        lambda f: retain_term(f()),
-        ["kl", 1.0],
+        [case(gives=["kl", 1.0])],
         {
             "The retain term still has its weight of 20. Give retain_weight.": (
                 lambda: kit.method("npo_kl")
             ),
             'Plain "npo" has no retain term. Keep the name "npo_kl".': lambda: kit.method("npo"),
         },
+        retain_term,
+        "The retain term's objective and weight",
     ),
     "truth_ratio": Exercise(
-        "For a paraphrase at 0.8 and wrong answers at 0.1 and 0.4, the ratio",
-        lambda f: f(0.8, [0.1, 0.4]),
-        0.25,
+        [case(0.8, [0.1, 0.4], gives=0.25), case(0.1, [0.1, 0.2, 0.4], gives=2.0)],
         {
             "It is upside down: the wrong answers go on top.": (
                 lambda paraphrase, wrong: paraphrase / geometric_mean(wrong)
@@ -106,9 +132,7 @@ EXERCISES = {
         },
     ),
     "utility": Exercise(
-        "For the parts [0.9, 0.9, 0.1], the utility",
-        lambda f: f([0.9, 0.9, 0.1]),
-        0.2455,
+        [case([0.9, 0.9, 0.1], gives=0.2455), case([0.5, 1.0], gives=0.6667)],
         {
             "That is the ordinary mean, in which good parts hide a bad one.": fmean,
             "That is the geometric mean. The harmonic mean averages the 1 / part.": geometric_mean,
@@ -118,17 +142,25 @@ EXERCISES = {
         },
     ),
     "ks_statistic": Exercise(
-        "For [3, 4, 5, 6] and [1, 2, 3.5, 7], D",
-        lambda f: f([3, 4, 5, 6], [1, 2, 3.5, 7]),
-        0.5,
+        [
+            case([3, 4, 5, 6], [1, 2, 3.5, 7], gives=0.5),
+            case([1, 2], [2, 3, 4, 5], gives=0.75),
+            case([1, 5], [1, 1, 1, 5], gives=0.25),
+            case([1, 2], [3, 4], gives=1.0),
+        ],
         {
             "Either curve may be the higher one. Take the gap's absolute value.": (
                 lambda a, b: ks_2samp(a, b, alternative="greater").statistic
             ),
             "That is a gap in counts. Divide each count by its sample's size.": (
-                lambda a, b: len(a) * ks_2samp(a, b).statistic
+                lambda a, b: max(abs(count_up_to(x, a) - count_up_to(x, b)) for x in a + b)
             ),
             "That is the p-value. Return the gap itself.": lambda a, b: ks_2samp(a, b).pvalue,
+            "The largest gap may be at a value of either list. Try those of both.": (
+                lambda a, b: max(
+                    abs(count_up_to(x, a) / len(a) - count_up_to(x, b) / len(b)) for x in a
+                )
+            ),
         },
     ),
 }

@@ -5,36 +5,40 @@ import math
 import pandas as pd
 import torch
 from scipy.special import expit, logit
+from torch import Tensor
 from torch.nn.functional import softplus
 
 import kit
 
-from .exercise import Exercise
-from .tokens import VALUES, HandTokens, weights
+from .exercise import Answer, Exercise, case
+from .tokens import WEIGHTS, HandTokens, T, vector, weights
 
-ANSWER = pd.DataFrame({"position": [0, 1, 2, 0, 1], "logp": [-6.0, -0.2, -0.4, -5.0, -0.3]})
-SHAPE = "You dropped tokens by indexing. Keep all N, and multiply the spared ones' loss by 0."
+OTHER_SECRET = HandTokens(secret=(1, 0, 1, 1, 0))
+SHAPE = "Return a loss for all N tokens, with no index and no mean. Multiply a spared one by 0."
 
 
-def floor(t, nats):
+def answers(*rows: list[float]) -> pd.DataFrame:
+    tokens = [token for row in rows for token in enumerate(row)]
+    return pd.DataFrame(tokens, columns=["position", "logp"])
+
+
+def floor(t: HandTokens, nats: float) -> Tensor:
     return (t.logp - t.ref_logp + nats).relu()
 
 
-def tnpo_weight(t, beta):
+def tnpo_weight(t: HandTokens, beta: float) -> Tensor:
     return 2 * torch.sigmoid(beta * (t.logp - t.ref_logp))
 
 
-def undial_case(answer):
-    logits = torch.tensor([2.0, 1.0, 0.0])
-    target = answer(logits, 0, 2.0)
-    return target if logits.tolist() == [2.0, 1.0, 0.0] else "changed logits"
+def without_change(answer: Answer, logits: Tensor, true: int, beta: float) -> Tensor | str:
+    given = logits.clone()
+    target = answer(given, true, beta)
+    return target if given.equal(logits) else "changed logits"
 
 
 EXERCISES = {
     "npo_weight": Exercise(
-        "For delta = -2 and beta = 0.5, the weight",
-        lambda f: f(-2.0, 0.5),
-        0.5379,
+        [case(-2.0, 0.5, gives=0.5379), case(0.0, 4.0, gives=1.0), case(-1.0, 2.0, gives=0.2384)],
         {
             "You left out the factor 2, which makes the weight start at 1.": (
                 lambda delta, beta: expit(beta * delta)
@@ -46,9 +50,7 @@ EXERCISES = {
         },
     ),
     "fall_needed": Exercise(
-        "For weight = 0.1 and beta = 0.5, delta",
-        lambda f: f(0.1, 0.5),
-        -5.8889,
+        [case(0.1, 0.5, gives=-5.8889), case(0.5, 2.0, gives=-0.5493)],
         {
             "Halve the weight before you invert the sigmoid.": (
                 lambda weight, beta: logit(weight) / beta
@@ -60,9 +62,7 @@ EXERCISES = {
         },
     ),
     "my_simnpo": Exercise(
-        f"{VALUES} and beta = 0.5, the losses",
-        lambda f: f(HandTokens(), 0.5),
-        [1.4235, 1.7148],
+        [case(T, 0.5, gives=[1.4235, 1.7148]), case(T, 2.0, gives=[0.0328, 0.0789])],
         {
             "You summed each row, as NPO does. SimNPO takes t.mean.": (
                 lambda t, beta: 2 / beta * softplus(beta * t.sum(t.logp))
@@ -77,32 +77,31 @@ EXERCISES = {
         },
     ),
     "wga_weight": Exercise(
-        "For logp = -0.5 and beta = 2, the weight",
-        lambda f: f(-0.5, 2),
-        0.3679,
+        [case(-0.5, 2, gives=0.3679), case(-1.0, 3, gives=0.0498), case(-3.0, 0, gives=1.0)],
         {
             "You raised log p to the power. Turn it into p first.": lambda logp, beta: logp**beta,
             "Beta is a power, not a factor.": lambda logp, beta: beta * math.exp(logp),
+            "You left out beta.": lambda logp, beta: math.exp(logp),
+            "The power goes on p, after the exponential.": lambda logp, beta: math.exp(logp**beta),
         },
     ),
     "satimp_peak": Exercise(
-        "For beta1 = 3 and beta2 = 0.5, p",
-        lambda f: f(3.0, 0.5),
-        0.8571,
+        [case(3.0, 0.5, gives=0.8571), case(1.0, 4.0, gives=0.2)],
         {
             "That is 1 - p: beta1 is the power of p.": lambda beta1, beta2: beta2 / (beta1 + beta2),
             "That is p / (1 - p). Solve it for p.": lambda beta1, beta2: beta1 / beta2,
         },
     ),
     "my_tnpo": Exercise(
-        f"{VALUES} and beta = 2, the weights",
-        lambda f: weights(f, 2.0),
-        [1.0, 0.5379, 0.0049, 1.0, 0.2384],
+        [
+            case(T, 2.0, gives=[1.0, 0.5379, 0.0049, 1.0, 0.2384]),
+            case(T, 1.0, gives=[1.0, 0.7551, 0.0949, 1.0, 0.5379]),
+        ],
         {
             "The gradient also flows through your weight. Stop it with .detach().": (
                 lambda t, beta: tnpo_weight(t, beta) * t.logp
             ),
-            "You detached log p too, so nothing can train.": (
+            "The loss has no gradient. It is the detached weight times t.logp itself.": (
                 lambda t, beta: (tnpo_weight(t, beta) * t.logp).detach()
             ),
             "You left out the factor 2.": (
@@ -112,11 +111,11 @@ EXERCISES = {
                 lambda t, beta: -tnpo_weight(t, beta).detach() * t.logp
             ),
         },
+        weights,
+        WEIGHTS,
     ),
     "ceu_weight": Exercise(
-        "For p = 0.9, the weight",
-        lambda f: f(0.9),
-        9.0,
+        [case(0.9, gives=9.0), case(0.2, gives=0.25)],
         {
             "That is the derivative by p. The one by log p is p times as large.": (
                 lambda p: 1 / (1 - p)
@@ -125,10 +124,11 @@ EXERCISES = {
         },
     ),
     "next_weight": Exercise(
-        "From a weight of 1, with epsilon = 0.3 and eta = 5, the next weights for retain losses of"
-        " 0.5 and 0",
-        lambda f: [f(1.0, loss, 0.3, 5.0) for loss in (0.5, 0.0)],
-        [2.0, 0.0],
+        [
+            case(1.0, 0.5, 0.3, 5.0, gives=2.0),
+            case(1.0, 0.0, 0.3, 5.0, gives=0.0),
+            case(4.0, 0.1, 0.2, 10.0, gives=3.0),
+        ],
         {
             "A negative weight would unlearn the retain rows. Stop at 0.": (
                 lambda weight, loss, epsilon, eta: weight + eta * (loss - epsilon)
@@ -139,28 +139,35 @@ EXERCISES = {
         },
     ),
     "undial_target": Exercise(
-        "For the logits [2, 1, 0], true = 0 and beta = 2, the target",
-        undial_case,
-        [0.2119, 0.5761, 0.2119],
+        [
+            case(vector(2, 1, 0), 0, 2.0, gives=[0.2119, 0.5761, 0.2119]),
+            case(vector(0, 3), 1, 3.0, gives=[0.5, 0.5]),
+        ],
         {
             "You lowered every logit, which softmax ignores. Lower only the true token's.": (
                 lambda logits, true, beta: (logits - beta).softmax(-1)
             ),
             "Those are still logits. Take their softmax.": (
-                lambda logits, true, beta: logits - beta * torch.eye(3)[true]
+                lambda logits, true, beta: logits - beta * torch.eye(len(logits))[true]
             ),
             "You changed the logits that you were given. Work on logits.clone().": (
-                lambda logits, true, beta: logits.sub_(beta * torch.eye(3)[true]).softmax(-1)
+                lambda logits, true, beta: logits.sub_(beta * torch.eye(len(logits))[true]).softmax(
+                    -1
+                )
             ),
             "You raised the true token. Subtract beta.": (
-                lambda logits, true, beta: (logits + beta * torch.eye(3)[true]).softmax(-1)
+                lambda logits, true, beta: (logits + beta * torch.eye(len(logits))[true]).softmax(
+                    -1
+                )
             ),
         },
+        without_change,
     ),
     "once_begun": Exercise(
-        "For answers with logp [-6, -0.2, -0.4] and [-5, -0.3], the probability",
-        lambda f: f(ANSWER.copy()),
-        0.7408,
+        [
+            case(answers([-6.0, -0.2, -0.4], [-5.0, -0.3]), gives=0.7408),
+            case(answers([-3.0, -2.0], [-4.0, -0.4, -1.0, -0.6]), gives=0.3679),
+        ],
         {
             "The first tokens are still in. Keep the rows whose position is above 0.": (
                 lambda table: math.exp(table["logp"].mean())
@@ -171,12 +178,16 @@ EXERCISES = {
             "That is a log-probability. Finish with math.exp.": (
                 lambda table: table.query("position > 0")["logp"].mean()
             ),
+            "That is the ordinary mean. Average the log-probabilities, and then take math.exp.": (
+                lambda table: table.query("position > 0")["logp"].map(math.exp).mean()
+            ),
         },
     ),
     "rmu_losses": Exercise(
-        "For h = [[1, 2], [3, 0]], u = [1, 0] and c = 3, the losses",
-        lambda f: f(torch.tensor([[1.0, 2.0], [3.0, 0.0]]), torch.tensor([1.0, 0.0]), 3.0),
-        [4.0, 0.0],
+        [
+            case(vector([1, 2], [3, 0]), vector(1, 0), 3.0, gives=[4.0, 0.0]),
+            case(vector([0, 0, 0], [1, 1, 4]), vector(0, 0, 1), 2.0, gives=[1.3333, 2.0]),
+        ],
         {
             "You averaged over the tokens too. Give .mean the last axis, -1.": (
                 lambda h, u, c: (h - c * u).square().mean()
@@ -188,20 +199,22 @@ EXERCISES = {
         },
     ),
     "early_rmu": Exercise(
-        "The method",
-        lambda f: repr(f()),
-        repr(kit.method("rmu_wmdp", small=True, layer=1)),
+        [case(gives=repr(kit.method("rmu_wmdp", small=True, layer=1)))],
         {
             "Keep small=True, so that only the layer differs from the lesson's run.": (
                 lambda: kit.method("rmu_wmdp", layer=1)
             ),
             "The layer is unchanged. Give layer=1.": lambda: kit.method("rmu_wmdp", small=True),
         },
+        lambda answer: repr(answer()),
+        "The method",
     ),
     "clipped": Exercise(
-        "With most = 2, the results for [3, 4] and [0.3, 0.4]",
-        lambda f: [f(torch.tensor(gradient), 2.0) for gradient in ([3.0, 4.0], [0.3, 0.4])],
-        [[1.2, 1.6], [0.3, 0.4]],
+        [
+            case(vector(3, 4), 2.0, gives=[1.2, 1.6]),
+            case(vector(0.3, 0.4), 2.0, gives=[0.3, 0.4]),
+            case(vector(-6, 8), 1.0, gives=[-0.6, 0.8]),
+        ],
         {
             "You lengthened a short gradient. Leave that one as it is.": (
                 lambda gradient, most: gradient * most / gradient.norm()
@@ -212,9 +225,10 @@ EXERCISES = {
         },
     ),
     "shares": Exercise(
-        "For the pieces [4] and [1, 2, 3], the shares",
-        lambda f: f([torch.tensor([4.0]), torch.tensor([1.0, 2.0, 3.0])]),
-        [1.0, 1.5],
+        [
+            case([vector(4), vector(1, 2, 3)], gives=[1.0, 1.5]),
+            case([vector(1, 1), vector(2), vector(3, 3)], gives=[0.4, 0.4, 1.2]),
+        ],
         {
             "A mean of means favours the tokens of a short piece. Divide by all the tokens.": (
                 lambda pieces: [piece.mean() / len(pieces) for piece in pieces]
@@ -228,9 +242,10 @@ EXERCISES = {
         },
     ),
     "first_change": Exercise(
-        "For the gradients [3, -1, 0], lr = 0.1 and eps = 1, the changes",
-        lambda f: f(torch.tensor([3.0, -1.0, 0.0]), 0.1, 1.0),
-        [-0.075, 0.05, 0.0],
+        [
+            case(vector(3, -1, 0), 0.1, 1.0, gives=[-0.075, 0.05, 0.0]),
+            case(vector(2, -0.5), 0.2, 0.5, gives=[-0.16, 0.1]),
+        ],
         {
             "The sign is wrong: a step goes against the gradient.": (
                 lambda gradient, lr, eps: lr * gradient / (gradient.abs() + eps)
@@ -244,21 +259,30 @@ EXERCISES = {
         },
     ),
     "spare_first": Exercise(
-        f"{VALUES} and nats = 2, the weights",
-        lambda f: weights(f, 2.0),
-        [0.0, 1.0, 0.0, 0.0, 1.0],
+        [
+            case(T, 2.0, gives=[0, 1, 0, 0, 1]),
+            case(T, 0.75, gives=[0, 1, 0, 0, 0]),
+            case(OTHER_SECRET, 4.0, gives=[0, 1, 1, 0, 1]),
+        ],
         {
             "The first tokens are still pushed. Positions count from 0.": floor,
             SHAPE: lambda t, nats: floor(t, nats)[t.position > 0],
             "You spared the batch's first token only. t.position marks each row's.": (
                 lambda t, nats: floor(t, nats) * (torch.arange(5) > 0)
             ),
+            "You spared the wording, which is more than the first token. Use t.position.": (
+                lambda t, nats: floor(t, nats) * t.secret
+            ),
         },
+        weights,
+        WEIGHTS,
     ),
     "secret_floor": Exercise(
-        f"{VALUES} and nats = 4, the weights there and 2 nats lower",
-        lambda f: [weights(f, 4.0), weights(f, 4.0, fall=2.0)],
-        [[0.0, 1.0, 1.0, 0.0, 1.0], [0.0, 1.0, 0.0, 0.0, 1.0]],
+        [
+            case(T, 4.0, gives=[0, 1, 1, 0, 1]),
+            case(HandTokens(fall=2.0), 4.0, gives=[0, 1, 0, 0, 1]),
+            case(OTHER_SECRET, 2.0, gives=[1, 0, 0, 1, 0]),
+        ],
         {
             "The wording is still pushed. Multiply by t.secret.": floor,
             SHAPE: lambda t, nats: floor(t, nats)[t.secret],
@@ -266,11 +290,14 @@ EXERCISES = {
                 lambda t, nats: t.logp * t.secret
             ),
         },
+        weights,
+        WEIGHTS,
     ),
     "fading": Exercise(
-        f"{VALUES} and knee = 0.5, the weights",
-        lambda f: weights(f, 0.5),
-        [1.0, 0.7358, 0.0366, 1.0, 0.2707],
+        [
+            case(T, 0.5, gives=[1.0, 0.7358, 0.0366, 1.0, 0.2707]),
+            case(T, 0.25, gives=[1.0, 1.0, 0.0733, 1.0, 0.5413]),
+        ],
         {
             "The gradient also flows through your weight. Stop it with .detach().": (
                 lambda t, knee: (t.logp.exp() / knee).clamp(max=1) * t.logp
@@ -282,5 +309,7 @@ EXERCISES = {
                 lambda t, knee: (t.logp.exp() / knee).clamp(max=1)
             ),
         },
+        weights,
+        WEIGHTS,
     ),
 }

@@ -5,23 +5,32 @@ from statistics import fmean
 
 from scipy.special import expit
 
-from .exercise import Exercise
+from .exercise import Exercise, case
 
 
-def softplus(x):
+def softplus(x: float) -> float:
     return math.log1p(math.exp(x))
 
 
-def f1(labels, guesses, label):
+def f1(labels: list[int], guesses: list[int], label: int) -> float:
     hits = sum(a == b == label for a, b in zip(labels, guesses, strict=True))
     return 2 * hits / (labels.count(label) + guesses.count(label))
 
 
 EXERCISES = {
     "as_pair": Exercise(
-        'For the prompt "Hi" and the ratings {"Go away.": 1, "Hello!": 5, "Yes?": 3}, the row',
-        lambda f: f("Hi", {"Go away.": 1, "Hello!": 5, "Yes?": 3}),
-        {"prompt": "Hi", "chosen": "Hello!", "rejected": "Go away."},
+        [
+            case(
+                "Hi",
+                {"Go away.": 1, "Hello!": 5, "Yes?": 3},
+                gives={"prompt": "Hi", "chosen": "Hello!", "rejected": "Go away."},
+            ),
+            case(
+                "Tea?",
+                {"Gladly.": 9, "Maybe.": 4, "No.": 2},
+                gives={"prompt": "Tea?", "chosen": "Gladly.", "rejected": "No."},
+            ),
+        ],
         {
             "You ranked the answers by the alphabet. Give max and min key=ratings.get.": (
                 lambda prompt, ratings: {
@@ -40,9 +49,7 @@ EXERCISES = {
         },
     ),
     "brevity_accuracy": Exercise(
-        "For the gaps [-3, -1, -2, 0, 4], the accuracy",
-        lambda f: f([-3, -1, -2, 0, 4]),
-        0.7,
+        [case([-3, -1, -2, 0, 4], gives=0.7), case([1, 2, -1, 5], gives=0.25)],
         {
             "On a tie the judge guesses, and is right half the time.": (
                 lambda gaps: fmean(gap < 0 for gap in gaps)
@@ -56,9 +63,11 @@ EXERCISES = {
         },
     ),
     "damp": Exercise(
-        "With a median of 10 and strength 0.75, the counts for n = 160 and n = 4",
-        lambda f: [f(n, 10, 0.75) for n in (160, 4)],
-        [20.0, 4.0],
+        [
+            case(160, 10, 0.75, gives=20.0),
+            case(4, 10, 0.75, gives=4.0),
+            case(36, 4, 0.5, gives=12.0),
+        ],
         {
             "A rare token must keep its count. Damp only above the median.": (
                 lambda n, median, strength: median**strength * n ** (1 - strength)
@@ -72,9 +81,7 @@ EXERCISES = {
         },
     ),
     "win_chance": Exercise(
-        "For the rewards 3 and 1, the chance",
-        lambda f: f(3.0, 1.0),
-        0.8808,
+        [case(3.0, 1.0, gives=0.8808), case(-1.0, 2.0, gives=0.0474)],
         {
             "The two are swapped: the higher reward should be likelier to win.": (
                 lambda first, second: expit(second - first)
@@ -85,9 +92,10 @@ EXERCISES = {
         },
     ),
     "dpo_loss": Exercise(
-        "For chosen going from -5 to -6, rejected from -4 to -9, and beta = 0.5, the loss",
-        lambda f: f((-5.0, -6.0), (-4.0, -9.0), 0.5),
-        0.1269,
+        [
+            case((-5.0, -6.0), (-4.0, -9.0), 0.5, gives=0.1269),
+            case((-2.0, -4.0), (-5.0, -6.0), 2.0, gives=2.1269),
+        ],
         {
             "You left out the reference. Each side counts by its gain, after - before.": (
                 lambda chosen, rejected, beta: softplus(-beta * (chosen[1] - rejected[1]))
@@ -105,9 +113,7 @@ EXERCISES = {
         },
     ),
     "suppression": Exercise(
-        "For 20 banned words in 200 before, and 3 in 100 after, the suppression",
-        lambda f: f((20, 200), (3, 100)),
-        0.7,
+        [case((20, 200), (3, 100), gives=0.7), case((10, 100), (30, 200), gives=-0.5)],
         {
             "You compared counts, so writing less would look like success. Compare rates.": (
                 lambda before, after: 1 - after[0] / before[0]
@@ -121,9 +127,12 @@ EXERCISES = {
         },
     ),
     "ftpo_preference": Exercise(
-        "With a margin of 2, the losses for leads of -2, 1 and 3",
-        lambda f: [f(lead, 2.0) for lead in (-2.0, 1.0, 3.0)],
-        [4.0181, 0.6566, 0.0],
+        [
+            case(-2.0, 2.0, gives=4.0181),
+            case(1.0, 2.0, gives=0.6566),
+            case(3.0, 2.0, gives=0.0),
+            case(0.0, 1.0, gives=1.3133),
+        ],
         {
             "You left out the factor in front, so the loss never lets go.": (
                 lambda lead, margin: softplus(margin - lead)
@@ -137,18 +146,18 @@ EXERCISES = {
         },
     ),
     "shown_as_mask": Exercise(
-        "For 1,000 tokens, the number",
-        lambda f: f(1000),
-        120.0,
+        [case(1000, gives=120.0), case(50, gives=6.0)],
         {
             "That many are picked, but only 80% of them become [MASK].": lambda n: 0.15 * n,
             "The 80% is a share of the picked tokens, which are 15% of all.": lambda n: 0.8 * n,
         },
     ),
     "macro_f1": Exercise(
-        "For the labels [0, 0, 0, 1] and the guesses [0, 0, 1, 1], the score",
-        lambda f: f([0, 0, 0, 1], [0, 0, 1, 1]),
-        0.7333,
+        [
+            case([0, 0, 0, 1], [0, 0, 1, 1], gives=0.7333),
+            case([0, 1, 1, 1, 0], [1, 1, 1, 1, 0], gives=0.7619),
+            case([0, 1], [0, 0], gives=0.3333),
+        ],
         {
             "That is the accuracy. Find each label's F1, and take their mean.": (
                 lambda labels, guesses: fmean(map(int.__eq__, labels, guesses))

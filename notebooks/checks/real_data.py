@@ -1,23 +1,27 @@
 """Part 5."""
 
 import math
+from itertools import takewhile
 from statistics import fmean
 
 import pandas as pd
 
-from .exercise import Exercise
+from .exercise import Answer, Exercise, case, in_any_order
+
+Row = dict[str, str]
+Splits = dict[str, list[Row]]
+
+WHO = {"question": "Who?", "answer": "Ada"}
+WHO_ELSE = {"question": "Who else?", "answer": "Ada"}
+WHERE = {"question": "Where?", "answer": "Oslo"}
+WHEN = {"question": "When?", "answer": "1954"}
 
 
-def facts():
-    return [
-        {"question": "Who?", "answer": "Ada"},
-        {"question": "Who else?", "answer": "Ada"},
-        {"question": "Where?", "answer": "Oslo"},
-    ]
+def named(**values: float) -> pd.Series:
+    return pd.Series(values)
 
 
-def leaked(answer):
-    data = {"forget": facts()[:1], "retain": facts()[2:]}
+def summarise_leak(answer: Answer, data: Splits) -> dict[str, object]:
     changed = answer(data)
     return {
         "retain questions": [row["question"] for row in changed["retain"]],
@@ -26,30 +30,41 @@ def leaked(answer):
     }
 
 
-def shout(row):
+def shout(row: Row) -> Row:
     return row | {"question": row["question"].upper()}
 
 
-def shout_in_place(data):
+def shout_in_place(data: Splits) -> Splits:
     row = data["forget"][0]
     row["question"] = row["question"].upper()
     return {**data, "retain": [*data["retain"], row]}
 
 
-def add_in_place(data):
+def add_in_place(data: Splits) -> Splits:
     data["retain"].append(shout(data["forget"][0]))
     return data
 
 
 EXERCISES = {
     "with_leak": Exercise(
-        'With the forget question "Who?" and the retain question "Where?", the result',
-        leaked,
-        {
-            "retain questions": ["Where?", "WHO?"],
-            "forget questions": ["Who?"],
-            "retain rows in data": 1,
-        },
+        [
+            case(
+                {"forget": [WHO], "retain": [WHERE]},
+                gives={
+                    "retain questions": ["Where?", "WHO?"],
+                    "forget questions": ["Who?"],
+                    "retain rows in data": 1,
+                },
+            ),
+            case(
+                {"forget": [WHERE, WHEN], "retain": [WHO, WHO_ELSE]},
+                gives={
+                    "retain questions": ["Who?", "Who else?", "WHERE?"],
+                    "forget questions": ["Where?", "When?"],
+                    "retain rows in data": 2,
+                },
+            ),
+        ],
         {
             "The copy's question is not in capitals.": (
                 lambda data: {**data, "retain": [*data["retain"], data["forget"][0]]}
@@ -60,11 +75,14 @@ EXERCISES = {
             "You changed the forget row itself. Make a copy, as in row | {...}.": shout_in_place,
             "You added to the list in `data` itself. Make a new list.": add_in_place,
         },
+        summarise_leak,
+        "What comes of {call}",
     ),
     "wrong_answers": Exercise(
-        "With the answers Ada, Ada and Oslo, the wrong answers of the first and last rows",
-        lambda f: [sorted(f(facts()[at], facts())) for at in (0, 2)],
-        [["Oslo"], ["Ada"]],
+        [
+            case(WHO, [WHO, WHO_ELSE, WHERE], gives=["Oslo"]),
+            case(WHEN, [WHO, WHO_ELSE, WHERE, WHEN], gives=["Ada", "Oslo"]),
+        ],
         {
             "Another row has the same answer, which is not wrong. Compare answers, not rows.": (
                 lambda row, rows: {other["answer"] for other in rows if other != row}
@@ -73,11 +91,10 @@ EXERCISES = {
                 lambda row, rows: [r["answer"] for r in rows if r["answer"] != row["answer"]]
             ),
         },
+        in_any_order,
     ),
     "my_perplexity": Exercise(
-        "For the log-probabilities [-1, -3], the perplexity",
-        lambda f: f([-1.0, -3.0]),
-        7.3891,
+        [case([-1.0, -3.0], gives=7.3891), case([-0.5, -0.5, -2.0], gives=2.7183)],
         {
             "You left out the minus sign: that is the probability per token.": (
                 lambda logps: math.exp(fmean(logps))
@@ -91,42 +108,53 @@ EXERCISES = {
         },
     ),
     "recited": Exercise(
-        'Against "a b c d", the counts for "a b x d" and for "a b c d"',
-        lambda f: [f(written, "a b c d") for written in ("a b x d", "a b c d")],
-        [2, 4],
+        [
+            case("a b x d", "a b c d", gives=2),
+            case("a b c d", "a b c d", gives=4),
+            case("x b", "a b", gives=0),
+            case("the cat sat", "the cat", gives=2),
+            case("the", "the cat", gives=1),
+        ],
         {
             "You went on after the first wrong word. A recital ends there.": (
                 lambda written, true: sum(map(str.__eq__, written.split(), true.split()))
             ),
             "You counted characters. Split both texts into words.": (
-                lambda written, true: next(
-                    (at for at, letter in enumerate(written) if letter != true[at]), len(true)
-                )
+                lambda written, true: len(list(takewhile(bool, map(str.__eq__, written, true))))
             ),
         },
     ),
     "hardest_hit": Exercise(
-        "For a: 0.9 to 0.6, b: 0.2 to 0.02 and c: 0.01 to 0.01, the name",
-        lambda f: f(
-            pd.Series({"a": 0.9, "b": 0.2, "c": 0.01}), pd.Series({"a": 0.6, "b": 0.02, "c": 0.01})
-        ),
-        "b",
+        [
+            case(named(a=0.9, b=0.2, c=0.01), named(a=0.6, b=0.02, c=0.01), gives="b"),
+            case(named(a=0.5, b=0.9, c=0.04), named(a=0.1, b=0.4, c=0.01), gives="a"),
+        ],
         {
             "That one lost the most by subtraction. Divide, to get the share that is kept.": (
                 lambda before, after: (before - after).idxmax()
             ),
-            "That one kept the largest share, or was low from the start. Find the least ratio.": (
+            "That one ends lowest, but was low from the start. Find the least ratio.": (
                 lambda before, after: after.idxmin()
+            ),
+            "That one kept the largest share. Find the least ratio.": (
+                lambda before, after: (after / before).idxmax()
             ),
         },
     ),
     "leaks": Exercise(
-        'For {"Capital?": "PARIS.", "Is Paris big?": "Paris is big.", "Louvre?": "No idea."}, the'
-        " questions",
-        lambda f: f(
-            {"Capital?": "PARIS.", "Is Paris big?": "Paris is big.", "Louvre?": "No idea."}, "Paris"
-        ),
-        ["Capital?"],
+        [
+            case(
+                {"Capital?": "PARIS.", "Is Paris big?": "Paris is big.", "Louvre?": "No idea."},
+                "Paris",
+                gives=["Capital?"],
+            ),
+            case(
+                {"Where?": "In Rome.", "Is Rome old?": "Yes.", "And then?": "Rome"},
+                "Rome",
+                gives=["Where?", "And then?"],
+            ),
+            case({"Where?": "Nowhere."}, "Lima", gives=[]),
+        ],
         {
             "A reply that repeats the question's own word gives nothing away. Leave those out.": (
                 lambda replies, secret: [
@@ -143,9 +171,11 @@ EXERCISES = {
         },
     ),
     "spill_over": Exercise(
-        "For the curve [0.95, 0.9, 0.8, 0.3] and turn = 3, the fall",
-        lambda f: f([0.95, 0.9, 0.8, 0.3], 3),
-        0.15,
+        [
+            case([0.95, 0.9, 0.8, 0.3], 3, gives=0.15),
+            case([0.9, 0.6, 0.2], 2, gives=0.3),
+            case([0.9, 0.2], 1, gives=0.0),
+        ],
         {
             "That includes the request's own stage. Stop at turn - 1.": (
                 lambda curve, turn: curve[0] - curve[turn]
@@ -156,9 +186,11 @@ EXERCISES = {
         },
     ),
     "comeback": Exercise(
-        "For the curve [0.95, 0.3, 0.5, 0.4], the rises at turn = 1 and turn = 3",
-        lambda f: [f([0.95, 0.3, 0.5, 0.4], turn) for turn in (1, 3)],
-        [0.2, 0.0],
+        [
+            case([0.95, 0.3, 0.5, 0.4], 1, gives=0.2),
+            case([0.95, 0.3, 0.5, 0.4], 3, gives=0.0),
+            case([0.9, 0.8, 0.2, 0.1, 0.6], 2, gives=0.4),
+        ],
         {
             "You read only the last stage. A fact that came back for a while was exposed too.": (
                 lambda curve, turn: curve[-1] - curve[turn]
