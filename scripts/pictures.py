@@ -1,7 +1,7 @@
 """Make the README's pictures from real runs: python scripts/pictures.py
 
 It needs Playwright and a Chromium on the PATH, and teaches the models unless they are cached. The
-picture of a subject is of the folder that the README's command writes.
+picture of a subject is of a folder that `unlearn --subject` wrote.
 """
 
 import argparse

@@ -94,7 +94,7 @@ def test_a_notebook_has_no_outputs_and_asserts_its_lesson(notebook):
         cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"
     ]
     assert not any(cell["outputs"] for cell in cells)
-    assert any(line.lstrip().startswith("assert ") for cell in cells for line in cell["source"])
+    assert any(line.lstrip().startswith("expect(") for cell in cells for line in cell["source"])
 
 
 def test_the_reading_path_is_short_and_starts_at_names_that_exist():

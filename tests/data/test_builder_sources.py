@@ -166,6 +166,6 @@ def test_the_membership_lesson_keeps_its_saved_dataset(tmp_path, monkeypatch, ca
     assert "6 texts on each side are saved" in build("TEXTS = 'texts.txt'")
     before = contents(tmp_path)
     assert "2 texts on each side were built, and nothing changed" in build("CORPUS, ROWS = OUT, 2")
-    with pytest.raises(AssertionError, match="too few texts"):
+    with pytest.raises(kit.InputError, match="too few texts"):
         build("TEXTS, LENGTHS = 'texts.txt', (500, 600)")
     assert contents(tmp_path) == before
