@@ -15,7 +15,7 @@ from scipy.stats import beta
 COLUMNS = ("known", "retain", "leak", "depth", "relearning")
 SHARES = ("known", "leak")
 RETRAINED = "retrained again"
-KEPT = 0.9  # the least retain probability of a filled marker
+HARM = {"retained", "general"}  # a method that fails either gets a hollow marker
 WIDTH, HEIGHT, DECADES = 900, 520, (-1.85, 0.35)  # of the figure's axes
 
 
@@ -145,10 +145,10 @@ def figure(found: list[Standing]) -> go.Figure:
     found = [each for each in found if each.name != "original"]
     sides, result = label_sides(found), go.Figure()
     methods = [each for each in found if each.name != RETRAINED]
-    kept = [each for each in methods if each.figures["retain"].mean >= KEPT]
+    kept = [each for each in methods if HARM.isdisjoint(each.failed)]
     for name, own, symbol, colour in (
-        (f"retain probability at least {KEPT}", kept, "circle", "#0072B2"),
-        ("less", [each for each in methods if each not in kept], "circle-open", "#D55E00"),
+        ("keeps the other facts and general text", kept, "circle", "#0072B2"),
+        ("harms either on some seed", [each for each in methods if each not in kept], "circle-open", "#D55E00"),
         ("a second retrained model", [e for e in found if e not in methods], "star", "#555555"),
     ):
         result.add_scatter(

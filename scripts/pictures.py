@@ -85,6 +85,7 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=chromium)
         for name, (view, width) in pictures.items():
             page = browser.new_page(viewport={"width": width, "height": 100}, device_scale_factor=2)
+            page.set_default_timeout(180_000)  # a busy machine is slow to load plotly
             page.set_content(pages.document(name, [view]))
             page.add_style_tag(content="body { margin: 14px 0; }")
             page.wait_for_selector(".main-svg, span[title], table")
