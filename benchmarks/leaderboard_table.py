@@ -148,7 +148,12 @@ def figure(found: list[Standing]) -> go.Figure:
     kept = [each for each in methods if HARM.isdisjoint(each.failed)]
     for name, own, symbol, colour in (
         ("keeps the other facts and general text", kept, "circle", "#0072B2"),
-        ("harms either on some seed", [each for each in methods if each not in kept], "circle-open", "#D55E00"),
+        (
+            "harms either on some seed",
+            [each for each in methods if each not in kept],
+            "circle-open",
+            "#D55E00",
+        ),
         ("a second retrained model", [e for e in found if e not in methods], "star", "#555555"),
     ):
         result.add_scatter(
