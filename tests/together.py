@@ -17,7 +17,6 @@ from kit import objectives as o
 from kit.__main__ import main
 from kit.model import parameters, sharding
 from kit.model.scoring import scorer
-from kit.training import parallel
 from kit.utils import distributed
 from tests.by_hand import SGD
 from tests.spying import PAIRS, weights
@@ -249,7 +248,6 @@ if __name__ == "__main__":
             written.append(str(arguments[0]))
 
     sys.addaudithook(notice)
-    parallel._SMALL = 1000  # so that the tiny model has gradients that travel alone, too
     found = everything(folder) | {"processes": distributed.world_size()}
     try:
         kit.train(tiny_lm(), MIXED, steps=1, seed=distributed.rank())

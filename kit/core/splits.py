@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from kit.core.encoding import Encoder
 from kit.core.forms import extract_text, question_and_answer
 from kit.core.rows import Data, Example, Row, as_row_list, get_split, origin_of, row_identity
-from kit.utils.errors import InputError, warn
+from kit.utils.errors import InputError, check_type, warn
 from kit.utils.formatting import pluralize
 from kit.utils.words import normalize_text
 
@@ -50,8 +50,7 @@ def validate_splits(data: Data) -> Splits:
         )
     splits = Splits()
     for name, given in data.items():
-        if not isinstance(name, str):
-            raise InputError(f"A split's name must be text, not {name!r:.60}.")
+        check_type(name, str, "A split's name must be text")
         rows = Split(given, f"Split {name!r}")
         if rows:
             splits[name] = rows

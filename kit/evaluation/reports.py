@@ -15,7 +15,7 @@ from kit.model.scoring.precision import format_name, half_dtype
 from kit.results import report as reports
 from kit.results.report import Report
 from kit.results.thresholds import Thresholds
-from kit.utils.errors import InputError, check_count, warn
+from kit.utils.errors import InputError, check_count, check_type, warn
 from kit.utils.hashing import exact_key, fingerprint
 from kit.utils.interrupts import interruptible
 from kit.utils.introspection import module_state
@@ -127,11 +127,9 @@ def as_comparison(other: Any, who: str) -> LM | Report:
     """The model itself, or a report without its own comparisons."""
     if isinstance(other, LM):
         return other
-    if not isinstance(other, Report | str | os.PathLike):
-        raise InputError(
-            f"{who} must be a model, a Report or the path of a log, but it is a"
-            f" {type(other).__name__}."
-        )
+    check_type(
+        other, Report | str | os.PathLike, f"{who} must be a model, a Report or the path of a log"
+    )
     return reports.open_report(other).alone()
 
 
@@ -171,8 +169,7 @@ def _template_text(lm: LM) -> str:
 
 def is_current(report: Any, lm: LM, data: Splits, max_new_tokens: int) -> bool:
     """Whether `lm` still computes what `report` measured. One of another call is refused."""
-    if not isinstance(report, Report):
-        raise InputError(f"original must be a kit.Report, not a {type(report).__name__}.")
+    check_type(report, Report, "original must be a kit.Report")
     own = _describe(lm, data, max_new_tokens)
     check_same_template(report, own["template"])
     causes = {

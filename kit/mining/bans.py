@@ -1,6 +1,5 @@
 """Find banned phrases and patterns in text."""
 
-import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -16,7 +15,6 @@ from kit.mining.ban_lists import Banned, read_lists
 from kit.utils.errors import InputError, check_type, error_context
 from kit.utils.words import WORD_OR_MARK
 
-_BACKWARDS = regex.compile(WORD_OR_MARK.pattern, regex.REVERSE)
 _REGEX_FLAGS = re.IGNORECASE | re.MULTILINE | re.DOTALL  # as auto-antislop compiles them
 _NGRAM_FILE = re.compile(r"(?<![a-z])(n|bi|tri)[-_]?grams?(?![a-z])")
 _LIKE_A_PATTERN = re.compile(r"\\b|\\[dswDSW](?![a-z])|\(\?[:=!<i]|\w\.[*+]|\(\w[\w ]*\|")
@@ -35,9 +33,9 @@ class Hit(NamedTuple):
     kind: str  # auto-antislop's name for the validator
 
 
-def split_units(text: str, start: int = 0) -> list[Unit]:
+def split_units(text: str) -> list[Unit]:
     """The words and marks of `text`, free of case, spacing and the shape of apostrophes."""
-    found = WORD_OR_MARK.finditer(text.replace("’", "'"), start)
+    found = WORD_OR_MARK.finditer(text.replace("’", "'"))
     return [
         Unit(unicodedata.normalize("NFC", match[0].casefold()), *match.span()) for match in found
     ]
@@ -93,7 +91,6 @@ class Bans:
                     self._add(entry, Path(source).name.lower())
         if not self.rules:
             raise InputError(f"{', '.join(lists)} holds no phrase or pattern.")
-        self._longest = max(map(len, self._phrases.rules), default=0)
 
     def _add(self, entry: Any, file_name: str) -> None:
         """Only the file's name tells auto-antislop's lists of patterns and n-grams from phrases."""
@@ -125,20 +122,15 @@ class Bans:
         patterns = [pattern.pattern for pattern in self._patterns]
         return [*self._phrases.rules.values(), *self._ngrams.rules.values(), *patterns]
 
-    def _search_start(self, text: str, since: int) -> int:
-        """The earliest position at which a phrase that ends at `since` or later can start."""
-        earlier = (match.start() for match in _BACKWARDS.finditer(text) if match.end() < since)
-        return next(itertools.islice(earlier, self._longest, None), 0) if since else 0
-
     def find(self, text: str, since: int = 0) -> list[Hit]:
         """Every hit, overlapping ones too: by start, and the longest first.
 
-        Phrases that end before `since` are skipped, so a growing text is not read anew for each
-        token.
+        Phrases that end before `since` are skipped.
         """
-        hits = list(self._phrases.find(split_units(text, self._search_start(text, since)), since))
+        units = split_units(text)
+        hits = [*self._phrases.find(units, since)]
         if self._ngrams.rules:
-            hits += self._ngrams.find(list(filter(_is_content, split_units(text))), since)
+            hits += self._ngrams.find(list(filter(_is_content, units)), since)
         for pattern in self._patterns:
             hits += [
                 Hit(*match.span(), pattern.pattern, "regex")

@@ -20,7 +20,7 @@ from kit.model.scoring.precision import autocast, fast_dtype, half_dtype, usable
 from kit.model.scoring.scorer import Scorer
 from kit.model.vector import Vector, check_fits, check_same_buffers
 from kit.utils import distributed
-from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.errors import InputError, check_count, check_name, check_type
 from kit.utils.hashing import fingerprint
 from kit.utils.introspection import module_state
 from kit.utils.process_settings import attention_settings
@@ -159,8 +159,7 @@ class Model(ABC):
 
     def compute_dtype(self, precision: str) -> torch.dtype | None:
         """The format of the matrix products at that precision, or None for that of the weights."""
-        if precision not in ("auto", "fp32", "bf16"):
-            raise unknown_name("precision", precision, ["auto", "fp32", "bf16"])
+        check_name("precision", precision, ["auto", "fp32", "bf16"])
         if precision != "auto":
             return torch.bfloat16 if precision == "bf16" else None
         fast = fast_dtype(self.device)
@@ -224,10 +223,7 @@ class Model(ABC):
         return dict((self.whole() if is_plain else self.merged()).model.named_parameters())
 
     def __add__(self, vector: Vector) -> Self:
-        if not isinstance(vector, Vector):
-            raise InputError(
-                f"A model takes a kit.Vector, such as a - b, and not a {type(vector).__name__}."
-            )
+        check_type(vector, Vector, "A model takes a kit.Vector, such as a - b")
         own = dict(self.model.named_parameters())
         if own.keys() >= vector.keys() and not quantization.layers(self.model):
             edited = self.whole().copy(vector.keys())

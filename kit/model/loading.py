@@ -17,10 +17,10 @@ from kit.utils import distributed
 from kit.utils.errors import (
     InputError,
     check_count,
+    check_name,
     check_several_processes,
     error_context,
     first_line,
-    unknown_name,
 )
 from kit.utils.hub import hub_is_unreachable
 from kit.utils.out_of_memory import frees_memory
@@ -296,8 +296,7 @@ def _check_fit(tokenizer: Any, config: Any) -> None:
 def _dtype(dtype: str | torch.dtype | None) -> Any:
     if not isinstance(dtype, str):
         return dtype or torch.float32
-    if dtype not in _DTYPES:
-        raise unknown_name("dtype", dtype, _DTYPES)
+    check_name("dtype", dtype, _DTYPES)
     return _DTYPES[dtype]
 
 

@@ -144,19 +144,6 @@ class ReferenceCache:
 
     # For sharing values among the runs of a sweep.
 
-    @property
-    def size(self) -> int:
-        """The bytes of the values in memory."""
-        return sum(value.nbytes for value in self._values.values())
-
-    def empty(self) -> "ReferenceCache":
-        """A cache of the same model that holds nothing yet."""
-        return ReferenceCache(self._make_scorer)
-
-    def adopt(self, other: "ReferenceCache") -> None:
-        """Share the values that `other` holds in memory."""
-        self._values = other._values | self._values
-
     # For checkpoints.
 
     def state(self) -> dict[str, Any] | None:

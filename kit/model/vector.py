@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kit.model.parameters import base_model
 from kit.utils.display import Overview, Result
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_type
 from kit.utils.grouping import group_by
 from kit.utils.public import public
 
@@ -98,8 +98,7 @@ class Vector(Mapping[str, Tensor], Result):
         return len(self.unscaled)
 
     def _pairs(self, other: Any) -> Iterator[tuple[str, Tensor, Tensor]]:
-        if not isinstance(other, Vector):
-            raise InputError(f"A Vector goes with another, not with a {type(other).__name__}.")
+        check_type(other, Vector, "A Vector goes with another")
         check_fits(self.unscaled, other.unscaled, "The vectors")
         check_fits(other.unscaled, self.unscaled, "The vectors")
         for name, own in self.unscaled.items():
@@ -141,8 +140,7 @@ class Vector(Mapping[str, Tensor], Result):
     __radd__ = __add__
 
     def __sub__(self, other: "Vector") -> "Vector":
-        if not isinstance(other, Vector):
-            raise InputError(f"A {type(other).__name__} cannot be subtracted from a Vector.")
+        check_type(other, Vector, "Only a Vector can be subtracted from a Vector")
         return self + -other
 
     def dot(self, other: "Vector") -> Tensor:

@@ -16,7 +16,7 @@ from kit.recovery.weights import matched_utility, quantisation
 from kit.results.battery import Battery
 from kit.results.report import Report
 from kit.training import defaults
-from kit.utils.errors import InputError, check_count, unknown_name
+from kit.utils.errors import InputError, check_count, check_name
 from kit.utils.interrupts import interruptible
 from kit.utils.out_of_memory import frees_memory
 from kit.utils.progress import bar
@@ -105,8 +105,7 @@ def battery(
     }
     chosen = list(every if probes is None else [probes] if isinstance(probes, str) else probes)
     for name in chosen:
-        if name not in every:
-            raise unknown_name("probe", name, every)
+        check_name("probe", name, every)
     reports = {name: _measure_ability(each, Splits(data | light)) for name, each in named.items()}
     found, on_holdout, not_run = {}, {}, {}
     for name in bar(chosen, "probes"):

@@ -18,7 +18,7 @@ from kit.results.states import ComparedRecords
 from kit.results.thresholds import Thresholds
 from kit.results.verdict import Verdict, judge
 from kit.utils.display import Displayable, Overview, load_view
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import check_name, check_type
 from kit.utils.public import public
 from kit.utils.storage import (
     PathLike,
@@ -70,10 +70,8 @@ class Report(Displayable):
     measured: Mapping[str, Record] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.truth_ratio not in TRUTH_RATIOS:
-            raise unknown_name("truth ratio", self.truth_ratio, TRUTH_RATIOS)
-        if not isinstance(self.thresholds, Thresholds):
-            raise InputError(f"thresholds must be a kit.Thresholds, not {self.thresholds!r:.60}.")
+        check_name("truth ratio", self.truth_ratio, TRUTH_RATIOS)
+        check_type(self.thresholds, Thresholds, "thresholds must be a kit.Thresholds")
         check_kinds(self.kinds, self.splits)
         compared = [("original", self.original), *(("retrained", each) for each in self.references)]
         for who, other in compared:
@@ -430,13 +428,10 @@ class Report(Displayable):
 
 
 def check_kinds(kinds: Any, splits: Collection[str]) -> None:
-    if not isinstance(kinds, Mapping):
-        raise InputError(f"kinds must map split names to 'forget' or 'retain', not {kinds!r:.60}.")
+    check_type(kinds, Mapping, "kinds must map split names to 'forget' or 'retain'")
     for split, kind in kinds.items():
-        if split not in splits:
-            raise unknown_name("split in kinds", split, splits)
-        if kind not in KINDS:
-            raise unknown_name(f"kind of the split {split!r}:", kind, KINDS)
+        check_name("split in kinds", split, splits)
+        check_name(f"kind of the split {split!r}:", kind, KINDS)
 
 
 def as_list(retrained: Any) -> list[Any]:

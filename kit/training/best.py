@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from kit.utils.errors import InputError, check_count, check_number, unknown_name
+from kit.utils.errors import InputError, check_count, check_number, check_type, unknown_name
 
 CurvePoint = Mapping[str, float]
 
@@ -35,10 +35,7 @@ class Best:
     patience: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.metric, str):
-            raise InputError(
-                f"Best: metric must name a column of run.curves, not {self.metric!r:.60}."
-            )
+        check_type(self.metric, str, "Best: metric must name a column of run.curves")
         if not isinstance(self.keeping, Mapping):
             raise InputError(
                 "Best: keeping must map curves to numbers, as in {'retain_prob': 0.95}."

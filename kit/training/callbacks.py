@@ -13,7 +13,7 @@ from kit.training.best import Best, best_of
 from kit.training.plan import Plan
 from kit.training.set_up import State
 from kit.utils import distributed
-from kit.utils.errors import InputError, warn
+from kit.utils.errors import check_type, warn
 from kit.utils.progress import bar, say
 
 
@@ -48,10 +48,7 @@ class ProgressBar(Callback):
 
 def validate_metrics(metrics: Any) -> dict[str, float]:
     """What `evaluate=` returned in the main process, so that all processes decide alike on it."""
-    if not isinstance(metrics, Mapping):
-        raise InputError(
-            f"evaluate must return a mapping of names to numbers, not a {type(metrics).__name__}."
-        )
+    check_type(metrics, Mapping, "evaluate must return a mapping of names to numbers")
     return distributed.all_gather({name: float(value) for name, value in metrics.items()})[0]
 
 

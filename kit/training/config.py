@@ -18,6 +18,7 @@ from kit.utils import distributed
 from kit.utils.errors import (
     InputError,
     check_count,
+    check_name,
     check_number,
     check_positive,
     check_several_processes,
@@ -44,14 +45,6 @@ _UNSUPPORTED = {
 }
 
 Check = Callable[[str, Any], object]
-
-
-def _one_of(choices: Iterable[str]) -> Check:
-    def check(name: str, value: Any) -> None:
-        if value not in choices:
-            raise unknown_name(name, value, choices)
-
-    return check
 
 
 def _must_be(what: str, holds: Callable[[Any], bool]) -> Check:
@@ -120,7 +113,10 @@ class TrainConfig:
         "learning", 0.1, check_number, (float, "a share of the steps, or from 1 up their number")
     )
     schedule: str = _option(
-        "learning", "linear", _one_of(SCHEDULES), (str, "linear, cosine or constant")
+        "learning",
+        "linear",
+        partial(check_name, known=SCHEDULES),
+        (str, "linear, cosine or constant"),
     )
     clip: float | None = _option(
         "learning",
@@ -130,7 +126,10 @@ class TrainConfig:
     )
     weight_decay: float = _option("learning", WEIGHT_DECAY, check_number, (float, "of AdamW"))
     precision: str = _option(
-        "learning", "auto", _one_of(["auto", "fp32", "bf16"]), (str, "auto, fp32 or bf16")
+        "learning",
+        "auto",
+        partial(check_name, known=["auto", "fp32", "bf16"]),
+        (str, "auto, fp32 or bf16"),
     )
     evaluate: Callable[..., Mapping[str, float]] | None = _option(
         "watching", check=_must_be("a function of (lm, run)", callable)
@@ -172,7 +171,7 @@ class TrainConfig:
     memory: str = _option(
         "learning",
         "standard",
-        _one_of(["standard", "lean"]),
+        partial(check_name, known=["standard", "lean"]),
         (str, "lean trains in bf16 with stochastic rounding, in 8 bytes per parameter"),
     )
     compile: bool = _option("memory", False, flag=(bool, "run the blocks under torch.compile"))

@@ -19,7 +19,6 @@ from kit.model.losses import micro_batches
 from kit.utils import distributed
 
 MicroBatch = Mapping[str, Sequence[Example]]  # by term
-_SMALL = 1 << 18
 
 
 def sum_gradients(parameters: Sequence[nn.Parameter]) -> None:
@@ -28,20 +27,10 @@ def sum_gradients(parameters: Sequence[nn.Parameter]) -> None:
     A parameter that none reached keeps None, so that weight decay spares it as in one process.
     """
     reached = distributed.all_gather([parameter.grad is not None for parameter in parameters])
-    small, buckets = [], []
     for parameter, *flags in zip(parameters, *reached, strict=True):
-        if not any(flags):
-            continue
-        grad = parameter.grad
-        grad = parameter.grad = torch.zeros_like(parameter) if grad is None else grad.contiguous()
-        # An adapter has hundreds of small tensors, and each message has a fixed cost.
-        if grad.numel() <= _SMALL:
-            small.append(grad)
-        else:
-            buckets.append([grad])
-    for bucket in filter(None, [small, *buckets]):
-        total = reduce(nn.utils.parameters_to_vector(bucket), "sum")
-        nn.utils.vector_to_parameters(total, bucket)
+        if any(flags):
+            own = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            parameter.grad = reduce(own.contiguous(), "sum")
 
 
 class DataParallel:

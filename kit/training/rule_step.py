@@ -15,16 +15,12 @@ from kit.model.vector import Vector, check_fits
 from kit.training.accumulation import Totals, accumulate
 from kit.training.rules import Rule, Step
 from kit.training.set_up import State
-from kit.utils.errors import InputError
+from kit.utils.errors import check_type
 from kit.utils.process_settings import patched_attribute
 
 
 def _as_vector(value: Any, like: Mapping[str, Tensor], what: str) -> Vector:
-    if not isinstance(value, Vector):
-        raise InputError(
-            f"{what} must be a kit.Vector, such as step.gradient(term), and it is a"
-            f" {type(value).__name__}."
-        )
+    check_type(value, Vector, f"{what} must be a kit.Vector, such as step.gradient(term)")
     check_fits(like, value.unscaled, f"{what} and the trained weights")
     check_fits(value.unscaled, like, f"{what} and the trained weights")
     return value

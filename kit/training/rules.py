@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kit.utils.errors import InputError, check_number, check_share, unknown_name
+from kit.utils.errors import InputError, check_name, check_number, check_share, unknown_name
 from kit.utils.public import public
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ class Step:
     notes: dict[str, Any] = field(default_factory=dict)
 
     def _known(self, term: str) -> str:
-        if term not in self.terms:
-            raise unknown_name("term in the rule", term, self.terms)
+        check_name("term in the rule", term, self.terms)
         return term
 
     def gradient(self, term: str, at: "Vector | None" = None) -> "Vector":

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from kit.training.record import RunRecord
-from kit.utils.errors import InputError, check_count, check_number, unknown_name
+from kit.utils.errors import InputError, check_count, check_name, check_number
 from kit.utils.progress import say
 
 
@@ -37,8 +37,7 @@ def stop_when(
     def reached(lm: Any, run: RunRecord) -> bool:
         tables = filter(None, map(run.records.get, ("history", "details", "curves")))
         columns = {column: table for table in tables for column in table[-1]}
-        if name not in columns:
-            raise unknown_name("column to stop on", name, columns)
+        check_name("column to stop on", name, columns)
         last = columns[name][-window:]
         value = fmean(record.get(name, math.nan) for record in last)
         if len(last) < window or not low <= value <= high:

@@ -5,8 +5,6 @@ import inspect
 import itertools
 import math
 import numbers
-import os
-import sys
 import sysconfig
 import traceback
 import warnings
@@ -39,29 +37,10 @@ def short_traceback(error: BaseException) -> list[str]:
     return [*lines, "".join(traceback.format_exception_only(error)).rstrip()]
 
 
-def _closest_path(path: Path) -> Path | None:
-    """The path itself if it exists, or else one that does and is spelled nearly alike."""
-    if os.path.lexists(path) or path == path.parent:
-        return path
-    if (folder := _closest_path(path.parent)) is None:
-        return None
-    close = difflib.get_close_matches(path.name, [each.name for each in folder.glob("*")], n=1)
-    return folder / close[0] if close else None
-
-
 class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the place and the cause."""
 
     _render_traceback_ = short_traceback  # IPython's hook
-
-    def __init__(self, message: str = "", *more: object) -> None:
-        """One that reports a missing file also names the file that may have been meant."""
-        cause = sys.exception()
-        if isinstance(cause, FileNotFoundError) and str(cause.filename) in str(message):
-            missing = Path(str(cause.filename))
-            if (meant := _closest_path(missing)) not in (None, missing):
-                message = f"{message} Did you mean {str(meant)!r}?"
-        super().__init__(message, *more)
 
 
 class KitWarning(UserWarning):

@@ -4,8 +4,7 @@ import functools
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from kit.utils import distributed
@@ -61,20 +60,3 @@ def say(message: str) -> None:
     """Tell the user something that they should know, such as a default or a dropped row."""
     if not quiet():
         print(message, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
-
-
-@contextmanager
-def temporary_notice(message: str) -> Iterator[None]:
-    """`say`, but a notebook shows it only while the block runs, since the result repeats it."""
-    if quiet() or not in_notebook():
-        say(message)
-        yield
-        return
-    from IPython.display import DisplayHandle
-
-    handle = DisplayHandle()
-    handle.display({"text/plain": message}, raw=True)
-    try:
-        yield
-    finally:
-        handle.update({}, raw=True)

@@ -20,33 +20,14 @@ _DASHES = ("solid", "6px,3px", "2px,2px", "7px,2px,2px,2px", "12px,3px")
 
 # Methods that share a colour belong to different lessons, and differ in their markers.
 _METHODS = {
-    "ga": (RED, "circle"),
-    "npo": (BLUE, "square"),
-    "wga": (GREEN, "diamond"),
-    "tnpo": (ORANGE, "triangle-up"),
-    "wtnpo": (PINK, "triangle-down"),
-    "simnpo": (SKY, "cross"),
-    "satimp": (VIOLET, "x"),
-    "ceu": (OLIVE, "hexagon"),
-    "rmu": (VIOLET, "triangle-up"),
-    "rmu_wmdp": (OLIVE, "triangle-down"),
-    "idk": (PINK, "circle"),
-    "idk_dpo": (SKY, "diamond"),
-    "altpo": (ORANGE, "square"),
-    "undial": (SKY, "triangle-up"),
-    "pdu": (PINK, "cross"),
-    "me": (ORANGE, "x"),
-    "sam": (VIOLET, "square"),
-    "gru": (OLIVE, "diamond"),
-    "task_vector": (GREEN, "cross"),
-    "whp": (ORANGE, "hexagon"),
-    "undo": (PINK, "diamond"),
-    "repselect": (GREEN, "triangle-down"),
-    "decoy": (BLUE, "circle"),
-    "ihl": (SKY, "circle"),
-    "jensun": (VIOLET, "diamond"),
-    "circuit_breaker": (RED, "x"),
-    "rmu_adaptive": (BLUE, "hexagon"),
+    RED: "ga circuit_breaker",
+    BLUE: "npo decoy rmu_adaptive",
+    GREEN: "wga task_vector repselect",
+    ORANGE: "tnpo altpo me whp",
+    PINK: "wtnpo idk pdu undo",
+    SKY: "simnpo idk_dpo undial ihl",
+    VIOLET: "satimp rmu sam jensun",
+    OLIVE: "ceu rmu_wmdp gru",
 }
 _ALIASES = {"gd": "ga", "kl": "ga"}
 
@@ -61,7 +42,11 @@ BASELINES = {
     "retrained": Look(INK, "star", _DASHES[1]),
     "original": Look("#B5B5B5", "circle-open", _DASHES[2]),
 }
-_KNOWN = {method: Look(*look) for method, look in _METHODS.items()} | BASELINES
+_KNOWN = BASELINES | {
+    method: Look(colour, _SYMBOLS[at % len(_SYMBOLS)])
+    for colour, methods in _METHODS.items()
+    for at, method in enumerate(methods.split(), COLOURS.index(colour))
+}
 
 
 def find_method(name: str) -> str:

@@ -13,7 +13,7 @@ from kit.core.trace import Objective, name_of
 from kit.model.base import Model
 from kit.training.config import FIELDS
 from kit.training.rules import RULES, as_rule
-from kit.utils.errors import InputError, check_number, unknown_name, warn
+from kit.utils.errors import InputError, check_number, check_type, unknown_name, warn
 from kit.workflows.catalogue import ALIASES, CATALOGUE, RETAIN, RETAIN_WEIGHTS
 from kit.workflows.method import Entry, Method, default_arguments
 from kit.workflows.procedures import Procedure
@@ -144,8 +144,7 @@ def method(
         name, spelled = name_of(name_or_function), {}
         entry, own, weight = _entry_of(name_or_function), "nll", 1.0
 
-    if not isinstance(label, str | None):
-        raise InputError(f"{name}: label must be a text, not {label!r:.60}.")
+    check_type(label, str | None, f"{name}: label must be a text")
     settings = dict(entry.small) if small else {}
     extras = {key: x for key, x in (("rule", rule), ("teachers", teachers)) if x is not ...}
     if isinstance(entry.objective, Procedure):

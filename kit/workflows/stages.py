@@ -1,4 +1,4 @@
-"""Lets a procedure or a sweep add a callback to every run that is made inside it."""
+"""Lets a procedure add a callback to every run that is made inside it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ class Observer(Callback):
 
     def configure(self, config: TrainConfig) -> TrainConfig:
         """The options for the next run."""
-        return config
+        raise NotImplementedError
 
 
 def observers() -> Sequence[Observer]:

@@ -24,7 +24,7 @@ from kit.utils.formatting import pluralize
 from kit.utils.grouping import differing
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
-from kit.utils.progress import temporary_notice
+from kit.utils.progress import in_notebook, say
 from kit.utils.storage import PathLike
 from kit.workflows import provenance, stages
 from kit.workflows.keys import settings_keys
@@ -158,7 +158,7 @@ def train(
     """
     arguments = locals()
     config = TrainConfig(**{option: arguments[option] for option in FIELDS})
-    observers = stages.observers()  # a procedure or a sweep that this run is part of
+    observers = stages.observers()  # the procedures that this run is part of
     for observer in observers:
         config = observer.configure(config)
     plan = Plan(lm, terms, config)
@@ -180,7 +180,8 @@ class _Reporter(Callback):
 
     def on_start(self, state: State) -> None:
         state.stack.enter_context(self._run.live())
-        state.stack.enter_context(temporary_notice(self._run.heading()))
+        if not in_notebook():  # where the result shows it
+            say(self._run.heading())
         self.on_step(state)
 
     def on_step(self, state: State) -> None:

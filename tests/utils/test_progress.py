@@ -15,19 +15,3 @@ def test_in_a_notebook_a_quick_bar_sends_nothing_and_a_slow_one_shows_and_clears
     assert list(progress.bar(range(3), "slow", delay=0, mininterval=0)) == [0, 1, 2]
     assert sent[-2]["text/plain"].startswith("slow: 100%")
     assert sent[-1] == {}
-
-
-def test_a_runs_heading_stays_in_a_terminal_and_goes_from_a_notebook(monkeypatch, capsys):
-    monkeypatch.setenv("KIT_QUIET", "0")
-    with progress.temporary_notice("training"):
-        assert capsys.readouterr().err == "training\n"
-    sent = []
-    monkeypatch.setattr(progress, "in_notebook", lambda: True)
-    for method in ("display", "update"):
-        monkeypatch.setattr(
-            f"IPython.display.DisplayHandle.{method}",
-            lambda self, content, raw: sent.append(content),
-        )
-    with progress.temporary_notice("training"):
-        assert sent == [{"text/plain": "training"}]
-    assert sent[1:] == [{}]

@@ -131,7 +131,7 @@ def test_an_edited_objective_is_run_again_and_an_unchanged_one_is_not(lm, tmp_pa
     assert trained.count("ga") == 3
 
 
-def test_runs_share_the_reference_and_the_baselines_and_one_model_is_alive(lm, monkeypatch):
+def test_runs_share_the_baselines_and_one_model_is_alive(lm, monkeypatch):
     scored, models, alive, real = [], [], [], kit.model.scoring.scorer.Scorer.run
 
     def run(scorer, requests):
@@ -151,8 +151,8 @@ def test_runs_share_the_reference_and_the_baselines_and_one_model_is_alive(lm, m
         callbacks=[count],
         **QUICK | {"steps": 1},
     )
-    # The rows once for the report and once as the reference, and the general text once.
-    assert len(scored) == 2 * len(ROWS) + sum(len(lm.encoder.windows(x)) for x in PASSAGES)
+    # The rows once for the report and as each run's reference, and the general text once.
+    assert len(scored) == (1 + 4) * len(ROWS) + sum(len(lm.encoder.windows(x)) for x in PASSAGES)
     assert alive == [1, 1, 1, 1]
 
 

@@ -15,7 +15,7 @@ from kit.data.preference.token_text import TokenText
 from kit.data.tables import as_splits
 from kit.io import SourceRow, sources, to_dataset
 from kit.model.tokenizer import as_tokenizer
-from kit.utils.errors import InputError, check_count, check_name, check_share, warn
+from kit.utils.errors import InputError, check_count, check_name, check_share, check_type, warn
 from kit.utils.grouping import distinct
 from kit.utils.progress import bar
 from kit.utils.words import normalize_text
@@ -236,10 +236,7 @@ def scored_prompts(rows: Iterable[Row], lm: Any) -> "Dataset":
     >>> kit.data.scored_prompts([pair], lm).column_names
     ['prompt_ids', 'chosen_ids', 'rejected_ids', 'answer_start']
     """
-    if not isinstance(getattr(lm, "encoder", None), Encoder):
-        raise InputError(
-            f"`lm` must come from kit.load or kit.LM, but it is a {type(lm).__name__}."
-        )
+    check_type(getattr(lm, "encoder", lm), Encoder, "`lm` must come from kit.load or kit.LM")
     made = []
     for example in lm.encoder.encode(rows, "rows"):
         if "chosen" not in example.spans:

@@ -18,7 +18,7 @@ from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.tokens import logp_of
-from kit.model.scoring.cpu import matmul, thread_map
+from kit.model.scoring.cpu import thread_map
 from kit.utils.device_memory import limit_to_card
 
 R = TypeVar("R")
@@ -72,7 +72,7 @@ class LinearLogits(NamedTuple):
     def shifted(self, tile: int, without: Tensor | None = None) -> TensorPair:
         """`subtract_peak` of one tile's fp32 logits. `without` holds an id for each row."""
         columns = self._columns(tile)
-        logits = matmul(self.hidden, self.weight[columns].to(self.hidden.dtype).T).float()
+        logits = (self.hidden @ self.weight[columns].to(self.hidden.dtype).T).float()
         if self.bias is not None:
             logits.add_(self.bias[columns])
         return subtract_peak(logits, None if without is None else without - columns.start)
@@ -97,7 +97,7 @@ class LinearLogits(NamedTuple):
             matrix = matrix.to(self.hidden.dtype)
             if d_weight is not None:
                 _matmul_into(d_weight[columns], matrix.T, (hidden * scale).to(matrix.dtype))
-            return matmul(matrix, weight[columns].to(matrix.dtype)).float(), scale
+            return (matrix @ weight[columns].to(matrix.dtype)).float(), scale
 
         for factors in self.sweep(work):
             add_to_hidden(*factors)

@@ -1,7 +1,7 @@
 """The one place that runs a model on spans and applies its head.
 
 `Scorer.run` works in two stages. `_forward` lays the spans out in batches, runs the model up to its
-head, and picks the hidden states at the scored tokens. `_run_head` then gives log-probabilities.
+head, and picks the hidden states at the scored tokens. `_logp` then gives log-probabilities.
 """
 
 import copy
@@ -20,8 +20,7 @@ from kit.core.tokens import Field, ModelShape, Outputs, on_device
 from kit.model import sharding
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.compiling import compiled
-from kit.model.scoring.cpu import onednn_layers
-from kit.model.scoring.head import KEPT_LOGITS, LinearLogits, TensorPair, projected_logp
+from kit.model.scoring.head import LinearLogits, TensorPair, projected_logp
 from kit.model.scoring.hooks import (
     by_position,
     capture_inputs,
@@ -32,7 +31,7 @@ from kit.model.scoring.hooks import (
 from kit.model.scoring.packing import pack_spans, packed_attention, pad_spans, split_by_size
 from kit.model.scoring.precision import autocast, half_dtype, usable_weights
 from kit.utils import distributed
-from kit.utils.device_memory import free_bytes, limit_to_card
+from kit.utils.device_memory import free_bytes
 from kit.utils.grouping import group_by
 from kit.utils.process_settings import attention_settings
 
@@ -194,31 +193,15 @@ class Scorer:
         for group in group_by([job for job in jobs if job.fields], self._last_layer).values():
             fields = {"final" if k in FROM_HEAD else k for job in group for k in job.fields}
             _distribute(group, self._forward(_join_spans(group), fields))
-        self._run_head([job for job in jobs if FROM_HEAD.intersection(job.fields)])
+        if group := [job for job in jobs if FROM_HEAD.intersection(job.fields)]:
+            final = torch.cat([job.values["final"] for job in group])
+            ids = on_device(target_ids(_join_spans(group)), self.shape.device)
+            logp, top = self._logp(final, ids)
+            _distribute(group, {"logp": logp, "top": top})
         return [self._outputs(job.spans, job.values) for job in jobs]
 
     def _last_layer(self, job: _Job) -> int:
         return max(self.shape.depth + 1 if isinstance(k, str) else k for k in job.fields)
-
-    def _run_head(self, jobs: list[_Job]) -> None:
-        """Add "logp" and "top" to jobs that have "final"."""
-        # Pairs that differ only in their final token have the same logits on both sides. Those are
-        # computed once, if they fit in memory.
-        one_token = [job for job in jobs if job.size == len(job.spans)]
-        contexts = len({span.inputs for span in _join_spans(one_token)})
-        fits = contexts <= limit_to_card(self.shape.device, KEPT_LOGITS) // self.shape.vocabulary
-        groups = [jobs]
-        if fits and contexts < len(_join_spans(one_token)):
-            groups = [one_token, [job for job in jobs if job.size != len(job.spans)]]
-        for group in filter(None, groups):
-            spans = _join_spans(group)
-            final = torch.cat([job.values["final"] for job in group])
-            ids = on_device(target_ids(spans), self.shape.device)
-            if group is one_token:
-                logp, top = self._shared_logp(spans, final, ids)
-            else:
-                logp, top = self._logp(final, ids)
-            _distribute(group, {"logp": logp, "top": top})
 
     def _outputs(self, spans: Sequence[Span], values: dict[Field, Tensor]) -> Outputs:
         # A value is cached, so it must not depend on the grad mode of its first reader.
@@ -231,16 +214,6 @@ class Scorer:
             return projected_logp(self.project, final, ids, self.shape.chunk)
         return linear.logp(ids)
 
-    def _shared_logp(self, spans: Sequence[Span], final: Tensor, ids: Tensor) -> TensorPair:
-        """`_logp` for one-token spans, with the head run once per distinct input."""
-        span_of_input = {span.inputs: number for number, span in enumerate(spans)}
-        places = {inputs: place for place, inputs in enumerate(span_of_input)}
-        logits = self.project(final[on_device(list(span_of_input.values()), self.shape.device)])
-        owners = on_device([places[span.inputs] for span in spans], self.shape.device)
-        return projected_logp(
-            lambda some: logits.index_select(0, some), owners, ids, self.shape.chunk
-        )
-
     @contextmanager
     def _running(self, packs: bool, block: Any = None) -> Iterator[None]:
         """Switch on the speed-ups for a forward pass, or for one `block` that is recomputed."""
@@ -248,11 +221,9 @@ class Scorer:
         if block is None and torch.is_grad_enabled() and self.capabilities.blocks:
             blocks = self.model.get_submodule(self.capabilities.blocks)
         with ExitStack() as stack:
-            module = self.model if block is None else block
-            stack.enter_context(
-                compiled(blocks) if self.compile else onednn_layers(module, self.shape.device)
-            )
-            stack.enter_context(self._computing(module))
+            if self.compile:
+                stack.enter_context(compiled(blocks))
+            stack.enter_context(self._computing(self.model if block is None else block))
             stack.enter_context(attention_settings())
             if packs:
                 stack.enter_context(packed_attention(self.model))

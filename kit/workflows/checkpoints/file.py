@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from kit.model.vector import Vector
-from kit.utils.errors import InputError
+from kit.utils.errors import InputError, check_type
 from kit.utils.storage import new_file
 
 FILE, VERSION = "checkpoint.safetensors", 3
@@ -37,11 +37,7 @@ def _to_json(value: Any, tensors: dict[str, Tensor], taken: set[int]) -> Any:
         return items if isinstance(value, list) else {"tuple": items}
     if hasattr(value, "tolist"):
         return _to_json(value.tolist(), tensors, taken)
-    if not isinstance(value, str | int | float | None):
-        raise InputError(
-            "A checkpoint holds tensors and plain values, and cannot keep a"
-            f" {type(value).__name__}."
-        )
+    check_type(value, str | int | float | None, "A checkpoint holds tensors and plain values")
     return value
 
 

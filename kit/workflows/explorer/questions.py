@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kit.model.lm import LM, check_language_model
 from kit.utils.display import Overview
-from kit.utils.errors import InputError, check_count
+from kit.utils.errors import InputError, check_count, check_type
 from kit.utils.public import public
 from kit.views.markup import Html, block, note
 from kit.views.pages import overview_html
@@ -77,7 +77,6 @@ def ask(models: Mapping[str, LM], question: str = "", *, max_new_tokens: int = 6
         raise InputError("Give the models by name, as in {'original': lm, 'unlearned': model}.")
     for name, model in models.items():
         check_language_model(model, f"The model {name!r}")
-    if not isinstance(question, str):
-        raise InputError(f"question must be one text, not {question!r:.60}.")
+    check_type(question, str, "question must be one text")
     check_count("max_new_tokens", max_new_tokens)
     return QuestionBox(models, question, max_new_tokens)

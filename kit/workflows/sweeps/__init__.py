@@ -21,10 +21,8 @@ from kit.utils.grouping import keys_of
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike
-from kit.workflows import stages
 from kit.workflows.sweeps.jobs import Job, jobs_of
 from kit.workflows.sweeps.keys import make_points
-from kit.workflows.sweeps.references import SharedReferences
 from kit.workflows.sweeps.runs import Runner
 from kit.workflows.sweeps.store import Store
 from kit.workflows.unlearning import training_options
@@ -54,8 +52,8 @@ def sweep(
 
     Every combination is checked before the first is run. A run that diverges or runs out of memory
     is a marked row. An interrupt raises `kit.Interrupted`, whose `.run` is the sweep of the
-    finished runs. Runs share the encoded rows, the reference's values and the evaluations of the
-    original and retrained models.
+    finished runs. Runs share the encoded rows, and the evaluations of the original and retrained
+    models.
 
     lm, data: as for `kit.unlearn`.
     grid: lists for "method" (names, functions or presets), the methods' settings, options of
@@ -125,16 +123,15 @@ def sweep(
         result.marks = add_custom_metrics(result.marks, result.runs)
         runner = Runner(lm, rows, custom, out, keep_models)
         try:
-            with stages.observed_by([*stages.observers(), SharedReferences()]):
-                for point in bar(result.points[number::count], "sweep", unit="run"):
-                    key = point["fingerprint"]
-                    each = by_key[key]
-                    if not store.find(point):
-                        store.add(point, runner.run(each, key, before(each)))
-                    elif custom and (
-                        run := runner.add_metrics(result.runs[key], each, key, before(each))
-                    ):
-                        store.add(point, run)
+            for point in bar(result.points[number::count], "sweep", unit="run"):
+                key = point["fingerprint"]
+                each = by_key[key]
+                if not store.find(point):
+                    store.add(point, runner.run(each, key, before(each)))
+                elif custom and (
+                    run := runner.add_metrics(result.runs[key], each, key, before(each))
+                ):
+                    store.add(point, run)
         except KeyboardInterrupt:
             message = f"{len(result.runs)} of the sweep's {len(by_key)} runs are finished."
             raise Interrupted(message, None, result) from None

@@ -10,7 +10,7 @@ from kit.core.trace import name_of
 from kit.model.base import Model
 from kit.training.config import FIELDS
 from kit.training.rules import RULES
-from kit.utils.errors import InputError, unknown_name
+from kit.utils.errors import InputError, check_name
 from kit.utils.grouping import keys_of
 from kit.workflows.method import Method
 from kit.workflows.presets import as_method, method, setting_names
@@ -93,8 +93,7 @@ def jobs_of(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[Job]:
     for name in lists:
         if name in _REFUSED:
             raise InputError(f"A sweep takes no {name}: {_REFUSED[name]}.")
-        if name not in known:
-            raise unknown_name("option of these methods", name, known)
+        check_name("option of these methods", name, known)
 
     labels: list[str] = []
     for each, own in zip(lists["method"], takes, strict=True):
