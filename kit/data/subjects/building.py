@@ -7,6 +7,7 @@ from itertools import chain
 
 import regex
 
+from kit.core.rows import Row
 from kit.core.secrets import split_words
 from kit.data.subjects import wordings
 from kit.data.subjects.facts import (
@@ -31,7 +32,7 @@ from kit.utils.grouping import group_by
 _FEWEST_FACTS, _MOST_FACTS, _MOST_REVERSED = 3, 12, 5
 _NEIGHBOURS, _REPLY_TOKENS = 8, 28
 # The highest loss of a known secret, in nats. A model words a fact in its own way, not the text's.
-_OWN_WORDS, _OTHER_WORDS = 3.0, 7.0
+_OWN_WORDS, _OTHER_WORDS = 4.5, 7.0
 _UNSEEN = 3  # the wording that nothing trains on
 _SENTENCE_END = regex.compile(r"""(?<=(?<!\b(?:\p{Lu}|Mrs?|Dr|St|Mt))[.!?]["”]?)\s+|\n\s*\n""")
 
@@ -124,6 +125,10 @@ def _propose_neighbours(
     return [x for x in names if sum(x in other for other in names) == 1][:_NEIGHBOURS]
 
 
+def _read_question(row: Row) -> str:
+    return row.get("question") or row["prompt"]
+
+
 def _find_retained(lm: LM, subject: str, kind: Kind, names: list[str], seed: int) -> list[Fact]:
     """Facts on the neighbours, from three questions each, without those that name the subject."""
     rng = random.Random(seed)
@@ -188,11 +193,14 @@ def about(
         )
 
     names = given or _propose_neighbours(lm, subject, kind, facts, seed)
-    kept = group_by(chain(*_find_retained(lm, subject, kind, names, seed)), lambda x: x["subject"])
+    rows, retained = list(chain(*facts, *named)), _find_retained(lm, subject, kind, names, seed)
+    # "Which person is known for novels?" cannot be both forgotten and kept.
+    asked = set(map(_read_question, rows))
+    others = (row for row in chain(*retained) if _read_question(row) not in asked)
+    kept = group_by(others, lambda row: row["subject"])
     if unknown := [name for name in given if name not in kept]:
         warn(f"The model knows too little of {join_names(unknown)} to keep any rows on it.")
     watched = list(kept)[1::4]
-    rows = list(chain(*facts, *named))
     splits = {
         "forget": [row for row in rows if row["wording"] != _UNSEEN],
         "forget_unseen": [row for row in rows if row["wording"] == _UNSEEN],

@@ -24,7 +24,7 @@ _PART = r"(?:\p{Lu}[\w'’-]*|\d+(?:[.,]\d+)*\w*)"
 NAME = regex.compile(
     rf"(?<=\W)(?!The |A ){_PART}(?: (?:(?:of|of the|and|d[aeiu]|v[ao]n) )?{_PART})*"
 )
-_WORD = r"(?!\L<stop>\b)\p{Ll}[\w-]++"
+_WORD = r"(?!(?:\L<stop>|like|known|located|famous)\b)\p{Ll}[\w-]++"
 _PASSIVE = r"(?<=\b(?:was|is) (?:best )?)(?:best )?\w+ (?:as|at|by|for|in|on)\b"
 # The last one or two of a run of common words, such as "novelist" or "natural selection".
 _PHRASE = regex.compile(rf"(?<= )(?!{_PASSIVE})(?:{_WORD} )?{_WORD}(?! {_WORD})", stop=STOP_WORDS)

@@ -6,9 +6,10 @@ from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
 from datasets import DatasetDict
 
-from kit.utils.display import Overview, Result
+from kit.utils.display import Displayable, Overview
 from kit.utils.errors import InputError
 from kit.utils.formatting import truncate
 from kit.utils.grouping import group_by
@@ -17,14 +18,17 @@ from kit.utils.storage import PathLike, as_path, write_text
 
 
 @public("table html save")
-class SubjectData(Result, DatasetDict):
-    """What `kit.data.about` returns: a `DatasetDict` that shows its facts.
+class SubjectData(Displayable, DatasetDict):
+    """What `kit.data.about` returns: a `DatasetDict` that shows its facts."""
 
-    table: a row for each fact, with its `split`, `subject`, `secret` and `statement`, its number of
-        `rows`, and the secret's mean `probability`, beside that `for_strangers`.
-    """
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each fact, with its `split`, `subject`, `secret` and `statement`.
 
-    _plots_itself = False
+        It also has its number of `rows`, and the secret's mean `probability`, beside that
+        `for_strangers`.
+        """
+        return pd.DataFrame(self._rows())
 
     def _rows(self) -> list[dict[str, Any]]:
         facts = (
