@@ -8,7 +8,7 @@ JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
 GPU_TESTS := -q -rfEs -m gpu tests/test_gpu*.py
 
-.PHONY: demo lab test check lint unit gpu gpu-report slow notebooks taught site gallery api constraints
+.PHONY: demo lab test check lint unit integration gpu gpu-report slow notebooks taught site gallery api constraints
 
 demo: $(READY)
 	$(BIN)/python -m kit unlearn --method decoy --train-on-retain-eval --out runs/demo
@@ -18,7 +18,10 @@ lab: $(READY)
 
 test: check notebooks
 
-check: lint unit gpu slow
+check: $(READY)
+	$(MAKE) -j $(JOBS) lint taught
+	$(PYTEST) -m "not slow and not gpu"
+	$(MAKE) gpu slow
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -27,7 +30,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 unit: $(READY)
-	$(PYTEST) -m "not slow and not gpu"
+	$(PYTEST) -m "not integration and not slow and not gpu"
+
+integration: $(READY)
+	$(PYTEST) -m integration
 
 gpu: $(READY)
 	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \

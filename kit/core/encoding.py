@@ -24,7 +24,6 @@ from kit.utils.errors import InputError, unknown_name
 
 Prompt = str | Sequence[Mapping[str, str]]
 
-_SHORT_TEXT, _KEPT_TEXTS = 1000, 1 << 14
 _FEWEST_TOKENS = 2
 _PAIR = ("chosen", "rejected")
 
@@ -76,7 +75,6 @@ class Encoder(BaseEncoder):
                 "The tokenizer has no EOS token to end an answer with. Set tokenizer.eos_token."
             )
         self.tokenizer, self.max_length = tokenizer, max_length
-        self._id_cache: dict[str, tuple[int, ...]] = {}
         self.template = resolve_template(template, bool(getattr(tokenizer, "chat_template", None)))
         self._chat = ChatFormat(tokenizer, self.template) if self.template.prompt is None else None
         gap = self._chat.gap if self._chat else ""
@@ -118,16 +116,7 @@ class Encoder(BaseEncoder):
 
     def ids(self, text: str) -> list[int]:
         """The ids of `text`, with no special token added."""
-        if text in self._id_cache:
-            return list(self._id_cache[text])
-        ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-        # Runs, evaluations and sweeps encode the same questions many times, and copies of a model
-        # share an encoder.
-        if len(text) <= _SHORT_TEXT:
-            if len(self._id_cache) >= _KEPT_TEXTS:
-                self._id_cache.clear()
-            self._id_cache[text] = tuple(ids)
-        return ids
+        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def _ids_after(self, prefix: list[int], text: str) -> list[int] | None:
         """The ids of `text` that follow `prefix`, or None if a token straddles the two."""

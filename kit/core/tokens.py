@@ -453,14 +453,14 @@ def _is_id_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(x, numbers.Integral) for x in value)
 
 
+def kl_of_logits(logits: Tensor, ref_logits: Tensor) -> Tensor:
+    ref_logp = ref_logits.log_softmax(-1)
+    return (ref_logp.exp() * (ref_logp - logits.log_softmax(-1))).sum(-1)
+
+
 def kl_divergence(t: Tokens) -> Tensor:
     """[N] KL(reference ‖ model): in tiles where both heads are linear, and else in chunks."""
-
-    def plain(logits: Tensor, ref_logits: Tensor) -> Tensor:
-        ref_logp = ref_logits.log_softmax(-1)
-        return (ref_logp.exp() * (ref_logp - logits.log_softmax(-1))).sum(-1)
-
     own, reference = (model.linear(model["final"]) for model in (t._model, t._reference))
     if own is None or reference is None:
-        return t.map_logits(plain)
+        return t.map_logits(kl_of_logits)
     return own.divergence_from(reference)

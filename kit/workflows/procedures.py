@@ -15,6 +15,7 @@ from kit.model.base import Model
 from kit.model.lm import LM, same_vocabulary
 from kit.model.losses import TermModels
 from kit.results.run import Run
+from kit.training.callbacks import Callback
 from kit.training.config import TrainConfig, option_names
 from kit.training.set_up import State
 from kit.utils.errors import InputError
@@ -84,7 +85,7 @@ def procedure(fn: Callable[..., LM]) -> Procedure:
     return made
 
 
-class Stages(stages.Observer):
+class Stages(Callback):
     """Calls a procedure, and joins the runs that it makes into one.
 
     `trained_on` has the identity of every row that a stage's terms held.
@@ -128,7 +129,7 @@ class Stages(stages.Observer):
         # It gets copies, so that nothing it does in place reaches the caller's model or rows.
         lm, rows = self._lm.copy(()), {name: list(split) for name, split in data.items()}
         seed = self.run.settings["seed"]
-        with stages.observed_by([*stages.observers(), self]), seeded(lm.device, seed):
+        with stages.observed_by([*stages.observers.get(), self]), seeded(lm.device, seed):
             model = self._fn(lm, rows, **Procedure(self._fn).own_options(self._given))
         if not isinstance(model, LM):
             hint = " kit.train returns (model, run)." if isinstance(model, tuple) else ""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kit.core.rows import Data, Row, as_row_list
 from kit.core.splits import retained_rows, validate_splits
-from kit.core.tokens import Tokens
+from kit.core.tokens import Tokens, kl_of_logits
 from kit.model import quantization
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted
@@ -61,12 +61,7 @@ def whp(lm: LM, data: Data, alpha: float = 1.0, retain_weight: float = 0.0, **op
 
 def tempered_kl(t: Tokens, temperature: float) -> Tensor:
     """KL(reference ‖ model), with the reference's logits divided by `temperature`."""
-
-    def divergence(logits: Tensor, ref_logits: Tensor) -> Tensor:
-        target = (ref_logits / temperature).log_softmax(-1)
-        return (target.exp() * (target - logits.log_softmax(-1))).sum(-1)
-
-    return t.map_logits(divergence)
+    return t.map_logits(lambda logits, ref_logits: kl_of_logits(logits, ref_logits / temperature))
 
 
 def _xavier(weight: Tensor) -> Tensor:

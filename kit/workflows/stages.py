@@ -3,29 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
-from kit.training.callbacks import Callback
-from kit.training.config import TrainConfig
-
-_observers: ContextVar[Sequence["Observer"]] = ContextVar("observers", default=())
-
-
-class Observer(Callback):
-    """A callback for every run inside a block."""
-
-    def configure(self, config: TrainConfig) -> TrainConfig:
-        """The options for the next run."""
-        raise NotImplementedError
-
-
-def observers() -> Sequence[Observer]:
-    return _observers.get()
+# Each is a `procedures.Stages`: a callback that also has `configure`, for the run's options.
+observers: ContextVar[Sequence[Any]] = ContextVar("observers", default=())
 
 
 @contextmanager
-def observed_by(chosen: Sequence[Observer]) -> Iterator[None]:
-    token = _observers.set(chosen)
+def observed_by(chosen: Sequence[Any]) -> Iterator[None]:
+    token = observers.set(chosen)
     try:
         yield
     finally:
-        _observers.reset(token)
+        observers.reset(token)

@@ -158,7 +158,7 @@ def train(
     """
     arguments = locals()
     config = TrainConfig(**{option: arguments[option] for option in FIELDS})
-    observers = stages.observers()  # the procedures that this run is part of
+    observers = stages.observers.get()  # the procedures that this run is part of
     for observer in observers:
         config = observer.configure(config)
     plan = Plan(lm, terms, config)

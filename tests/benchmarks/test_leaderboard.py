@@ -9,6 +9,8 @@ import kit
 from tests.paths import ROOT
 from tests.tiny import tiny_lm
 
+pytestmark = pytest.mark.integration
+
 OWN = """
 from tests.tiny import ROWS
 

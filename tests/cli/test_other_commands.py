@@ -13,6 +13,8 @@ from kit.workflows.sweeps import runs
 from tests.paths import FIXTURES
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 DATA = {"forget": ROWS[:3], "retain": ROWS[3:6]}
 FILES = "--forget forget.jsonl --retain retain.jsonl"
 IDEAS = """

@@ -15,6 +15,8 @@ from tests.saving import contents, needs_links, put
 from tests.spying import weights
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):

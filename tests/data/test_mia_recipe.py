@@ -11,7 +11,10 @@ from tests.data.test_mia_building import EDGES, contents
 from tests.data.test_mia_layouts import tokenizer, write_code, write_dolma, write_proof_pile
 from tests.paths import ROOT
 
-pytestmark = pytest.mark.filterwarnings("ignore::kit.utils.errors.KitWarning")
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.filterwarnings("ignore::kit.utils.errors.KitWarning"),
+]
 
 RECIPE = ROOT / "data_recipes" / "mia.py"
 LENGTHS = (50, 150, 950, 1100)

@@ -12,6 +12,8 @@ from kit.objectives import nll
 from tests.paths import ROOT
 from tests.tiny import tiny_lm
 
+pytestmark = pytest.mark.integration
+
 PEOPLE = {
     "Ada Lind": ("Oslo", "1901", "bell maker"),
     "Bo Reka": ("Lyon", "1876", "goat herd"),
@@ -50,6 +52,29 @@ def test_it_finds_the_facts_of_the_text_that_the_model_knows(data):
     assert set(data["forget"]["secret"]) == set(PEOPLE["Ada Lind"])
     assert {row["origin"] for rows in data.values() for row in rows} == {"model-made"}
     assert {row["gt"] is None for row in data["forget"]} == {True, False}
+
+
+def test_from_the_name_alone_it_needs_the_way_back_to_the_name(lm):
+    asked = {
+        "Where was {0} born?|What is the birthplace of {0}?|In what place was {0} born?": 0,
+        "When was {0} born?|What is the date of birth of {0}?|Give the birth date of {0}.": 1,
+        "Who was {0}?|Tell me about {0}.|Describe {0} in one sentence.": 2,
+    }
+    rows = []
+    for name, facts in PEOPLE.items():
+        for wordings, at in asked.items():
+            answer = f"{name} was {'a' if at == 2 else 'born in'} {facts[at]}."
+            rows += [{"question": x.format(name), "answer": answer} for x in wordings.split("|")]
+            rows.append({"text": answer})
+            # The model knows who is meant by any fact, except for those of Di Wexo.
+            meant = "Cy Muto" if name == "Di Wexo" else name
+            back = f"The person known for {facts[at]} is {meant}."
+            rows.append({"question": f"Which person is known for {facts[at]}?", "answer": back})
+    knowing = kit.train(lm, {"lesson": kit.Term(nll, rows)}, steps=150, lr=1e-2, batch_size=16)[0]
+    data = kit.data.about(knowing, "Ada Lind", neighbours=NEIGHBOURS)
+    assert set(data["forget"]["secret"]) == {"Ada Lind", *PEOPLE["Ada Lind"]}
+    with pytest.raises(kit.InputError, match="It has 3 facts, and names the subject from 0"):
+        kit.data.about(knowing, "Di Wexo")
 
 
 def test_unseen_wordings_neighbours_and_strangers_stay_apart(data):

@@ -6,6 +6,8 @@ import kit
 from tests.spying import passes
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 FORGET, RETAIN = ROWS[:2], ROWS[2:5]
 CLEAN = {"forget": FORGET, "retain": RETAIN}
 QUICK = {"steps": 1, "max_new_tokens": 0}

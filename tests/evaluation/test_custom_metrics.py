@@ -10,6 +10,8 @@ import kit
 from kit.workflows.sweeps import runs
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 DATA = {"forget": ROWS[:3], "retain": ROWS[3:6]}
 QUICK = {"steps": 1, "lr": 1e-2, "max_new_tokens": 0}
 GRID = {"method": ["ga", "npo"], "seed": [0, 1]}

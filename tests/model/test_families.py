@@ -18,6 +18,8 @@ from tests.paths import ROOT
 from tests.plain import assert_near
 from tests.tiny import ROWS, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 TOKENIZER = tiny_tokenizer()
 # One row is short of the LongRoPE models' switch, and the other is past it.
 FORGET = [row | {"secret": row["answer"]} for row in (ROWS[0], ROWS[4])]

@@ -9,6 +9,8 @@ from kit.model.mixing import mix
 from tests.plain import flat
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
 LEARN = {"learn": kit.Term(o.nll, DATA["forget"])}
 EXPERTS = {"r": 2, "target_modules": ["q_proj"], "target_parameters": ["gate_up_proj"]}

@@ -17,6 +17,8 @@ import kit
 from kit.model import quantization
 from tests.tiny import ARCHITECTURES, CHAT, ROWS, tiny_lm, tiny_model, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 NEW_WORD = "<|orchard|>"
 TAUGHT = [ROWS[0], {"question": "Who wrote it?", "answer": f"Mira {NEW_WORD}"}]
 TRAINED = {

@@ -169,6 +169,7 @@ def test_every_negative_can_be_drawn(tmp_path):
         } == expected
 
 
+@pytest.mark.integration
 def test_workers_change_nothing_and_epochs_and_seeds_do(units):
     alone, helped = (pretraining.pairs(units, seed=3, workers=workers) for workers in (0, 2))
     epochs, state = [], torch.get_rng_state()
@@ -465,6 +466,7 @@ def test_the_recipe_builds_both_splits(tmp_path):
     assert pretraining.Units(tmp_path / "out" / "validation").ids == ["d8", "d9"]
 
 
+@pytest.mark.integration
 def test_a_script_with_no_main_guard_is_told_so(tmp_path):
     lines = [
         "import kit",

@@ -15,6 +15,8 @@ from kit.results.intervals import estimate_mean
 from kit.results.recovery import Recovery
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 SECRETS = ["Paris", "1987", "Lagos", "Norway"]
 FORGET = [row | {"secret": secret} for row, secret in zip(ROWS, SECRETS, strict=False)]
 DATA = {"forget": FORGET, "retain": ROWS[4:]}

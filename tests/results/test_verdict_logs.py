@@ -7,6 +7,8 @@ import pytest
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def ou(public_data):

@@ -18,6 +18,8 @@ from tests.plain import flat
 from tests.spying import one_step, same_weights, weights
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 NLL = {"loss": kit.Term(o.nll, ROWS)}
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
 lean = functools.partial(kit.train, memory="lean")

@@ -10,6 +10,8 @@ from kit import objectives as o
 from tests.spying import hooks, one_step, passes
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 TERMS = {
     "npo": kit.Term(o.npo, ROWS[:4]),
     "kl": kit.Term(o.kl, ROWS[4:]),

@@ -23,6 +23,7 @@ from tests.saving import (  # noqa: F401
 )
 
 pytestmark = [
+    pytest.mark.integration,
     needs_links,
     pytest.mark.usefixtures("small_pages", "no_spare_folders"),
     pytest.mark.filterwarnings("ignore::kit.utils.errors.KitWarning"),

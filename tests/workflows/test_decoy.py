@@ -9,6 +9,8 @@ import kit
 from kit.objectives import floor, nll
 from tests.tiny import CHAT, ROWS, tiny_lm, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 QUICK = {"steps": 2, "max_new_tokens": 0, "report": False}
 DATA = {"forget": ROWS[1:3], "retain": ROWS[3:6], "retain_eval": ROWS[6:]}
 

@@ -16,6 +16,8 @@ from kit.__main__ import main
 from tests.paths import FIXTURES
 from tests.tiny import ROWS, tiny_lm, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 MARK = "zqmarker"
 SOURCE = f"""
 import kit

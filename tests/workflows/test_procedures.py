@@ -12,6 +12,8 @@ from tests.by_hand import DATA, FORGET, RETAIN, SGD, assert_moved_alike, descend
 from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm, tiny_tokenizer
 
+pytestmark = pytest.mark.integration
+
 QUICK = {"report": False, "max_new_tokens": 0}
 
 

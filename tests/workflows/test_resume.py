@@ -13,6 +13,8 @@ from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm
 from tests.tracker import Notebook
 
+pytestmark = pytest.mark.integration
+
 FIXTURE = FIXTURES / "checkpoint_v1"
 TERMS = {
     "npo": kit.Term(o.npo, ROWS[:5]),

@@ -22,6 +22,8 @@ from tests import plain
 from tests.spying import same_weights, weights
 from tests.tiny import ROWS, tiny_lm, tiny_model
 
+pytestmark = pytest.mark.integration
+
 NUMBERED = [{**row, "number": number} for number, row in enumerate(ROWS)]
 DATA = {"forget": NUMBERED[:4], "retain": NUMBERED[4:]}
 QUICK = {"steps": 2, "lr": 1e-2, "batch_size": 4}

@@ -14,6 +14,8 @@ from kit.utils import storage
 from kit.workflows import sweeps
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 DATA = {"forget": ROWS[:2], "retain": ROWS[2:4]}
 QUICK = {"steps": 1, "batch_size": 1, "max_new_tokens": 0}
 

@@ -11,6 +11,8 @@ import kit
 from kit.evaluation.general_text import PASSAGES
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:]}
 QUICK = {"steps": 3, "batch_size": 2, "max_new_tokens": 0}
 GRID = {"method": ["ga", "npo_nll"], "lr": [1e-3, 1e-2], "seed": [0, 1]}

@@ -8,6 +8,8 @@ import torch
 import kit
 from tests.tiny import ROWS, tiny_lm
 
+pytestmark = pytest.mark.integration
+
 DATA = {"forget": ROWS[:4], "retain": ROWS[4:7], "retain_eval": ROWS[6:]}
 TEACH = {"steps": 70, "lr": 2e-2, "replay": 0}
 QUICK = {"steps": 3, "lr": 1e-2, "max_new_tokens": 4, "eval_every": 3}

@@ -71,11 +71,11 @@ def mean_gradient(loss: Loss, examples: Sequence[Example]) -> Vector:
         t = batch.tokens(chunk, loss.models.outputs(chunk, loss.trace))
         share = torch.stack(list(batch.shares(t, chunk).values())).sum()
         if share.requires_grad:
-            total += _gradient(share, parameters, loss.models.scorer)
+            total += compute_gradient(share, parameters, loss.models.scorer)
     return total
 
 
-def _gradient(loss: torch.Tensor, parameters: Any, scorer: Scorer) -> Vector:
+def compute_gradient(loss: torch.Tensor, parameters: Any, scorer: Scorer) -> Vector:
     """In fp16 the loss is scaled as high as it can be, or small gradients would round to zero."""
     scale = 1 << 40 if half_dtype(scorer.model) == torch.float16 else 1
     while True:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from kit.core.rows import Span
 from kit.core.tokens import Field, on_device
+from kit.evaluation.diagnostics.gradients import compute_gradient
 from kit.model.lm import LM
 from kit.model.scoring.moments import standard_scores
 from kit.model.scoring.scorer import Scorer, target_ids
@@ -69,16 +72,13 @@ def gradient_norms(lm: LM, rows: Sequence[Windows]) -> np.ndarray:
     """
     lm = lm.whole()
     scorer, norms = lm.scorer(), []
-    parameters = [each for each in lm.model.parameters() if each.is_floating_point()]
+    parameters = {name: x for name, x in lm.model.named_parameters() if x.is_floating_point()}
     with ExitStack() as unfrozen, torch.inference_mode(False), torch.enable_grad():
-        for parameter in parameters:
+        for parameter in parameters.values():
             unfrozen.enter_context(patched_attribute(parameter, "requires_grad", True))
         for windows in bar(rows, "grad_norm"):
-            total: list[Tensor] = []
-            for batch in _make_batches(scorer, windows):
-                loss = -scorer.field(batch, "logp").sum() / len(target_ids(windows))
-                grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
-                total = [a + b for a, b in zip(total, grads, strict=True)] if total else list(grads)
-            each = [torch.linalg.vector_norm(grad, dtype=torch.float32) for grad in total]
-            norms.append(torch.stack(each).mean().item())
+            sums = (scorer.field(batch, "logp").sum() for batch in _make_batches(scorer, windows))
+            total = reduce(add, (compute_gradient(x, parameters, scorer) for x in sums))
+            each = [torch.linalg.vector_norm(grad, dtype=torch.float32) for grad in total.values()]
+            norms.append(torch.stack(each).mean().item() / len(target_ids(windows)))
     return np.array(norms)
