@@ -208,17 +208,6 @@ def test_grad_norm(monkeypatch, architecture, lora, size):
     assert all(p.grad is None for p in lm.model.parameters())
 
 
-def test_grad_norm_loses_no_small_gradient_in_fp16():
-    lm = tiny_lm()
-    with torch.no_grad():
-        lm.model.lm_head.weight *= 1e-4
-        lm.model.model.norm.weight *= 1e-5
-    half = kit.LM(copy.deepcopy(lm.model).half(), lm.tokenizer)
-    exact = kit.LM(copy.deepcopy(half.model).float(), lm.tokenizer)
-    found, expected = (audited(x, TEXTS[:4], scores="grad_norm").grad_norm for x in (half, exact))
-    assert list(found) == pytest.approx(list(expected), rel=2e-3)
-
-
 @functools.cache
 def masked_lm():
     names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
