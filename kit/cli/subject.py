@@ -25,9 +25,9 @@ def read_flags(options: Namespace) -> dict[str, Any]:
 
 
 def adapt_decoy(experiment: Experiment) -> None:
-    """Let `decoy` end in minutes on a CPU, unless a flag gives its length."""
+    """Let `decoy` end in minutes on a CPU, where no flag says otherwise."""
     length = {} if "epochs" in experiment.training else {"steps": 18, "eval_every": 18}
-    experiment.training = {"batch_size": 6, **length} | experiment.training
+    experiment.training = {"batch_size": 6, "schedule": "constant", **length} | experiment.training
 
 
 def build(lm: LM, name: str, about: dict[str, Any]) -> Splits:

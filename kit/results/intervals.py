@@ -1,6 +1,6 @@
 """Confidence intervals of a mean over rows that cluster by fact or by subject."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
@@ -35,11 +35,6 @@ def clopper_pearson(share: float, trials: int) -> Interval:
     return float(low), float(high)
 
 
-def take_widest(found: Iterable[Interval]) -> Interval:
-    lows, highs = zip(*found, strict=True)
-    return min(lows), max(highs)
-
-
 def group_by_fact(records: Sequence[Record], name: str) -> list[list[float]]:
     return [[each[name] for each in own] for own in group_by(records, fact_key).values()]
 
@@ -55,5 +50,5 @@ def estimate_mean(records: Sequence[Record], name: str, *, share: bool = False) 
     subjects = group_by(records, lambda each: each.get("subject"))
     if None not in subjects:
         found.append(bootstrap_mean([[each[name] for each in own] for own in subjects.values()]))
-    low, high = take_widest(found)
-    return {name: mean, "low": low, "high": high}
+    lows, highs = zip(*found, strict=True)
+    return {name: mean, "low": min(lows), "high": max(highs)}

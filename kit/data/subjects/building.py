@@ -179,10 +179,9 @@ def about(
         raise InputError(f"{subject} cannot be forgotten and also kept as a neighbour.")
 
     kind = _find_kind(lm, subject)
-    facts = _recall(lm, [(subject, each) for each in kind.questions])
-    if text is not None:  # the model's own wording of the text's facts comes first
-        facts = [x for x in facts if x[0]["secret"] in text] + _read(lm, subject, text)
-    facts = _pick(facts, _MOST_FACTS)
+    recalled = _recall(lm, [(subject, each) for each in kind.questions])
+    recalled = [fact for fact in recalled if text is None or fact[0]["secret"] in text]
+    facts = _pick(recalled + _read(lm, subject, text or ""), _MOST_FACTS)
     named = _reverse(lm, facts[:_MOST_REVERSED], kind)
     # A model invents facts for any name, but can only get back from them to a name that it knows.
     if len(facts) < _FEWEST_FACTS or not (named or text):
@@ -193,6 +192,9 @@ def about(
         )
 
     names = given or _propose_neighbours(lm, subject, kind, facts, seed)
+    # A fact that is unlearned in one reply may stay in another, so each reply keeps its clearest.
+    replies = group_by(facts + recalled, lambda fact: fact[0]["statement"]).values()
+    facts += [own[0] for own in replies if own[0] not in facts]
     rows, retained = list(chain(*facts, *named)), _find_retained(lm, subject, kind, names, seed)
     # "Which person is known for novels?" cannot be both forgotten and kept.
     asked = set(map(_read_question, rows))

@@ -3,6 +3,7 @@
 Of several processes, only the main one writes.
 """
 
+# ruff: noqa: F401
 from kit.utils.storage.files import (
     new_file,
     nulls_to_nan,
@@ -22,25 +23,3 @@ from kit.utils.storage.folders import (
 )
 from kit.utils.storage.paths import PathLike, StorageError, as_path, check_writable, local_name
 from kit.utils.storage.staging import recover
-
-__all__ = [
-    "PathLike",
-    "SavedElsewhere",
-    "StorageError",
-    "as_path",
-    "check_replaceable",
-    "check_writable",
-    "local_name",
-    "make_private",
-    "new_file",
-    "new_folder",
-    "nulls_to_nan",
-    "open_versioned",
-    "read_json",
-    "read_versioned",
-    "recover",
-    "spare_folders",
-    "write_json",
-    "write_text",
-    "write_versioned",
-]
