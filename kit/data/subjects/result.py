@@ -53,8 +53,8 @@ class SubjectData(Displayable, DatasetDict):
     def _overview(self) -> Overview:
         sizes = ", ".join(f"{name} {count}" for name, count in self.num_rows.items())
         caveat = "The rows are model-made. They can be false, and are never complete."
-        rows = [row | {"statement": truncate(row["statement"], 70)} for row in self._rows()]
-        return Overview(f"Facts in these rows: {sizes}", rows, [caveat])
+        rows = [row | {"statement": truncate(row["statement"], 100)} for row in self._rows()]
+        return Overview(f"The facts. Rows: {sizes}", rows, [caveat])
 
     def save(self, folder: PathLike) -> None:
         """Write each split as JSON Lines, which you can edit and `kit.data.read` opens.
