@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 NOTEBOOKS ?= $(sort $(wildcard notebooks/*.ipynb))
+# The longest lesson starts first, or one core would end up waiting for it.
+LONGEST := notebooks/18_%
 # The models are small, so two processes of one thread each get more from two cores than one process of two threads.
 JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
@@ -53,7 +55,8 @@ slow: taught
 
 # notebooks/conftest.py also runs the solution of each exercise.
 notebooks: taught
-	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval-lax --nbval-current-env $(NOTEBOOKS)
+	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval-lax --nbval-current-env \
+		$(filter $(LONGEST),$(NOTEBOOKS)) $(filter-out $(LONGEST),$(NOTEBOOKS))
 
 # The notebooks and the slow tests share these two models through the cache.
 taught: $(READY)
