@@ -112,6 +112,13 @@ def test_the_rows_are_saved_and_read_back_and_no_edit_is_replaced(data, tmp_path
         data.save(tmp_path)
 
 
+def test_it_shows_the_facts_to_forget_and_names_the_neighbours(data):
+    shown = repr(data)
+    kept = data["retain"][0]["statement"]
+    assert "bell maker" in shown and kept not in shown and kept in set(data.table["statement"])
+    assert "Neighbours: Bo Reka, Cy Muto." in shown or "Neighbours: Cy Muto, Bo Reka." in shown
+
+
 def test_the_table_shows_text_as_text(data):
     marked = type(data)(forget=data["forget"].map(lambda row: {"statement": "<b>bold</b>"}))
     assert "&lt;b&gt;bold" in marked.html() and "model-made" in repr(marked)

@@ -4,14 +4,12 @@ import json
 import math
 from operator import itemgetter
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
 from datasets import DatasetDict
 
 from kit.utils.display import Displayable, Overview
 from kit.utils.errors import InputError
-from kit.utils.formatting import truncate
 from kit.utils.grouping import group_by
 from kit.utils.public import public
 from kit.utils.storage import PathLike, as_path, write_text
@@ -28,16 +26,13 @@ class SubjectData(Displayable, DatasetDict):
         It also has its number of `rows`, and the secret's mean `probability`, beside that
         `for_strangers`.
         """
-        return pd.DataFrame(self._rows())
-
-    def _rows(self) -> list[dict[str, Any]]:
         facts = (
             (split, rows)
             for split in self
             if split not in ("forget_unseen", "holdout")
             for rows in group_by(self[split], itemgetter("secret", "statement")).values()
         )
-        return [
+        return pd.DataFrame(
             {
                 "split": split,
                 "subject": rows[0]["subject"],
@@ -48,13 +43,17 @@ class SubjectData(Displayable, DatasetDict):
                 "statement": rows[0]["statement"],
             }
             for split, rows in facts
-        ]
+        )
 
     def _overview(self) -> Overview:
         sizes = ", ".join(f"{name} {count}" for name, count in self.num_rows.items())
         caveat = "The rows are model-made. They can be false, and are never complete."
-        rows = [row | {"statement": truncate(row["statement"], 100)} for row in self._rows()]
-        return Overview(f"The facts. Rows: {sizes}", rows, [caveat])
+        facts = self.table.set_index(["split", "subject"])
+        neighbours = ", ".join(facts.index.unique("subject")[1:]) or "none"
+        below = f"Rows: {sizes}. Neighbours: {neighbours}. Their facts are in .table."
+        return Overview(
+            "Facts to forget", facts.loc["forget"].to_dict("records"), [caveat], [below]
+        )
 
     def save(self, folder: PathLike) -> None:
         """Write each split as JSON Lines, which you can edit and `kit.data.read` opens.
