@@ -10,7 +10,7 @@ JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
 GPU_TESTS := -q -rfEs -m gpu tests/test_gpu*.py
 
-.PHONY: demo lab test check lint unit integration gpu gpu-report slow notebooks taught site gallery api constraints
+.PHONY: demo lab test check quick lint unit integration gpu gpu-report slow notebooks taught site gallery api constraints
 
 demo: $(READY)
 	$(BIN)/python -m kit unlearn --method decoy --train-on-retain-eval --out runs/demo
@@ -20,10 +20,13 @@ lab: $(READY)
 
 test: check notebooks
 
+# Teaching gains little from a second core, so it runs on one, beside the first tests.
 check: $(READY)
-	$(MAKE) -j $(JOBS) lint taught
-	$(PYTEST) -m "not slow and not gpu"
+	OMP_NUM_THREADS=1 $(MAKE) -j 2 taught quick
 	$(MAKE) gpu slow
+
+quick: lint
+	$(PYTEST) -m "not slow and not gpu" --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -32,10 +35,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 unit: $(READY)
-	$(PYTEST) -m "not integration and not slow and not gpu"
+	$(PYTEST) -m "not integration and not slow and not gpu" --dist worksteal
 
 integration: $(READY)
-	$(PYTEST) -m integration
+	$(PYTEST) -m integration --dist worksteal
 
 gpu: $(READY)
 	if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
@@ -77,10 +80,10 @@ constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 # torch goes first and alone, so that no other package's range chooses its build. pip would compile
-# the bytecode on one core. Some packages hold files that do not compile, which pip ignores too.
+# the bytecode on one core, and the packages' own tests too. Some files do not compile, which pip ignores.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib kit || true
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib kit || true
 	touch $@

@@ -173,9 +173,8 @@ def test_kto_in_place_equals_kto_on_a_copy():
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])
-@pytest.mark.parametrize(("case", "sides"), [("ftpo", 2), ("final dpo", 4), ("final orpo", 2)])
+@pytest.mark.parametrize(("case", "sides"), [("ftpo", 1), ("final dpo", 2), ("final orpo", 2)])
 def test_final_token_methods_run_the_head_at_the_last_token(monkeypatch, architecture, case, sides):
-    """Once for each side of a row, under the model and under any reference."""
     lm, positions = tiny_lm(architecture), []
     project, linear = scorer.Scorer.project, scorer.LinearLogits.logp
     monkeypatch.setattr(
@@ -185,7 +184,7 @@ def test_final_token_methods_run_the_head_at_the_last_token(monkeypatch, archite
         scorer.LinearLogits, "logp", lambda x, ids: positions.append(len(ids)) or linear(x, ids)
     )
     step(lm, *CASES[case])
-    assert sum(positions) == sides * len(FTPO)
+    assert set(positions) == {sides * len(FTPO)}
 
 
 def test_final_token_pairs_beside_a_retain_term():

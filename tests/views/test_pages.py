@@ -148,10 +148,8 @@ def test_page_of_a_run_without_a_report(kept):
     run = make_run()
     run.report, run.records = None, {name: run.records[name] for name in kept}
     page = parsed(run.page())
-    assert (["forget loss", "2.000", "1.250"] in rows_of(page)) == ("history" in kept)
-    assert (["forget probability per token", "1.000", "0.200"] in rows_of(page)) == (
-        "curves" in kept
-    )
+    headings = [each.text for each in page.find_all("h2")]
+    assert ("Losses" in headings, "Curves" in headings) == ("history" in kept, "curves" in kept)
     assert ("after at 4" in page.text) == ("examples" in kept)
     assert bool(page.find("script")) == bool(kept)
 

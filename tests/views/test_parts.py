@@ -51,6 +51,7 @@ def test_every_state_has_a_lane():
 
 
 def test_no_two_methods_look_alike():
-    assert set(MORE_METHODS.split()) <= palette._METHODS.keys()
-    assert len(set(palette._METHODS.values())) == len(palette._METHODS)
+    names = " ".join(palette._METHODS.values()).split()
+    assert set(MORE_METHODS.split()) <= set(names)
+    assert len({palette.choose_looks([name])[0] for name in names}) == len(names)
     assert palette.choose_looks(["kl"]) == palette.choose_looks(["ga_kl"])

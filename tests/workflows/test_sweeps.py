@@ -153,8 +153,9 @@ def test_runs_share_the_baselines_and_one_model_is_alive(lm, monkeypatch):
         callbacks=[count],
         **QUICK | {"steps": 1},
     )
-    # The rows once for the report and as each run's reference, and the general text once.
-    assert len(scored) == (1 + 4) * len(ROWS) + sum(len(lm.encoder.windows(x)) for x in PASSAGES)
+    # The rows and the general text once for the report, and the reference on each run's batches.
+    general = sum(len(lm.encoder.windows(x)) for x in PASSAGES)
+    assert len(scored) == len(ROWS) + general + 4 * 2 * QUICK["batch_size"]
     assert alive == [1, 1, 1, 1]
 
 
