@@ -61,9 +61,9 @@ notebooks: taught
 	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval-lax --nbval-current-env \
 		$(filter $(LONGEST),$(NOTEBOOKS)) $(filter-out $(LONGEST),$(NOTEBOOKS))
 
-# The notebooks and the slow tests share these two models through the cache.
+# The notebooks and the slow tests share these three models through the cache.
 taught: $(READY)
-	$(BIN)/python -c 'import kit; kit.teach(kit.load("EleutherAI/pythia-14m"), kit.data.authors())'
+	$(BIN)/python -c 'import kit; both = kit.load("EleutherAI/pythia-14m"), kit.data.authors(); kit.teach(*both); kit.retrain(*both, seed=1)'
 
 # Write site/. It runs the lessons in NOTEBOOKS, and shows the others without outputs.
 site: $(if $(NOTEBOOKS),taught,$(READY))
