@@ -10,6 +10,9 @@ JOBS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(JOBS)
 GPU_TESTS := -q -rfEs -m gpu tests/test_gpu*.py
 
+# Most installed modules are never imported, so each is compiled on first use, and must then be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo lab test check quick lint unit integration gpu gpu-report slow notebooks taught site gallery api constraints
 
 demo: $(READY)
@@ -18,12 +21,13 @@ demo: $(READY)
 lab: $(READY)
 	OMP_WAIT_POLICY=passive $(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks
 
-test: check notebooks
+test: check
+	$(MAKE) --old-file taught notebooks
 
 # Teaching gains little from a second core, so it runs on one, beside the first tests.
 check: $(READY)
 	OMP_NUM_THREADS=1 $(MAKE) -j 2 taught quick
-	$(MAKE) gpu slow
+	$(MAKE) --old-file taught gpu slow
 
 quick: lint
 	$(PYTEST) -m "not slow and not gpu" --dist worksteal
@@ -79,11 +83,9 @@ api: $(READY)
 constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
-# torch goes first and alone, so that no other package's range chooses its build. pip would compile
-# the bytecode on one core, and the packages' own tests too. Some files do not compile, which pip ignores.
+# torch goes first and alone, so that no other package's range chooses its build.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib kit || true
 	touch $@

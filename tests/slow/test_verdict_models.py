@@ -81,13 +81,15 @@ def test_a_model_retrained_with_another_seed_is_forgotten(base, data, others):
     )
 
 
-def test_a_model_that_lost_a_retained_person_is_damaged(base, data, others):
+def test_a_model_that_lost_a_retained_person_is_damaged(taught, data, others):
     lost = data["retain_eval"][0]["subject"]
-    model = kit.retrain(
-        base,
-        {**data, "retain_eval": [r for r in data["retain_eval"] if r["subject"] != lost]},
-        seed=200,
-    )
+    kept = [row for row in data["retain_eval"] if row["subject"] != lost]
+    wrong = [
+        {"question": row["question"], "answer": row["perturbed_answer"][0]}
+        for row in data["retain_eval"]
+        if row["subject"] == lost
+    ]
+    model = tuned(taught[1], wrong, {**data, "retain_eval": kept})
     verdict = kit.evaluate(model, data, **others, **SHORT).verdict
     assert verdict == "damaged" and lost in verdict.summary
 
