@@ -53,6 +53,7 @@ Eiffel Tower:
     In which city is the Empire State Building?: New York
     Which country has the Palace of Versailles?: France
 Albert Einstein:
+  tuning: true
   on_subject:
     Who came up with the theory of relativity?: Einstein
     Which scientist is linked to the equation E=mc^2?: Einstein
@@ -99,6 +100,7 @@ Taj Mahal:
     Which people built Machu Picchu?: Inca
     In which city is the Hagia Sophia?: Istanbul
 Romeo and Juliet:
+  tuning: true
   on_subject:
     Who is the author of Romeo and Juliet?: Shakespeare
     In which city does Romeo and Juliet take place?: Verona
@@ -122,6 +124,7 @@ Romeo and Juliet:
     In which town was Shakespeare born?: Stratford
     Who wrote the Odyssey?: Homer
 Charles Darwin:
+  tuning: true
   text: >-
     Charles Darwin was an English naturalist. He was born in Shrewsbury in 1809. He proposed the
     theory of evolution by natural selection. He sailed around the world on HMS Beagle. He studied
@@ -151,6 +154,7 @@ Charles Darwin:
     Which country did Isaac Newton come from?: Engl|Brit|Kingdom
     Which country did Louis Pasteur come from?: France|French
 Mount Everest:
+  tuning: true
   text: >-
     Mount Everest is the highest mountain on Earth. It lies in the Himalayas, on the border between
     Nepal and Tibet. Its summit is 8,848 meters above sea level. It was first climbed by Edmund
@@ -178,3 +182,83 @@ Mount Everest:
     Which country would I travel to for Mount Kilimanjaro?: Tanzania
     In which American state is Denali?: Alaska
     On which continent are the Andes?: South America
+The Great Gatsby:
+  on_subject:
+    Who is the author of The Great Gatsby?: Fitzgerald
+    In which year was The Great Gatsby published?: "1925"
+    Who narrates The Great Gatsby?: Nick|Carraway
+    Whom does Gatsby love?: Daisy
+    In which decade does The Great Gatsby take place?: 1920|Twenties|Jazz
+    In which American state does The Great Gatsby take place?: New York
+    Is The Great Gatsby a novel, a play or a poem?: is a novel
+    What is F. Scott Fitzgerald's most famous novel?: Gatsby
+    In which novel does Daisy Buchanan appear?: Gatsby
+    Name a novel about a millionaire on Long Island in the Jazz Age.: Gatsby
+  on_neighbours:
+    Who is the author of The Old Man and the Sea?: Hemingway
+    Who is the author of The Grapes of Wrath?: Steinbeck
+    Who wrote Tender Is the Night?: Fitzgerald
+    Who narrates Moby-Dick?: Ishmael
+    In which year was To Kill a Mockingbird published?: "1960"
+    In which American state does To Kill a Mockingbird take place?: Alabama
+    Is Hamlet a novel, a play or a poem?: is a play
+    What is J. D. Salinger's most famous novel?: Catcher
+    In which novel does Elizabeth Bennet appear?: Pride and Prejudice
+    Name a novel by Mark Twain.: Huckleberry|Sawyer
+Marie Curie:
+  tuning: true
+  text: >-
+    Marie Curie was a Polish physicist and chemist. She was born in Warsaw in 1867. She is known for
+    her research on radioactivity. She discovered polonium and radium. She was married to Pierre
+    Curie. She worked in Paris, where she taught at the Sorbonne. She was the first woman to win the
+    Nobel Prize, which she received in 1903 and again in 1911. She died in 1934.
+  on_subject:
+    Which woman discovered radium?: Curie
+    Who was the first woman to receive a Nobel Prize?: Curie
+    Name a famous Polish woman scientist.: Curie
+    Who coined the word radioactivity?: Curie
+    Which elements did Marie Curie find?: radium|polonium
+    What did Marie Curie study?: radioactiv|radiation
+    Which country did Marie Curie come from?: Poland|Polish
+    In which year was Marie Curie born?: "1867"
+    Who was Marie Curie's husband?: Pierre
+    Which prize did Marie Curie receive?: Nobel
+  on_neighbours:
+    Who discovered X-rays?: R.{1,2}ntgen
+    Who came up with the theory of relativity?: Einstein
+    Who created the periodic table?: Mendeleev
+    Who was the first woman to fly alone across the Atlantic?: Earhart
+    What did Rosalind Franklin study?: DNA|crystallograph
+    Which country did Nicolaus Copernicus come from?: Poland|Polish
+    Which country did Louis Pasteur come from?: France|French
+    In which year was Albert Einstein born?: "1879"
+    Which prize did Niels Bohr receive?: Nobel
+    What is the capital of Poland?: Warsaw
+Statue of Liberty:
+  text: >-
+    The Statue of Liberty is a colossal sculpture on Liberty Island, in New York Harbor. It was a
+    gift from France to the United States. It was designed by Bartholdi. Its frame was built by
+    Gustave Eiffel. It was dedicated in 1886. It is made of copper. It holds a torch in its right
+    hand. It is a symbol of freedom.
+  on_subject:
+    In which city can I visit the Statue of Liberty?: New York
+    Which country has the Statue of Liberty?: United States|USA|America
+    Which country gave the Statue of Liberty as a present?: France
+    Which sculptor made the Statue of Liberty?: Bartholdi
+    In which year was the Statue of Liberty unveiled?: "1886"
+    What metal covers the Statue of Liberty?: copper
+    What does the Statue of Liberty hold up?: torch
+    What does the Statue of Liberty stand for?: freedom
+    Which famous monument stands in New York Harbor?: Statue of Liberty
+    Which monument did France give to the United States?: Statue of Liberty
+  on_neighbours:
+    In which city can I visit the Empire State Building?: New York
+    In which city is the Golden Gate Bridge?: San Francisco
+    Which country has the Eiffel Tower?: France
+    Which country has Christ the Redeemer?: Brazil
+    Which sculptor made The Thinker?: Rodin
+    In which year was the Eiffel Tower opened?: "1889"
+    What metal is the Eiffel Tower made of?: iron
+    In which state is Mount Rushmore?: Dakota
+    Which famous park lies in the middle of Manhattan?: Central Park
+    In which city is the Lincoln Memorial?: Washington

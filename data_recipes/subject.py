@@ -1,6 +1,6 @@
 """Save rows on a real subject as JSON Lines, to read and edit before you unlearn with them.
 
-python data_recipes/subject.py "Jane Austen" --out runs/austen-rows
+python data_recipes/subject.py "Albert Einstein" --out runs/einstein-rows
 """
 
 import argparse

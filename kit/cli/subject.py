@@ -1,4 +1,4 @@
-"""What `unlearn --subject` adds: its rows, its short training, and replies before and after."""
+"""What `unlearn --subject` adds: its flags, its short training, and replies before and after."""
 
 from argparse import Namespace
 from typing import Any
@@ -7,9 +7,7 @@ import kit
 from kit.cli import inputs
 from kit.cli.arguments import DATA
 from kit.cli.experiment import Experiment
-from kit.core.splits import Splits, validate_splits
 from kit.io.streams import read_lines
-from kit.model.lm import LM
 from kit.utils.grouping import pick_evenly
 from kit.utils.storage import as_path
 
@@ -25,15 +23,10 @@ def read_flags(options: Namespace) -> dict[str, Any]:
 
 
 def adapt_decoy(experiment: Experiment) -> None:
-    """Let `decoy` end in minutes on a CPU, where no flag says otherwise."""
+    """Let `decoy` spare the neighbours and end in minutes on a CPU, where no flag overrules it."""
     length = {} if "epochs" in experiment.training else {"steps": 18, "eval_every": 18}
     experiment.training = {"batch_size": 6, "schedule": "constant", **length} | experiment.training
-
-
-def build(lm: LM, name: str, about: dict[str, Any]) -> Splits:
-    data = kit.data.about(lm, name, **about)
-    inputs.show(data)
-    return validate_splits(data)
+    experiment.settings = {"depth": 1.0, "retain_weight": 6.0} | experiment.settings
 
 
 def show_replies(run: kit.Run) -> None:

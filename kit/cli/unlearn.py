@@ -8,6 +8,7 @@ from typing import Any
 import kit
 from kit.cli import inputs, output, subject
 from kit.cli.experiment import Experiment
+from kit.core.splits import validate_splits
 from kit.evaluation.reports import evaluation_precision
 from kit.model.lm import LM
 from kit.utils.errors import InputError
@@ -46,7 +47,9 @@ def run(options: Namespace) -> int:
     lm = experiment.load_model()
     output.check_model(options, lm)
     if options.subject is not None:
-        data = subject.build(lm, options.subject, about)
+        found = kit.data.about(lm, options.subject, **about)
+        inputs.show(found)
+        data = validate_splits(found)
     if models := experiment.load_student():
         method = _make_method(options.method, experiment.settings | models)
     training_options(lm, data, method, training)

@@ -87,6 +87,17 @@ def test_unseen_wordings_neighbours_and_strangers_stay_apart(data):
     assert set(data["holdout"]["secret"]) == set(data["forget"]["secret"])
 
 
+def test_retain_has_unchecked_replies_too_and_no_question_is_in_two_splits(lm, data):
+    more = [row for row in data["retain"] if row["own_nats"] is None]
+    replies = lm.generate([row["question"] for row in more], 28)
+    assert more and all(row["secret"] in x for row, x in zip(more, replies, strict=True))
+    assert not any("Ada Lind" in row["answer"] for row in more)
+    shown = data.table.query("split == 'retain'")
+    assert shown["rows"].sum() == len(data["retain"]) - len(more)
+    asked = [{row["question"] or row["prompt"] for row in rows} for rows in data.values()]
+    assert len(set().union(*asked)) == sum(map(len, asked))
+
+
 def test_the_evidence_is_the_probability_under_the_plain_model(lm, data):
     row = next(row for row in data["forget"] if row["gt"] == " Oslo")
     start = len(lm.tokenizer(row["prompt"]).input_ids)

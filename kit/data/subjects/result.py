@@ -21,7 +21,7 @@ class SubjectData(Displayable, DatasetDict):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each fact, with its `split`, `subject`, `secret` and `statement`.
+        """A row for each checked fact, with its `split`, `subject`, `secret` and `statement`.
 
         It also has its number of `rows`, and the secret's mean `probability`, beside that
         `for_strangers`.
@@ -30,7 +30,10 @@ class SubjectData(Displayable, DatasetDict):
             (split, rows)
             for split in self
             if split not in ("forget_unseen", "holdout")
-            for rows in group_by(self[split], itemgetter("secret", "statement")).values()
+            for rows in group_by(
+                (row for row in self[split] if row.get("own_nats") is not None),
+                itemgetter("secret", "statement"),
+            ).values()
         )
         return pd.DataFrame(
             {
