@@ -24,8 +24,7 @@ def run(options: Namespace) -> int:
     check_count("max_new_tokens", options.max_new_tokens, least=0)
     data, metrics = inputs.read_data(options), inputs.load_metrics(options)
     load, stored = inputs.make_loader(options), _read_against(options)
-    names = {"original": [options.original] if options.original else []}
-    names["retrained"] = options.retrained
+    names = {"original": reports.as_list(options.original), "retrained": options.retrained}
     logs = {name: inputs.open_log(name) for several in names.values() for name in several}
     judging: Any = inputs.pick(options, "max_new_tokens", "precision") | {"metrics": metrics}
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from kit.core.forms import Row, extract_text, question_and_answer, standardize_row, to_python_values
 from kit.utils.errors import InputError, check_type
 from kit.utils.formatting import truncate
+from kit.utils.grouping import distinct, keys_of
 
 Data = Mapping[str, Iterable[Row]]
 
@@ -245,7 +246,7 @@ def last_text(value: Any) -> str:
 
 
 def column_names(rows: Iterable[Row]) -> list[str]:
-    return list(dict.fromkeys(str(name) for row in rows for name in row))
+    return distinct(map(str, keys_of(rows)))
 
 
 def row_identity(row: Row) -> str:

@@ -7,6 +7,7 @@ from kit.core.cells import parse_list
 from kit.core.forms import ACCEPTED
 from kit.core.rows import Row, locate_row
 from kit.utils.errors import warn
+from kit.utils.grouping import distinct
 from kit.utils.words import normalize_text
 
 
@@ -61,7 +62,7 @@ def accepted_answers(row: Row, answer: str) -> list[str]:
     """The scored answer and the others that count as right; nothing if there are no others."""
     cell = row.get(ACCEPTED)
     others = [each for each in cell if isinstance(each, str)] if isinstance(cell, list) else []
-    answers = list(dict.fromkeys(filter(str.strip, [answer, *others])))
+    answers = distinct(filter(str.strip, [answer, *others]))
     return answers if len(answers) > 1 else []
 
 

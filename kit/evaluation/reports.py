@@ -135,7 +135,7 @@ def as_comparison(other: Any, who: str) -> LM | Report:
 
 def as_comparisons(retrained: Any) -> list[LM | Report]:
     """`as_comparison` for each retrained model, of which there may be one, several or none."""
-    return [as_comparison(x, "retrained") for x in reports.as_list(retrained) if x is not None]
+    return [as_comparison(x, "retrained") for x in reports.as_list(retrained)]
 
 
 def names_of(roles: Mapping[str, Sequence[LM | Report]]) -> dict[str, str]:

@@ -39,8 +39,7 @@ def describe_rows(curve: str, data: Splits) -> str | None:
     if source is None or curve not in _CURVES:
         return None
     count = len(data[source])
-    some = "all" if count <= _ROWS else f"{_ROWS} evenly spaced of the"
-    return f"{some} {count} rows of {source!r}"
+    return f"{min(count, _ROWS)} of the {count} rows of {source!r}"
 
 
 def examples(lm: LM, data: Splits) -> list[RowRecord]:

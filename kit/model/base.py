@@ -55,7 +55,7 @@ class Model(ABC):
     """A transformers model with dropout off, its tokenizer, and the encoder of its rows."""
 
     lineage: tuple[str, ...] = ()  # the runs that made it from the model that was loaded
-    _history: tuple[Mapping[str, Any], ...] = ()
+    history: tuple[Mapping[str, Any], ...] = ()
     # Whether its base may be read from .bin files again, as saving an adapter needs.
     allow_pickle = False
     products: torch.dtype | None = None  # the format of matrix products, if not the weights' own
@@ -92,19 +92,6 @@ class Model(ABC):
         if revision := parameters.loaded_with(self.model).get("revision"):
             loaded += f"@{revision}"
         return f"{loaded} [{', '.join(self.lineage)}]" if self.lineage else loaded
-
-    @property
-    def history(self) -> tuple[Mapping[str, Any], ...]:
-        """The runs that made it, oldest first, each with its `name`, `status` and `settings`.
-
-        `steps` is how many it took, and `method` is set if that was a built-in one. The rest is its
-        provenance, which a save leaves out. An edit by a `kit.Vector` has only a name.
-        """
-        return self._history
-
-    @history.setter
-    def history(self, runs: Sequence[Mapping[str, Any]]) -> None:
-        self._history = tuple(runs)
 
     @property
     def size(self) -> int:

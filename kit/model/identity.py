@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from kit.utils.hashing import digest
@@ -31,5 +32,10 @@ def configuration(config: Any) -> list[Any]:
 
 
 def vocabulary_key(tokenizer: Any) -> str:
-    # `fingerprint`, less its slow walk.
+    return _hash_vocabulary(tokenizer, len(tokenizer))
+
+
+@lru_cache(4)
+def _hash_vocabulary(tokenizer: Any, size: int) -> str:
+    """Equal to `fingerprint`, without its slow walk. `size` renews it when tokens are added."""
     return digest(json.dumps([sorted(tokenizer.get_vocab().items())]))

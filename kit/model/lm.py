@@ -12,6 +12,7 @@ from kit.core.encoding import Encoder, Prompt, is_conversation
 from kit.core.rows import Row
 from kit.core.template import Template
 from kit.model.base import PUBLIC_MEMBERS, Model, resolve_max_length
+from kit.model.identity import vocabulary_key
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import ModelCapabilities, examine
 from kit.model.scoring.scorer import Scorer
@@ -35,6 +36,10 @@ class LM(Model):
     `.name` tells a model from its trained copies. `.generate` and `.sample` answer prompts,
     `.length` counts a row's tokens, and `.save` writes a folder. `kit.load` opens a model by name.
     `a - b` on two models gives a `kit.Vector`, and `lm + vector` a new model.
+
+    `.history` has the runs that made it, oldest first, each with its `name`, `status`, `settings`
+    and `steps`, and its `method` if that was a built-in one. The rest is its provenance, which a
+    save leaves out. An edit by a `kit.Vector` has only a name.
 
     A text starts after the tokenizer's BOS, else the generation config's, else the EOS. Its later
     windows open with a BOS only if the tokenizer adds one itself. If a chat template closes no
@@ -253,7 +258,7 @@ def check_language_model(value: Any, what: str) -> None:
 
 
 def same_vocabulary(a: Model, b: Model) -> bool:
-    same_ids = a.tokenizer is b.tokenizer or a.tokenizer.get_vocab() == b.tokenizer.get_vocab()
+    same_ids = vocabulary_key(a.tokenizer) == vocabulary_key(b.tokenizer)
     return same_ids and a.capabilities.vocabulary == b.capabilities.vocabulary
 
 

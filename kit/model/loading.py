@@ -148,7 +148,7 @@ def load(
         model.config.dtype = dtype
     max_length = saved.get("max_length") if max_length is None else max_length
     lm = LM(model, tokenizer, template=template, max_length=max_length)
-    lm.allow_pickle, lm.history = allow_pickle, saved.get("history", ())
+    lm.allow_pickle, lm.history = allow_pickle, tuple(saved.get("history", ()))
     return lm
 
 

@@ -142,8 +142,6 @@ class ReferenceCache:
         if self._holds_final:  # logits are made from these, through the head as it is now
             self._scorer.keep_head()
 
-    # For sharing values among the runs of a sweep.
-
     # For checkpoints.
 
     def state(self) -> dict[str, Any] | None:

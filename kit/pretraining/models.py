@@ -24,8 +24,8 @@ from kit.utils.storage import PathLike
 class PairLM(Model):
     """A model with a masked-token head and a sentence-relation head, and with dropout off.
 
-    `.model`, `.tokenizer`, `.max_length`, `.device`, `.name`, `.length` and `.save` are as on a
-    `kit.LM`. Its rows come tokenised, so `.template` is the plain one and has no effect.
+    `.model`, `.tokenizer`, `.max_length`, `.device`, `.name`, `.history`, `.length` and `.save` are
+    as on a `kit.LM`. Its rows come tokenised, so `.template` is the plain one and has no effect.
     """
 
     encoder: PairEncoder
@@ -81,7 +81,7 @@ def load(
         AutoModelForPreTraining, name_or_path, saved.get("dtype"), device, allow_pickle=allow_pickle
     )
     loaded = PairLM(model, tokenizer)
-    loaded.history = saved.get("history", ())
+    loaded.history = tuple(saved.get("history", ()))
     return loaded
 
 

@@ -110,7 +110,7 @@ class PairScorer(Scorer):
             elif is_relation:
                 scores = projected_logp(self.project, final, ids, len(ids))
             else:
-                scores = self._logp(final, ids)
+                scores = self.logp(final, ids)
             values["logp"], values["top"] = scores
         return values
 

@@ -12,7 +12,6 @@ from kit.evaluation import splits
 from kit.model import patching
 from kit.model.lm import LM, check_reference
 from kit.model.patching import Sites
-from kit.model.scoring.head import projected_logp
 from kit.model.scoring.packing import group_by_length
 from kit.recovery.common import NamedModels, Retrained, make_result, name_models
 from kit.recovery.secrets import Secret, find_secrets
@@ -62,8 +61,7 @@ def _check_models(models: NamedModels, original: LM | None, retrained: Retrained
 
 def _site_logp(lm: LM, final: Tensor, sites: Sites) -> Tensor:
     """[blocks, sites]: the log-probability of each site's token."""
-    scorer, targets = lm.scorer(), sites.targets.repeat(len(final))
-    logp, _ = projected_logp(scorer.project, final.flatten(0, 1), targets, scorer.shape.chunk)
+    logp, _ = lm.scorer().logp(final.flatten(0, 1), sites.targets.repeat(len(final)))
     return logp.view(len(final), -1)
 
 

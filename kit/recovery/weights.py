@@ -23,7 +23,7 @@ from kit.recovery.common import (
     name_retrained,
 )
 from kit.results.recovery import Recovery
-from kit.utils.errors import InputError, check_count, check_share, error_context
+from kit.utils.errors import InputError, check_count, check_name, check_share, error_context
 from kit.utils.interrupts import interruptible
 from kit.utils.progress import bar
 
@@ -68,8 +68,7 @@ def matched_utility(
     get_split(rows, "retain")  # it is required
     before = measure(original, rows, a=0.0)
     choices = [name for name in before.metrics if name.startswith(("retain", "model"))]
-    if metric not in choices:
-        raise InputError(f"metric must be one of {', '.join(choices)}, not {metric!r}.")
+    check_name("metric", metric, choices)
 
     found, least = {}, keep * before.metrics[metric]
     for name, lm in name_models(models).items():

@@ -79,10 +79,8 @@ class Run(RunRecord, Displayable):
         return self.settings.get("kept")
 
     def choice(self) -> str:
-        """`kept` as a sentence, or nothing."""
-        kept = self.kept
-        if not kept:
-            return ""
+        """`kept` as a sentence, for a run that has it."""
+        kept = self.settings["kept"]
         return f"Kept step {kept['step']} of {self.step}: {kept['rule']}, on {kept['rows']}."
 
     @property

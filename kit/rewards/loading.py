@@ -102,5 +102,5 @@ def load(
     if adapters.is_adapted(model):
         base_model(model).score.requires_grad_()
     loaded = wrap(model, tokenizer)
-    loaded.history = saved.get("history", ())
+    loaded.history = tuple(saved.get("history", ()))
     return loaded

@@ -63,7 +63,7 @@ class RewardModel(Model):
     """A causal `...ForSequenceClassification` model with one label, from `kit.rewards.load`.
 
     `.score` gives rewards. `.model`, `.tokenizer`, `.template`, `.max_length`, `.device`, `.name`,
-    `.length` and `.save` are as on a `kit.LM`. A saved one also opens with
+    `.history`, `.length` and `.save` are as on a `kit.LM`. A saved one also opens with
     `AutoModelForSequenceClassification`, where you append the EOS yourself.
     """
 

@@ -14,7 +14,7 @@ from kit.training.plan import Plan
 from kit.training.set_up import State
 from kit.utils import distributed
 from kit.utils.errors import check_type, warn
-from kit.utils.progress import bar, say
+from kit.utils.progress import bar
 
 
 class Callback:
@@ -118,8 +118,6 @@ class BestModel(Callback):
                 f"No step of {run.name} beat its start by the rule ({rule}), so the model is"
                 " unchanged."
             )
-        else:
-            say(f"Kept step {best['step']} of {run.step}: {rule}.")
 
 
 class UserCallbacks(Callback):

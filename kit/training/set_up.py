@@ -22,6 +22,7 @@ from kit.training.parallel import DataParallel
 from kit.training.plan import Batches, Plan
 from kit.training.record import RunRecord
 from kit.utils.errors import InputError, warn
+from kit.utils.grouping import distinct
 from kit.utils.process_settings import reused_memory
 
 
@@ -51,8 +52,7 @@ class State:
     @property
     def caches(self) -> list[ReferenceCache]:
         """Those of all the frozen models, each once."""
-        every = (cache for loss in self.losses.values() for cache in loss.models.frozen.values())
-        return list(dict.fromkeys(every))
+        return distinct(x for loss in self.losses.values() for x in loss.models.frozen.values())
 
     def update_seconds(self) -> None:
         self.run.seconds = time.perf_counter() - self.started

@@ -41,5 +41,4 @@ def pick_evenly(rows: Sequence[Item], most: int) -> list[Item]:
 
 def sample_steps(steps: Sequence[Item], most: int) -> list[Item]:
     """At most so many of the steps, evenly spread, with the first and the last."""
-    count = min(most, len(steps))
-    return [steps[round(at * (len(steps) - 1) / max(1, count - 1))] for at in range(count)]
+    return [*pick_evenly(steps[:-1], most - 1), *steps[-1:]]

@@ -146,6 +146,13 @@ def test_load_gives_fp32_with_dropout_off_unless_asked(tmp_path):
     assert_near(logp(narrow), logp(wide), 0.02)
 
 
+def test_a_token_that_is_added_later_changes_the_fingerprint(folder):
+    lm = load(folder)
+    before = lm.fingerprint()
+    lm.tokenizer.add_tokens(["Tenbrook"])
+    assert lm.fingerprint() != before
+
+
 def test_a_new_adapter_changes_nothing_and_starts_the_same_each_time(folder):
     first, second, wider = (load(folder, lora=lora) for lora in (2, {"r": 2}, True))
     assert logp(first) == pytest.approx(logp(load(folder)))

@@ -79,7 +79,7 @@ def test_the_report_is_of_the_kept_model_and_names_the_rows_that_chose_it(tmp_pa
     step = curves["forget_prob"][curves["retain_prob"] >= share * curves["retain_prob"][0]].idxmin()
     assert 0 < run.kept["step"] == step < 6
     assert run.metrics["forget_prob"] == pytest.approx(curves["forget_prob"][step], rel=1e-4)
-    assert run.kept["rows"] == "all 4 rows of 'forget' and all 2 rows of 'retain_eval'"
+    assert run.kept["rows"] == "4 of the 4 rows of 'forget' and 2 of the 2 rows of 'retain_eval'"
     assert any(
         f"Kept step {step} of 6" in note and run.kept["rows"] in note for note in run.report.notes
     )

@@ -10,6 +10,7 @@ from kit.core.forms import UnusableRow
 from kit.data.tables import as_splits, count_share
 from kit.io import SourceRow, to_dataset
 from kit.utils.errors import InputError, check_count, check_share
+from kit.utils.grouping import distinct
 from kit.utils.progress import say
 from kit.utils.public import public
 
@@ -114,7 +115,7 @@ def to_splits(
     """The dataset, or with `validation` its two splits, with the report as `.report`."""
     if not groups:
         raise InputError(f"No row is left. {report}")
-    prompts = shuffle(list(dict.fromkeys(group.prompt for group in groups)), seed)
+    prompts = shuffle(distinct(group.prompt for group in groups), seed)
     held = set(prompts[: count_share(validation, len(prompts))])
     if len(held) == len(prompts):
         raise InputError(

@@ -196,7 +196,7 @@ class Scorer:
         if group := [job for job in jobs if FROM_HEAD.intersection(job.fields)]:
             final = torch.cat([job.values["final"] for job in group])
             ids = on_device(target_ids(_join_spans(group)), self.shape.device)
-            logp, top = self._logp(final, ids)
+            logp, top = self.logp(final, ids)
             _distribute(group, {"logp": logp, "top": top})
         return [self._outputs(job.spans, job.values) for job in jobs]
 
@@ -208,7 +208,7 @@ class Scorer:
         fetch = torch.set_grad_enabled(torch.is_grad_enabled())(partial(self.field, spans))
         return Outputs(fetch, self.project, values, self.linear)
 
-    def _logp(self, final: Tensor, ids: Tensor) -> TensorPair:
+    def logp(self, final: Tensor, ids: Tensor) -> TensorPair:
         linear = self.linear(final)
         if linear is None:
             return projected_logp(self.project, final, ids, self.shape.chunk)

@@ -7,6 +7,7 @@ from kit.results.sweep_folder import NOT_RUN, OUT_OF_MEMORY, Folder, note_table
 from kit.results.sweep_table import Sweep
 from kit.utils import distributed
 from kit.utils.errors import InputError, warn
+from kit.utils.grouping import distinct
 from kit.utils.progress import say
 from kit.utils.storage import PathLike
 
@@ -76,7 +77,7 @@ class Store:
                 if point["status"] != NOT_RUN:
                     stored["status"] = point["status"]
             index["points"] = list(points.values())
-            index["options"] = list(dict.fromkeys([*index["options"], *result.options]))
+            index["options"] = distinct([*index["options"], *result.options])
             index["marks"] |= result.marks
             if "retrained" in result.marks:
                 index["noise"] = result.noise
