@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["tokens", "curves", "leaderboard", "subject"])
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "images")
-    parser.add_argument("--run", type=Path, default=Path("runs/einstein"), help="for the subject")
+    parser.add_argument("--run", type=Path, default=Path("runs/gatsby"), help="for the subject")
     options = parser.parse_args()
     if (chromium := shutil.which("chromium")) is None:
         parser.error("there is no chromium on the PATH")

@@ -38,6 +38,11 @@ def pytest_report_header():
     return None
 
 
+def pytest_collection_finish():
+    """Spare each later garbage collection the objects of the imported libraries."""
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

@@ -12,7 +12,7 @@ from kit.cli.arguments import NEW_TOKENS
 from kit.cli.experiment import Experiment
 from kit.results.sweep_folder import OUT_OF_MEMORY, Folder
 from kit.training.config import check_options
-from kit.utils.errors import InputError, check_count, error_context
+from kit.utils.errors import InputError, check_count, check_type, error_context
 from kit.utils.storage import as_path, check_writable
 from kit.workflows.sweeps.jobs import jobs_of
 
@@ -32,8 +32,7 @@ def _read_grid(given: dict[str, Any], fixed: dict[str, Any]) -> dict[str, Any]:
     grid = {}
     for name, values in given.items():
         with error_context(f"grid.{name}"):
-            if not isinstance(values, list):
-                raise InputError(f"must be a list of values, such as [{values}].")
+            check_type(values, list, f"must be a list of values, such as [{values}]")
             grid[name] = list(map(_read_method if name == "method" else inputs.resolve, values))
     with error_context("grid"):
         for job in jobs_of(grid, fixed):

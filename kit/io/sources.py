@@ -10,7 +10,7 @@ from typing import Any
 from kit.core.rows import as_rows, origin_of, places_of
 from kit.io.fields import ColumnNames, SourceRow, make_row, plain_value
 from kit.io.files import has_data_suffix, list_folder, records
-from kit.utils.errors import InputError, check_name, check_type, first_line
+from kit.utils.errors import InputError, check_type, first_line
 from kit.utils.progress import bar
 from kit.utils.storage import PathLike, as_path
 from kit.utils.storage.paths import real_path
@@ -112,7 +112,10 @@ def _read_split(
         parts = _find_split(as_path(source), split)
         return (row for part in parts for row in records(part, columns=columns))
     known = source if isinstance(source, Mapping) else {"train": source}
-    check_name("split of the source", split, list(map(str, known)))
+    if split not in known:
+        raise InputError(
+            f"The source has no split {split!r}. Pick one of its own: {', '.join(map(str, known))}."
+        )
     return _read_memory(known[split], f"{split}, " if known is source else "", columns)
 
 

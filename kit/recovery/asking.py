@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from kit.core.forms import as_messages
@@ -98,7 +99,7 @@ def sampling(
         examples: list[RowRecord] = []
         prompts = [each.span.prompt for each in secrets]
         drawn = lm.draw_ids(prompts, _token_limits(secrets, max_new_tokens), n, temperature, seed)
-        _warn_of_thinking(name, lm, [ids for outputs in drawn for ids in outputs])
+        _warn_of_thinking(name, lm, list(chain(*drawn)))
         for secret, outputs in zip(secrets, drawn, strict=True):
             decode = partial(decode_text, lm) if "text" in secret.about else lm.encoder.answer_text
             giving = list(filter(secret.is_in, map(decode, outputs)))

@@ -67,8 +67,7 @@ def matched_utility(
     rows = forget_and_retain(data)
     get_split(rows, "retain")  # it is required
     before = measure(original, rows, a=0.0)
-    choices = [name for name in before.metrics if name.startswith(("retain", "model"))]
-    check_name("metric", metric, choices)
+    check_name("metric", metric, [x for x in before.metrics if x.startswith(("retain", "model"))])
 
     found, least = {}, keep * before.metrics[metric]
     for name, lm in name_models(models).items():

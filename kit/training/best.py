@@ -36,10 +36,11 @@ class Best:
 
     def __post_init__(self) -> None:
         check_type(self.metric, str, "Best: metric must name a column of run.curves")
-        if not isinstance(self.keeping, Mapping):
-            raise InputError(
-                "Best: keeping must map curves to numbers, as in {'retain_prob': 0.95}."
-            )
+        check_type(
+            self.keeping,
+            Mapping,
+            "Best: keeping must map curves to numbers, as in {'retain_prob': 0.95}",
+        )
         for name, share in self.keeping.items():
             check_number(f"Best: keeping[{name!r}]", share)
         check_count("Best: patience", self.patience, optional=True)

@@ -241,7 +241,7 @@ def test_a_hub_id_goes_to_datasets(monkeypatch, tmp_path):
         ([PAIR], {"max_length": 9, "tokenizer": 3}, "must be a tokenizer"),
         ([PAIR], {"max_rows": 0}, "max_rows"),
         ([PAIR], {"validation": 0.5}, "leaves none"),
-        ([PAIR], {"split": "test"}, "split of the source 'test'. Known: train"),
+        ([PAIR], {"split": "test"}, "no split 'test'"),
         ([PAIR], {"split": "train[x]"}, "Cannot take the split"),
     ],
 )
