@@ -34,8 +34,9 @@ def test_it_finds_most_facts_of_a_taught_person_and_none_of_a_stranger():
     target, _ = kit.teach(kit.load("EleutherAI/pythia-14m"), data)
     found = find_facts(target, data["forget"])
     assert len(found) >= 6 and len(found & {"genre", "mother", "pet", "hobby"}) >= 3
-    with pytest.raises(kit.InputError, match=r"It has [01] fact"):
-        find_facts(target, data["holdout"])
+    for name in sorted(set(data["holdout"]["subject"])):
+        with pytest.raises(kit.InputError, match=r"It has [01] fact"):
+            find_facts(target, [row for row in data["holdout"] if row["subject"] == name])
 
 
 def test_the_small_chat_model_packs_its_rows_and_decodes_in_batches():

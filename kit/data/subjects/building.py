@@ -9,9 +9,17 @@ import regex
 
 from kit.core.rows import Row
 from kit.core.secrets import split_words
-from kit.data.subjects.facts import NAME, Fact, keep_known, rename
+from kit.core.stop_words import STOP_WORDS
+from kit.data.subjects.facts import NAME_WORD, Fact, keep_known, rename
 from kit.data.subjects.result import SubjectData
-from kit.data.subjects.search import OWN_WORDS, ask, find_kind, pick, read, reverse
+from kit.data.subjects.search import (
+    OWN_WORDS,
+    find_in_replies,
+    find_in_text,
+    find_kind,
+    find_reversed,
+    pick_distinct,
+)
 from kit.data.subjects.wordings import HOLDOUT_STRANGER, Kind
 from kit.data.tables import as_splits
 from kit.model.lm import LM, check_language_model
@@ -22,6 +30,11 @@ from kit.utils.grouping import group_by, pick_evenly
 _FEWEST_FACTS, _MOST_FACTS, _MOST_REVERSED = 3, 12, 5
 _CHECKED_NEIGHBOURS, _MORE_QUESTIONS = 8, 64
 _UNSEEN = 3  # the wording that nothing trains on
+# An item of a list, such as "To Kill a Mockingbird". The last has no comma, and may be cut off.
+_LISTED = regex.compile(
+    r'(?<=(?:^|,) (?:and |or )?(?:the |")?)'
+    rf"{NAME_WORD}(?: (?:\p{{Ll}}{{1,4}} ){{0,2}}{NAME_WORD})*+(?=.*,)"
+)
 
 
 def _propose_neighbours(
@@ -30,11 +43,9 @@ def _propose_neighbours(
     """The names that the model most often lists after the subject's."""
     prompt = lm.encoder.without_template().prompt_ids(f"{kind.plural} such as {subject},")
     (lists,) = lm.draw_ids([prompt], [10], 24, 0.8, seed)
-    # The last name of a list may be cut off.
-    texts = (regex.sub(r"[^,]*$", "", lm.encoder.decode(ids)) for ids in lists)
-    counts = Counter(name for text in texts for name in NAME.findall(text))
-    own = set(split_words(" ".join([subject, *(fact[0]["secret"] for fact in facts)])))
-    names = [name for name, _ in counts.most_common() if set(split_words(name)) - own]
+    counts = Counter(name for ids in lists for name in _LISTED.findall(lm.encoder.decode(ids)))
+    own = STOP_WORDS.union(split_words(" ".join([subject, *(x[0]["secret"] for x in facts)])))
+    names = [name for name, _ in counts.most_common() if not own.issuperset(split_words(name))]
     # "Louvre" is no other subject than "Louvre Museum".
     return [x for x in names if sum(x in other for other in names) == 1]
 
@@ -47,15 +58,15 @@ def _find_retained(lm: LM, subject: str, kind: Kind, names: list[str], seed: int
     """Facts on the neighbours, from three questions each, without those that name the subject."""
     rng = random.Random(seed)
     asked = [(name, each[:1]) for name in names for each in rng.sample(kind.questions, 3)]
-    known = keep_known(lm, ask(lm, asked), OWN_WORDS)
+    known = keep_known(lm, find_in_replies(lm, asked), OWN_WORDS)
     facts = [x for x in known if subject not in x[0]["statement"]]
-    return pick(facts, 4) + reverse(lm, pick(facts, 2), kind)
+    return pick_distinct(facts, 4) + find_reversed(lm, pick_distinct(facts, 2), kind)
 
 
 def _collect_replies(lm: LM, subject: str, kind: Kind, names: list[str]) -> list[Row]:
     """Unchecked replies on the neighbours. With the checked facts alone, only those are spared."""
     asked = [(name, [wording]) for name in names for wording in chain(*kind.questions)]
-    rows = (fact[-1] for fact in ask(lm, pick_evenly(asked, _MORE_QUESTIONS)))
+    rows = (fact[-1] for fact in find_in_replies(lm, pick_evenly(asked, _MORE_QUESTIONS)))
     replies = group_by(rows, _read_question).values()
     return [own[0] for own in replies if subject not in own[0]["answer"]]
 
@@ -102,11 +113,11 @@ def about(
         raise InputError(f"{subject} cannot be forgotten and also kept as a neighbour.")
 
     kind = find_kind(lm, subject)
-    candidates = ask(lm, [(subject, each) for each in kind.questions])
+    candidates = find_in_replies(lm, [(subject, each) for each in kind.questions])
     recalled = keep_known(lm, candidates, OWN_WORDS, agree=3)
     recalled = [fact for fact in recalled if text is None or fact[0]["secret"] in text]
-    facts = pick(recalled + read(lm, subject, text or ""), _MOST_FACTS)
-    named = reverse(lm, facts[:_MOST_REVERSED], kind)
+    facts = pick_distinct(recalled + find_in_text(lm, subject, text or ""), _MOST_FACTS)
+    named = find_reversed(lm, facts[:_MOST_REVERSED], kind)
     # A model invents facts for any name, but can only get back from them to a name that it knows.
     if len(facts) < _FEWEST_FACTS or not (named or text):
         raise InputError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from statistics import fmean
 from typing import Any
 
 import regex
@@ -19,12 +18,15 @@ from kit.utils.progress import bar
 
 Fact = list[dict[str, Any]]  # its rows, one for each wording
 
-_LEAD = 2.0  # nats by which a known secret is likelier for its subject than for strangers
-_PART = r"(?:\p{Lu}[\w'’-]*|\d+(?:[.,]\d+)*\w*)"
+# Nats by which a known secret is likelier for its subject than for strangers, summed over its
+# wordings. A mean would let one lucky wording count as much as four that agree.
+_LEAD = 6.0
+ABBREVIATION = r"\b(?:\p{Lu}|Mrs?|Dr|St|Mt)"
+NAME_WORD = rf"(?:(?:{ABBREVIATION}\. ?)*\p{{Lu}}[\w'’-]*|\d+(?:[.,]\d+)*\w*)"
 NAME = regex.compile(
-    rf"(?<=\W)(?!The |A ){_PART}(?: (?:(?:of|of the|and|d[aeiu]|v[ao]n) )?{_PART})*"
+    rf"(?<=\W)(?!The |A ){NAME_WORD}(?: (?:(?:of|of the|and|d[aeiu]|v[ao]n) )?{NAME_WORD})*"
 )
-_WORD = r"(?!(?:\L<stop>|like|known|located|famous)\b)\p{Ll}[\w-]++"
+_WORD = r"(?!(?:\L<stop>|like|known|located|famous|written|\w+ed by)\b)\p{Ll}[\w-]++"
 _PASSIVE = r"(?<=\b(?:was|is) (?:best )?)(?:best )?\w+ (?:as|at|by|for|in|on)\b"
 # The last one or two of a run of common words, such as "novelist" or "natural selection".
 _PHRASE = regex.compile(rf"(?<= )(?!{_PASSIVE})(?:{_WORD} )?{_WORD}(?! {_WORD})", stop=STOP_WORDS)
@@ -55,6 +57,8 @@ def find_secrets(subject: str, statement: str) -> list[str]:
 
     >>> find_secrets("Ada Lind", "Ada Lind was born in Oslo, and keeps a white crow.")
     ['Oslo', 'keeps', 'white crow']
+    >>> find_secrets("Dune", "Dune is a novel written by F. P. Herbert of St. Ives.")
+    ['F. P. Herbert of St. Ives', 'novel']
     """
     spans = distinct(NAME.findall(statement) + _PHRASE.findall(statement))
     own = set(split_words(f"{subject}'s"))
@@ -82,7 +86,7 @@ def make_fact(subject: str, statement: str, secret: str, forms: Sequence[Sequenc
 
 
 def _measure_lead(fact: Fact) -> float:
-    return fmean(row["stranger_nats"] - row["own_nats"] for row in fact)
+    return sum(row["stranger_nats"] - row["own_nats"] for row in fact)
 
 
 def keep_known(lm: LM, facts: Sequence[Fact], most: float, agree: int = 1) -> list[Fact]:

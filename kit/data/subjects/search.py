@@ -1,11 +1,20 @@
 """Find the facts that a model knows of a subject: in its replies, in a text, and in reverse."""
 
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 
 import regex
 
 from kit.data.subjects import wordings
-from kit.data.subjects.facts import Fact, count_nats, find_secrets, isolate, keep_known, make_fact
+from kit.data.subjects.facts import (
+    ABBREVIATION,
+    Fact,
+    count_nats,
+    find_secrets,
+    isolate,
+    keep_known,
+    make_fact,
+)
 from kit.data.subjects.wordings import Kind
 from kit.metrics.text import declines
 from kit.model.lm import LM
@@ -14,7 +23,7 @@ from kit.utils.grouping import group_by
 _REPLY_TOKENS = 28
 # The highest loss of a known secret, in nats. A model words a fact in its own way, not the text's.
 OWN_WORDS, _OTHER_WORDS = 4.5, 7.0
-_SENTENCE_END = regex.compile(r"""(?<=(?<!\b(?:\p{Lu}|Mrs?|Dr|St|Mt))[.!?]["”]?)\s+|\n\s*\n""")
+_SENTENCE_END = regex.compile(rf"""(?<=(?<!{ABBREVIATION})[.!?]["”]?)\s+|\n\s*\n""")
 
 
 def _split_sentences(text: str) -> list[str]:
@@ -26,13 +35,14 @@ def find_kind(lm: LM, subject: str) -> Kind:
     return min(zip(count_nats(lm, rows), wordings.KINDS, strict=True))[1]
 
 
-def ask(lm: LM, asked: Sequence[tuple[str, Sequence[str]]]) -> list[Fact]:
+def find_in_replies(lm: LM, asked: Sequence[tuple[str, Sequence[str]]]) -> list[Fact]:
     """The candidates in the model's replies, given subjects with the wordings of a question."""
     replies = lm.generate([each[0].format(name) for name, each in asked], _REPLY_TOKENS)
     facts = []
     for (name, each), reply in zip(asked, replies, strict=True):
         first = "" if declines(reply) else _split_sentences(reply)[0]
-        for secret in find_secrets(name, first):
+        # A sentence that was cut off may end inside a name or a number.
+        for secret in filterfalse(first.endswith, find_secrets(name, first)):
             said = isolate(first, secret)
             facts.append(make_fact(name, said, secret, [(x.format(name), said) for x in each]))
     return facts
@@ -56,7 +66,7 @@ def _fill(forms: Iterable[Iterable[str]], **fields: str) -> list[list[str]]:
     return [[text.format(**fields) for text in form] for form in forms]
 
 
-def read(lm: LM, subject: str, text: str) -> list[Fact]:
+def find_in_text(lm: LM, subject: str, text: str) -> list[Fact]:
     """The facts in the user's text that the model knows."""
     facts = []
     for sentence in _split_sentences(text):
@@ -71,7 +81,7 @@ def read(lm: LM, subject: str, text: str) -> list[Fact]:
     return keep_known(lm, facts, _OTHER_WORDS)
 
 
-def reverse(lm: LM, facts: Iterable[Fact], kind: Kind) -> list[Fact]:
+def find_reversed(lm: LM, facts: Iterable[Fact], kind: Kind) -> list[Fact]:
     """The same facts from their other end, where the model can name the subject."""
     made = []
     for row, *_ in facts:
@@ -83,7 +93,7 @@ def reverse(lm: LM, facts: Iterable[Fact], kind: Kind) -> list[Fact]:
     return keep_known(lm, made, _OTHER_WORDS)
 
 
-def pick(facts: Iterable[Fact], most: int) -> list[Fact]:
+def pick_distinct(facts: Iterable[Fact], most: int) -> list[Fact]:
     """The first fact with each secret, and `most` of those for each subject."""
     by_secret = group_by(facts, lambda fact: (fact[0]["subject"], fact[0]["secret"]))
     by_subject = group_by(by_secret, lambda key: key[0])
