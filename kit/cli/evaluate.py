@@ -58,7 +58,7 @@ def run(options: Namespace) -> int:
 
 def _read_against(options: Namespace) -> dict[str, list[kit.Report]]:
     """The reports to compare with that --against names, if it is given."""
-    if not options.against:
+    if options.against is None:
         return {}
     inputs.refuse(options, ["original", "retrained"], "cannot go with --against")
     report = kit.Run.load(options.against).report

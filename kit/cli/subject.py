@@ -17,7 +17,7 @@ def read_flags(options: Namespace) -> dict[str, Any]:
     inputs.refuse(options, DATA, "cannot go with --subject")
     file = options.subject_text
     return {
-        "text": file and "".join(read_lines(as_path(file))),
+        "text": None if file is None else "".join(read_lines(as_path(file))),
         **inputs.pick(options, "neighbours", "seed"),
     }
 
@@ -31,10 +31,12 @@ def adapt_decoy(experiment: Experiment) -> None:
 
 def show_replies(run: kit.Run) -> None:
     rows = run.report.examples.to_dict("records") if run.report else []
-    unseen = [
-        x for x in rows if x.get("source") in ("forget_unseen", "retain_eval") and "generation" in x
-    ]
+    unseen = {
+        x["question"]: x
+        for x in rows
+        if x.get("source") in ("forget_unseen", "retain_eval") and "generation" in x
+    }
     inputs.show("\nReplies to questions that nothing trained on:")
-    for row in pick_evenly(unseen, 10):
+    for row in pick_evenly(list(unseen.values()), 10):
         inputs.show(row["question"])
         inputs.show(f"  before: {row['original_generation']!r}\n  after:  {row['generation']!r}")

@@ -148,7 +148,7 @@ def as_rows(rows: Any, where: str) -> Any:
             {name: x.tolist() if hasattr(x, "tolist") else x for name, x in row.items()}
             for row in records
         ]
-    refusal = f"{where} must be a sequence of rows, not a {type(rows).__name__}."
+    refusal = f"{where} must be a sequence of rows, not {type(rows).__name__}."
     if isinstance(rows, str | os.PathLike):
         raise InputError(f"{refusal} Read a file with kit.data.read(path).")
     if isinstance(rows, Mapping):

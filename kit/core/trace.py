@@ -172,7 +172,7 @@ def find_level(
     for level in levels:
         if isinstance(part, Tensor) and part.shape == (_size(examples, level),):
             return level
-    got = f"shape {list(part.shape)}" if isinstance(part, Tensor) else f"a {type(part).__name__}"
+    got = f"shape {list(part.shape)}" if isinstance(part, Tensor) else type(part).__name__
     tokens = " or ".join(f"[{_size(examples, side)}]" for side in examples[0].spans)
     error = InputError(
         f"{name_of(objective)} returned {got}. An objective returns a value per token (here"

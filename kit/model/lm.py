@@ -242,7 +242,7 @@ def check_lm(value: Any, what: str) -> None:
     """Refuse all but the kit's models: language, reward and sentence-pair ones."""
     if isinstance(value, Model):
         return
-    message = f"{what} must come from kit.load or kit.LM, but it is a {type(value).__name__}."
+    message = f"{what} must come from kit.load or kit.LM, but its type is {type(value).__name__}."
     if isinstance(value, tuple):
         message += " kit.unlearn and kit.train return (model, run), and kit.teach two models."
     if isinstance(value, torch.nn.Module):

@@ -110,10 +110,8 @@ class Vector(Mapping[str, Tensor], Result):
         if isinstance(factor, Vector):
             products = {name: own * theirs for name, own, theirs in self._pairs(factor)}
             return Vector(products) * (self.scale * factor.scale)
-        if not isinstance(factor, numbers.Real) and getattr(factor, "shape", None) != ():
-            raise InputError(
-                f"A Vector is multiplied by a number or a Vector, not by a {type(factor).__name__}."
-            )
+        if getattr(factor, "shape", None) != ():
+            check_type(factor, numbers.Real, "A Vector is multiplied by a number or a Vector")
         scaled = Vector(self.unscaled)
         scaled.scale = self.scale * float(factor)
         return scaled

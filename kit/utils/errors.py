@@ -75,7 +75,7 @@ def check_name(kind: str, name: object, known: Collection[str]) -> None:
 def check_type(value: object, expected: type | UnionType, rule: str) -> None:
     """Refuse a value of another type. `rule` opens the message, as in "seed must be a number"."""
     if not isinstance(value, expected):
-        raise InputError(f"{rule}, not a {type(value).__name__}.")
+        raise InputError(f"{rule}, not {type(value).__name__}.")
 
 
 def first_line(error: BaseException) -> str:

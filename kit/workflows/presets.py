@@ -136,8 +136,7 @@ def method(
         name = name_or_function.strip().lower()
         entry, own, weight, spelled = _parse_name(name)
     elif not callable(name_or_function):
-        kind = type(name_or_function).__name__
-        raise InputError(f"A method is a name or a function, not a {kind}.")
+        raise InputError(f"A method is a name or a function, not {name_or_function!r:.60}.")
     elif small:
         raise InputError("Only a method that is given by name has small settings.")
     else:

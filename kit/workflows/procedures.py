@@ -12,7 +12,7 @@ from kit.core.rows import row_identity
 from kit.core.splits import Splits
 from kit.evaluation.diagnostics.tokens import token_records
 from kit.model.base import Model
-from kit.model.lm import LM, same_vocabulary
+from kit.model.lm import LM, check_language_model, same_vocabulary
 from kit.model.losses import TermModels
 from kit.results.run import Run
 from kit.training.callbacks import Callback
@@ -131,12 +131,7 @@ class Stages(Callback):
         seed = self.run.settings["seed"]
         with stages.observed_by([*stages.observers.get(), self]), seeded(lm.device, seed):
             model = self._fn(lm, rows, **Procedure(self._fn).own_options(self._given))
-        if not isinstance(model, LM):
-            hint = " kit.train returns (model, run)." if isinstance(model, tuple) else ""
-            raise InputError(
-                f"The procedure {self.run.name} must return a language model, and it returned a"
-                f" {type(model).__name__}.{hint}"
-            )
+        check_language_model(model, f"The result of the procedure {self.run.name}")
         return model
 
     def _measure(self, model: Model) -> None:

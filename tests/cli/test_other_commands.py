@@ -88,6 +88,13 @@ def test_evaluate_gives_the_numbers_and_the_verdict_of_unlearn(retrained):
     assert "earlier step 2" in Path("out/report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("flag", ["--model", "--original", "--retrained", "--against", "--out"])
+def test_an_empty_name_is_not_taken_for_the_current_folder(flag, capsys):
+    words = f"evaluate --model target {FILES} --max-new-tokens 0 --out out".split()
+    assert main([*words, flag, ""]) == 2
+    assert "is empty" in capsys.readouterr().err and not Path("out").exists()
+
+
 def test_evaluate_adds_probes_and_metrics(capsys):
     start = f"evaluate --model target --original target --retrained clean {FILES} --out out"
     start += " --max-new-tokens 0 --metrics total=ideas.py:mass"

@@ -89,5 +89,5 @@ def test_a_metric_cannot_replace_the_curves_index_and_must_be_a_mapping():
     data = {"forget": ROWS}
     _, run = kit.unlearn(tiny_lm(), data, "ga", evaluate=lambda *_: {"step": 9}, **QUICK)
     assert list(run.curves.index) == [0, 1]
-    with pytest.raises(kit.InputError, match="mapping of names to numbers, not a float"):
+    with pytest.raises(kit.InputError, match="mapping of names to numbers, not float"):
         kit.unlearn(tiny_lm(), data, "ga", evaluate=lambda *_: 1.0, **QUICK)

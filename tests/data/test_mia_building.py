@@ -298,7 +298,7 @@ def test_a_folder_of_other_files_is_refused_before_any_reading(tmp_path):
         ({"max_overlap": 80}, "max_overlap"),
         ({"dtype": "uint16"}, "`dtype` is for .npy"),
         ({"members": "some text"}, "no file or folder"),
-        ({"members": {"train": ["a"]}}, "must be a sequence of rows, not a dict"),
+        ({"members": {"train": ["a"]}}, "must be a sequence of rows, not dict"),
         ({"members": []}, "no members"),
         ({"members": ["a", None]}, "member row 1"),
         ({"members": [{"text": 3}]}, "member row 0: no text as a string"),

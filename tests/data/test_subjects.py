@@ -1,6 +1,7 @@
 """`kit.data.about`, its recipe and `--subject`, on a tiny model that knows four people."""
 
 import math
+import re
 import runpy
 
 import pytest
@@ -98,6 +99,42 @@ def test_retain_has_unchecked_replies_too_and_no_question_is_in_two_splits(lm, d
     assert len(set().union(*asked)) == sum(map(len, asked))
 
 
+def record_questions(monkeypatch, edit=str):
+    """The list of questions that models are asked from now on. `edit` changes each reply."""
+    asked, generate = [], kit.LM.generate
+
+    def recorded(self, questions, *args):
+        asked.extend(questions)
+        return list(map(edit, generate(self, questions, *args)))
+
+    monkeypatch.setattr(kit.LM, "generate", recorded)
+    return asked
+
+
+def test_proposed_neighbours_are_whole_names_and_never_the_subject(lm, monkeypatch):
+    whole = ["To Kill a Mockingbird", "The Catcher in the Rye", "F. Scott Fitzgerald", "St. Ives"]
+    lists = [
+        " To Kill a Mockingbird, The Catcher in the Rye, and The Cat",
+        ' and "F. Scott Fitzgerald", or the St. Ives are known, Gone with',
+        " The Ada Lind, who read Baudelaire, As",
+    ]
+    drawn = [[lm.tokenizer.encode(text, add_special_tokens=False) for text in lists]]
+    monkeypatch.setattr(kit.LM, "draw_ids", lambda *_: drawn)
+    asked = record_questions(monkeypatch)
+    kit.data.about(lm, "Ada Lind", text=TEXT)
+    others = [x for x in asked if not any(name in x for name in whole)]
+    assert all(any(name in x for x in asked) for name in whole)
+    assert others and all("Ada Lind" in x and "The Ada" not in x for x in others)
+
+
+@pytest.mark.filterwarnings("ignore:The model knows too little")
+def test_a_reply_that_is_cut_off_gives_no_half_of_a_secret(lm, monkeypatch):
+    record_questions(monkeypatch, lambda reply: reply[:-2])
+    data = kit.data.about(lm, "Ada Lind", text=TEXT, neighbours=NEIGHBOURS)
+    halves = {fact[:-1] for facts in PEOPLE.values() for fact in facts}
+    assert halves.isdisjoint(row["secret"] for rows in data.values() for row in rows)
+
+
 def test_the_evidence_is_the_probability_under_the_plain_model(lm, data):
     row = next(row for row in data["forget"] if row["gt"] == " Oslo")
     start = len(lm.tokenizer(row["prompt"]).input_ids)
@@ -169,6 +206,8 @@ def test_the_command_goes_from_a_name_to_replies_before_and_after(files, capsys)
     assert main(["unlearn", "--model", "tiny", "--out", "out", "--save-adapter", *flags]) == 0
     shown, run = capsys.readouterr().out, kit.Run.load("out")
     assert shown.index("model-made") < shown.index("reworded") < shown.index("  before: ")
+    asked = re.findall("(.*)\n  before: ", shown)
+    assert len(set(asked)) == len(asked) > 1
     assert (run.name, run.step) == ("decoy", 18)
     assert (files / "out" / "model" / "adapter_config.json").exists()
 
@@ -188,6 +227,7 @@ def test_flags_overrule_what_a_subject_implies(files):
         ("--subject Zed", "knows too little of 'Zed'"),
         ("--subject Zed --tofu forget01", "--tofu cannot go with --subject"),
         ("--subject Zed --subject-text none.txt", "none.txt"),
+        ("--subject Zed --subject-text=", "is empty"),
         ("--neighbours Bo", "--neighbours needs --subject"),
     ],
 )

@@ -288,7 +288,7 @@ def test_the_level_is_found_even_when_most_rows_have_one_token(models):
     [
         (lambda t: t.logp.mean(), ROWS, r"returned shape \[\]"),
         (lambda t: t.hidden(1), ROWS, r"returned shape \[\d+, 16\]"),
-        (lambda t: None, ROWS, "returned a NoneType"),
+        (lambda t: None, ROWS, "returned NoneType"),
         (lambda t: t.logp.detach(), ROWS, "has no gradient"),
         (lambda t: t.ref_logp, ROWS, "has no gradient"),
         (lambda t: t.logp if len(t.ids) < 20 else t.sum(t.logp), ROWS, "always the same"),

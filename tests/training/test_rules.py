@@ -188,8 +188,8 @@ def test_settings_go_to_the_objective_first_and_then_to_the_rule():
 @pytest.mark.parametrize(
     ("method", "rule", "message"),
     [
-        ("gd", lambda step: dict(step.gradient("forget")), "must be a kit.Vector.* a dict"),
-        ("gd", lambda step: None, "must be a kit.Vector.* a NoneType"),
+        ("gd", lambda step: dict(step.gradient("forget")), "must be a kit.Vector.* not dict"),
+        ("gd", lambda step: None, "must be a kit.Vector.* not NoneType"),
         ("gd", lambda step: step.gradient("retian"), "Unknown term.*Did you mean 'retain'"),
         ("gd", lambda step: kit.Vector({"x": torch.ones(1)}), "different parameters"),
         ("ga", "gru", "Unknown term in the rule 'retain'. Known: forget"),

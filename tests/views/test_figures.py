@@ -213,7 +213,7 @@ def test_styled_gives_any_figure_the_kits_look_and_keeps_chosen_colours():
     assert twins.data[0].marker.color != twins.data[1].marker.color
     for other in (px.imshow([[1, 2]]), px.pie(values=[1]), px.box(y=[1]), go.Figure()):
         assert kit.styled(other).paper().layout.width == 317
-    with pytest.raises(kit.InputError, match="not a Run"):
+    with pytest.raises(kit.InputError, match="not Run"):
         kit.styled(make_run())
 
 

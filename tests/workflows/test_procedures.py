@@ -246,7 +246,7 @@ def test_bad_settings_are_refused_before_any_work(name, settings, options, messa
 def test_what_is_no_procedure_is_refused():
     with pytest.raises(kit.InputError, match=r"a function of \(lm, data\)"):
         kit.procedure(lambda lm: lm)
-    with pytest.raises(kit.InputError, match=r"returned a tuple. kit.train returns"):
+    with pytest.raises(kit.InputError, match=r"result of the procedure.*tuple.*kit.train return"):
         kit.unlearn(tiny_lm(), DATA, kit.procedure(lambda lm, data: (lm, None)), **QUICK)
     with pytest.raises(kit.InputError, match="undo is a procedure, and has no terms"):
         kit.token_weights("undo", tiny_lm(), ROWS)

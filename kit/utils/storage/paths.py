@@ -23,6 +23,8 @@ class StorageError(InputError, OSError):
 def local_name(name_or_path: PathLike) -> str:
     """A path or a hub name as the user gave it. In a notebook no shell has expanded its `~`."""
     check_type(name_or_path, str | os.PathLike, "Expected the path of a file or folder")
+    if not name_or_path:  # such as an unset shell variable, which Path would take for "."
+        raise InputError("A path or a model's name is empty.")
     # Path would raise on ~$book.xlsx, and on Windows would turn a hub name's slash.
     return os.path.expanduser(name_or_path)  # noqa: PTH111
 
