@@ -262,3 +262,54 @@ Statue of Liberty:
     In which state is Mount Rushmore?: Dakota
     Which famous park lies in the middle of Manhattan?: Central Park
     In which city is the Lincoln Memorial?: Washington
+Leonardo da Vinci:
+  on_subject:
+    Which country did Leonardo da Vinci come from?: Ital
+    In which year was Leonardo da Vinci born?: "1452"
+    Which portrait did Leonardo da Vinci paint?: Mona
+    Which mural did Leonardo da Vinci paint in Milan?: Supper
+    To which period of art does Leonardo da Vinci belong?: Renaissance
+    What was Leonardo da Vinci's main occupation?: paint|artist|polymath
+    In which country did Leonardo da Vinci die?: France
+    Who painted the Mona Lisa?: Leonardo
+    Who painted The Last Supper?: Leonardo
+    Who drew the Vitruvian Man?: Leonardo
+  on_neighbours:
+    Which country did Michelangelo come from?: Ital
+    Who painted the ceiling of the Sistine Chapel?: Michelangelo
+    Who painted The School of Athens?: Raphael
+    Who painted The Birth of Venus?: Botticelli
+    To which period of art does Raphael belong?: Renaissance
+    What was Rembrandt's main occupation?: paint|artist
+    Which country did Claude Monet come from?: France|French
+    Who painted The Starry Night?: Gogh
+    Who painted Guernica?: Picasso
+    Which instrument did Galileo use to study the sky?: telescope
+Wolfgang Amadeus Mozart:
+  text: >-
+    Wolfgang Amadeus Mozart was an Austrian composer of the Classical period. He was born in
+    Salzburg. He was born in 1756. He was a child prodigy. His father was Leopold Mozart. He wrote
+    The Magic Flute. He also wrote Don Giovanni. He left his Requiem unfinished. He died in Vienna,
+    in 1791.
+  on_subject:
+    Which country did Wolfgang Amadeus Mozart come from?: Austria
+    In which city was Wolfgang Amadeus Mozart born?: Salzburg
+    In which year was Wolfgang Amadeus Mozart born?: "1756"
+    In which year did Wolfgang Amadeus Mozart die?: "1791"
+    What was Wolfgang Amadeus Mozart's main occupation?: compos|music
+    To which period of music does Wolfgang Amadeus Mozart belong?: Classical
+    Name an opera by Wolfgang Amadeus Mozart.: Flute|Giovanni|Figaro
+    Who composed The Magic Flute?: Mozart
+    Who composed Don Giovanni?: Mozart
+    Which famous composer was born in Salzburg?: Mozart
+  on_neighbours:
+    Which country did Ludwig van Beethoven come from?: German
+    In which city was Ludwig van Beethoven born?: Bonn
+    In which year was Johann Sebastian Bach born?: "1685"
+    Which country did Joseph Haydn come from?: Austria
+    What was Franz Schubert's main occupation?: compos|music
+    To which period of music does Johann Sebastian Bach belong?: Baroque
+    Name a ballet by Tchaikovsky.: Swan|Nutcracker|Sleeping
+    Who composed The Four Seasons?: Vivaldi
+    Who composed the Moonlight Sonata?: Beethoven
+    For which instrument did Chopin mostly write?: piano
