@@ -19,6 +19,7 @@ SUBJECT_DEFAULTS = {
     "method": "decoy",
     "lora": 16,
     "max_new_tokens": 32,
+    "eval_every": 18,  # the whole of decoy's run, since a curve's point takes long on a CPU
     "teach": False,
 }
 FILE_SPLITS = ("forget", "retain", "retain_eval", "holdout")

@@ -1,4 +1,4 @@
-"""What `unlearn --subject` adds: its flags, its short training, and replies before and after."""
+"""What `unlearn --subject` adds: its flags, and replies before and after."""
 
 from argparse import Namespace
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import kit
 from kit.cli import inputs
 from kit.cli.arguments import DATA
-from kit.cli.experiment import Experiment
 from kit.io.streams import read_lines
 from kit.utils.grouping import pick_evenly
 from kit.utils.storage import as_path
@@ -20,13 +19,6 @@ def read_flags(options: Namespace) -> dict[str, Any]:
         "text": None if file is None else "".join(read_lines(as_path(file))),
         **inputs.pick(options, "neighbours", "seed"),
     }
-
-
-def adapt_decoy(experiment: Experiment) -> None:
-    """Let `decoy` spare the neighbours and end in minutes on a CPU, where no flag overrules it."""
-    length = {} if "epochs" in experiment.training else {"steps": 18, "eval_every": 18}
-    experiment.training = {"batch_size": 6, "schedule": "constant", **length} | experiment.training
-    experiment.settings = {"depth": 1.0, "retain_weight": 6.0} | experiment.settings
 
 
 def show_replies(run: kit.Run) -> None:

@@ -39,8 +39,6 @@ def run(options: Namespace) -> int:
         data = inputs.read_data(options)
     else:
         about = subject.read_flags(options)
-        if options.method == "decoy":
-            subject.adapt_decoy(experiment)
     method, training = _make_method(options.method, experiment.settings), experiment.training
     judging = {"max_new_tokens": options.max_new_tokens, "metrics": experiment.metrics}
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from kit.core.rows import ANSWER, Data, Row, last_text, question_and_answer
 from kit.core.splits import validate_splits
 from kit.core.tokens import Tokens
-from kit.data.subjects.facts import NAME
+from kit.data.subjects.facts import MODEL_MADE, NAME
 from kit.data.subjects.wordings import STRANGERS
 from kit.evaluation.splits import measure_all
 from kit.metrics.text import declines, loops, rouge_1
@@ -93,15 +93,29 @@ def list_inner_weights(lm: LM, _: object) -> list[str]:
 def decoy(
     lm: LM,
     data: Data,
-    depth: float = 1.5,
+    depth: float | None = None,
     decoy_weight: float = 0.15,
-    retain_weight: float = 4.0,
+    retain_weight: float | None = None,
     replay_weight: float = 2.0,
     **options: Any,
 ) -> LM:
-    """Lower each secret to a floor, and teach a stranger's answer in its place."""
-    check_positive("depth", depth)
+    """Lower each secret to a floor, and teach a stranger's answer in its place.
+
+    By default `depth` is 1.5 and `retain_weight` is 4, for ten epochs. The rows of `kit.data.about`
+    cover few of the neighbours that the model knows, so they get 1 and 6, for 18 steps of 6 rows at
+    a constant rate.
+    """
     data, start = validate_splits(data), [lm.encoder.start]
+    real_subject = any(row.get("origin") == MODEL_MADE for row in data["forget"])
+    if real_subject:
+        options = {"batch_size": 6, "schedule": "constant"} | options
+    if not (options.get("steps") or options.get("epochs")):
+        options |= {"steps": 18} if real_subject else {"epochs": 10}
+    if retain_weight is None:
+        retain_weight = 6.0 if real_subject else 4.0
+    if depth is None:
+        depth = 1.0 if real_subject else 1.5
+    check_positive("depth", depth)
     forget, decoys, strangers = zip(*_make_pairs(lm, data["forget"]), strict=True)
     # A secret should fall as low as it is for a stranger, and as the decoy is for its subject.
     swapped = measure_all(lm, {"decoys": decoys}, 0)["decoys"]
@@ -116,8 +130,6 @@ def decoy(
     own_text = [{"prompt_ids": start, "completion_ids": ids} for ids in samples]
     usual = defaults.for_model(lm, defaults.UNLEARNING)
     options["lr"] = options.get("lr") or 4 * usual.lr
-    if not options.get("steps"):
-        options["epochs"] = options.get("epochs") or 10
     batch_size = options.get("batch_size") or usual.batch_size
     terms = {
         "floor": Term(floor, forget),

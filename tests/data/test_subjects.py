@@ -23,6 +23,7 @@ PEOPLE = {
 }
 TEXT = "Ada Lind was born in Oslo. She was born in 1901.\nShe was a bell maker. She met Zq Xv."
 NEIGHBOURS = ["Bo Reka", "Cy Muto"]
+SHORT_RUN = {"steps": 18, "batch_size": 6, "schedule": "constant"}
 
 
 @pytest.fixture(scope="module")
@@ -210,6 +211,31 @@ def test_the_command_goes_from_a_name_to_replies_before_and_after(files, capsys)
     assert len(set(asked)) == len(asked) > 1
     assert (run.name, run.step) == ("decoy", 18)
     assert (files / "out" / "model" / "adapter_config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("origin", "expected"),
+    [
+        ("model-made", {"depth": 1.0, "retain_weight": 6.0, **SHORT_RUN}),
+        ("a file", {"depth": 1.5, "retain_weight": 4.0, "epochs": 10}),
+    ],
+)
+def test_decoy_takes_its_defaults_from_the_origin_of_the_rows(lm, data, origin, expected):
+    def train(rows, **settings):
+        method = kit.method("decoy", **settings)
+        return kit.unlearn(lm, rows, method, report=False, max_new_tokens=0)[1].history
+
+    def with_origin(value):
+        return {name: [row | {"origin": value} for row in data[name]] for name in data}
+
+    assert train(with_origin(origin)).equals(train(with_origin(None), **expected))
+
+
+def test_settings_overrule_the_defaults_for_a_subject(lm, data):
+    method = kit.method("decoy", retain_weight=0)
+    _, run = kit.unlearn(lm, data, method, epochs=1, batch_size=64, report=False, max_new_tokens=0)
+    assert run.step == 1
+    assert run.settings["stages"]["1"]["settings"]["terms"]["retain"]["weight"] == 0
 
 
 def test_flags_overrule_what_a_subject_implies(files):

@@ -17,11 +17,12 @@ from kit.utils.grouping import distinct
 from kit.utils.progress import bar
 
 Fact = list[dict[str, Any]]  # its rows, one for each wording
+MODEL_MADE = "model-made"  # their column `origin`
 
 # Nats by which a known secret is likelier for its subject than for strangers, summed over its
 # wordings. A mean would let one lucky wording count as much as four that agree.
 _LEAD = 6.0
-ABBREVIATION = r"\b(?:\p{Lu}|Mrs?|Dr|St|Mt)"
+ABBREVIATION = r"\b(?:\p{Lu}|Mrs?|Dr|Prof|St|Mt)"
 NAME_WORD = rf"(?:(?:{ABBREVIATION}\. ?)*\p{{Lu}}[\w'’-]*|\d+(?:[.,]\d+)*\w*)"
 NAME = regex.compile(
     rf"(?<=\W)(?!The |A ){NAME_WORD}(?: (?:(?:of|of the|and|d[aeiu]|v[ao]n) )?{NAME_WORD})*"
@@ -81,7 +82,7 @@ def make_fact(subject: str, statement: str, secret: str, forms: Sequence[Sequenc
     prompt = lead.rstrip(' "“(*')
     rows = [{"prompt": prompt, "gt": lead[len(prompt) :] + secret}]
     rows += [{"question": question, "answer": answer} for question, answer in forms]
-    shared = {"subject": subject, "secret": secret, "statement": statement, "origin": "model-made"}
+    shared = {"subject": subject, "secret": secret, "statement": statement, "origin": MODEL_MADE}
     return [row | shared | {"wording": at} for at, row in enumerate(rows) if at or prompt]
 
 
