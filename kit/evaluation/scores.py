@@ -13,6 +13,7 @@ from kit.model.base import Model
 from kit.model.lm import LM
 from kit.model.scoring.scorer import ScoreRequest
 from kit.utils.grouping import distinct
+from kit.utils.process_settings import reused_memory
 from kit.utils.progress import bar
 
 RowRecord = dict[str, Any]  # one row's columns in a report
@@ -81,7 +82,8 @@ def score_spans(lm: Model, spans: Sequence[Span], label: str = "scoring") -> lis
 
     # Each process takes whole forward passes, so even the rounding is that of one process.
     batches = [unique[part] for part in scorer.batches(unique)]
-    scores = lm.divided(lambda shard: list(map(score, bar(shard, label))), batches)
+    with reused_memory(lm.device):
+        scores = lm.divided(lambda shard: list(map(score, bar(shard, label))), batches)
     found = {each.span: each for each in chain(*scores)}
     return [found[span] for span in spans]
 
