@@ -199,7 +199,7 @@ def test_a_sweep_runs_an_edited_objective_again_and_keeps_both(make, tmp_path, s
         return next(iter(result.runs.values())).records["history"]
 
     old, new = sweep(1), sweep(2)
-    assert "made again" in notices()
+    assert re.search("0 of 1 runs are in .* made again", notices())
     assert (sweep(1), sweep(2), steps()) == (old, new, 4) and old != new
     summary = kit.Sweep.load(tmp_path).summary()
     assert (list(summary["set_up"]), list(summary["n"])) == ([1, 2], [1, 1])

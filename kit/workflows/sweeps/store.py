@@ -25,18 +25,13 @@ class Store:
         missing = [point for point in result.points if not self.find(point)]
         if self._folder is None:
             return
-        if result.runs:
-            say(
-                f"{len(result.runs)} of {len(result.points)} runs are in {self._folder.path}"
-                " already."
+        if self._earlier:
+            notice = f"{len(result.runs)} of {len(result.points)} runs are in {self._folder.path}"
+            advice = (
+                " A run is made again if a model or a function has changed or has no exact key."
+                " The earlier ones stay."
             )
-        # These look like a stored run, but have another key.
-        done = [(x["settings"], x.get("fixed")) for x in self._earlier if x["status"] != NOT_RUN]
-        if count := sum((point["settings"], point["fixed"]) in done for point in missing):
-            say(
-                f"{count} of {len(result.points)} runs are made again, since a model or a function"
-                " has changed or has no exact key. The earlier ones stay."
-            )
+            say(f"{notice} already.{advice if missing else ''}")
         try:
             self._write()
         except (InputError, OSError) as error:
