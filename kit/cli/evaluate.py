@@ -64,7 +64,7 @@ def _read_against(options: Namespace) -> dict[str, list[kit.Report]]:
     report = kit.Run.load(options.against).report
     if report is None or report.original is None:
         raise InputError(f"The run in {options.against} was not evaluated.")
-    return {"original": [report.original], "retrained": list(report.references)}
+    return {"original": [report.original], "retrained": report.references}
 
 
 def _run_probes(options: Namespace, lm: LM, data: Any, others: dict[str, list[LM]]) -> Battery:

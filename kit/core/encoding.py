@@ -1,12 +1,12 @@
 """The one place that turns rows into token ids."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 from kit.core.chat import PLACEHOLDER, ChatFormat, has_thought, open_thought, strip_thought
+from kit.core.columns import Prompt, read_answer, read_completion, read_prompt, spans_from_ids
 from kit.core.forms import question_and_answer, standardize_row
 from kit.core.rows import (
     ANSWER,
@@ -21,8 +21,6 @@ from kit.core.rows import (
 )
 from kit.core.template import Template, resolve_template
 from kit.utils.errors import InputError, unknown_name
-
-Prompt = str | Sequence[Mapping[str, str]]
 
 _FEWEST_TOKENS = 2
 _PAIR = ("chosen", "rejected")
@@ -259,14 +257,14 @@ class Encoder(BaseEncoder):
         """The row's spans by name, whatever their length; a text has one mapping per window."""
         row = standardize_row(row)
         if row.get("prompt_ids") is not None:
-            return [_spans_from_ids(row, self._id_limit)]
+            return [spans_from_ids(row, self._id_limit)]
         if row.get("chosen") is not None and row.get("rejected") is not None:
-            prompt = _read_prompt(row, "prompt" if row.get("prompt") is not None else "question")
-            answers = [_read_answer(row, side) for side in _PAIR]
+            prompt = read_prompt(row, "prompt" if row.get("prompt") is not None else "question")
+            answers = [read_answer(row, side) for side in _PAIR]
             return [dict(zip(_PAIR, self.spans(prompt, answers), strict=True))]
         if names := question_and_answer(row):
             return [
-                {ANSWER: self.spans(_read_prompt(row, names[0]), [_read_answer(row, names[1])])[0]}
+                {ANSWER: self.spans(read_prompt(row, names[0]), [read_answer(row, names[1])])[0]}
             ]
         if row.get("text") is not None:
             return [{ANSWER: span} for span in self.windows(text_of(row["text"], "text"))]
@@ -293,7 +291,7 @@ class Encoder(BaseEncoder):
         with at_row(f"Row {example.row}", example.columns):
             if example.columns.get(column) is None:
                 raise unknown_name("prompt column", column, example.columns)
-            prompt = self.prompt_ids(_read_prompt(example.columns, column))
+            prompt = self.prompt_ids(read_prompt(example.columns, column))
             span = Span.after(prompt, example.spans[side].targets)
             self._check_length({side: span})
         return span
@@ -302,15 +300,6 @@ class Encoder(BaseEncoder):
 @lru_cache(4)
 def _plain_encoder(tokenizer: Any, max_length: int) -> Encoder:
     return Encoder(tokenizer, Template("{prompt}", "{answer}"), max_length)
-
-
-def read_completion(row: Row) -> tuple[str, str]:
-    """A row's plain `prompt`, and the text `gt` that follows it."""
-    prompt, rest = text_of(row.get("prompt"), "prompt"), text_of(row["gt"], "gt")
-    # MUSE's rows were decoded in halves, which lost the space between them.
-    if not prompt[-1].isspace() and rest[0].isascii() and rest[0].isalnum():
-        rest = " " + rest
-    return prompt, rest
 
 
 def check_vocabulary(tokenizer: Any) -> None:
@@ -344,61 +333,3 @@ def check_alike(example: Example, first: Example, where: str) -> None:
             f"{where}, row {example.row}: pairs and single answers cannot be mixed."
             + locate_row(example.columns)
         )
-
-
-def is_conversation(value: Any) -> bool:
-    if not isinstance(value, list | tuple) or not value:
-        return False
-    return all(
-        isinstance(message, Mapping) and {"role", "content"} <= message.keys() for message in value
-    )
-
-
-def _read_prompt(row: Row, column: str) -> Prompt:
-    return row[column] if is_conversation(row.get(column)) else text_of(row.get(column), column)
-
-
-def _read_answer(row: Row, column: str) -> str:
-    value = row[column]
-    if is_conversation(value):
-        if len(value) > 1:
-            raise InputError(
-                f"{column!r} holds {len(value)} messages, but only one reply can be scored."
-            )
-        value = value[0]["content"]
-    return text_of(value, column)
-
-
-def _validate_ids(values: Any, limit: int) -> list[int]:
-    try:
-        ids = [] if values is None else [operator.index(value) for value in values]
-    except TypeError:
-        raise InputError(
-            f"token ids must be a list of whole numbers, not {values!r:.60}."
-        ) from None
-    for token in ids:
-        if not 0 <= token < limit:
-            raise InputError(
-                f"this tokenizer has no token {token}; its ids run from 0 to {limit - 1}."
-            )
-    return ids
-
-
-def _spans_from_ids(row: Row, limit: int) -> dict[str, Span]:
-    """Rows of token ids are scored as they are, with no template and no EOS."""
-    scored: dict[str, Any]
-    if row.get("rejected_token_id") is not None:
-        scored = {ANSWER: [row["rejected_token_id"]]}
-        _validate_ids(row.get("chosen_ids"), limit)
-    elif row.get("rejected_ids") is not None:
-        scored = {"chosen": row.get("chosen_ids"), "rejected": row["rejected_ids"]}
-    else:
-        scored = {ANSWER: row.get("completion_ids")}
-    prompt = _validate_ids(row["prompt_ids"], limit)
-    scored = {side: _validate_ids(ids, limit) for side, ids in scored.items()}
-    if not prompt or not all(scored.values()):
-        raise InputError(
-            "'prompt_ids' must not be empty, and goes with 'completion_ids', 'rejected_token_id', "
-            "or 'chosen_ids' and 'rejected_ids'."
-        )
-    return {side: Span.after(prompt, ids) for side, ids in scored.items()}

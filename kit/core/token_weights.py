@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kit.core.outputs import Field, ModelShape, Outputs, OutputsBySide
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import Field, ModelShape, Outputs, OutputsBySide, Tokens
+from kit.core.tokens import Tokens
 from kit.core.trace import Objective, Trace, name_of, trace_objective
 from kit.utils.errors import InputError
 

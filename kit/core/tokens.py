@@ -6,95 +6,22 @@ A row has one or more "sides": its answer, or a pair's chosen and rejected answe
 
 import inspect
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
 from kit.core.encoding import Encoder
+from kit.core.outputs import Field, ModelShape, Outputs, OutputsBySide
 from kit.core.rows import ANSWER, Example, Row, Span, text_of
-from kit.utils.device_memory import limit_to_card
+from kit.core.tensors import kl_of_logits, logp_of, on_device, right_padded
 from kit.utils.errors import InputError, unknown_name
 from kit.utils.public import public
 
-# The name of a value that a model gives at each scored token:
-#   "logp": the token's log-probability;
-#   "top": whether it is the likeliest token;
-#   "final": the last hidden state, from which the head makes the logits;
-#   a layer's number: that layer's hidden state.
-Field = str | int
-
-# The most logits that one chunk holds: on a CPU few enough for the allocator to reuse their memory.
-CHUNK_LOGITS = {"cpu": 7 << 20, "cuda": 1 << 27}
 _NO_ROWS = "To read t.column or t.secret, give Tokens.from_logits its rows=."
-
-
-class ModelShape(NamedTuple):
-    """A model's sizes and device: all that an objective may know of it."""
-
-    depth: int
-    width: int  # 0 for tokens that were made from logits
-    vocabulary: int
-    device: torch.device
-    # The shape of each teacher, by its name.
-    teachers: Mapping[str | None, Any] = MappingProxyType({})
-    encoder: Encoder | None = None  # for t.secret and t.answer_ids
-
-    @property
-    def chunk(self) -> int:
-        """How many tokens' logits to hold at a time."""
-        most = CHUNK_LOGITS.get(self.device.type, CHUNK_LOGITS["cpu"])
-        return max(1, limit_to_card(self.device, most) // self.vocabulary)
-
-
-@dataclass
-class Outputs:
-    """One model's fields at some scored tokens.
-
-    fetch: computes a field that is not yet in `values`, when it is first read.
-    project: applies the model's head, from "final" to fp32 logits.
-    linear: gives the same logits as a lazy `LinearLogits`, or None if the head is not linear.
-    under: only on the reference's outputs. It serves `t.under(teacher, prompt)`.
-    """
-
-    fetch: Callable[[Field], Tensor]
-    project: Callable[[Tensor], Tensor]
-    values: dict[Field, Tensor] = field(default_factory=dict)
-    linear: Callable[[Tensor], Any] = lambda final: None
-    under: Callable[[str | None, str | None], "Outputs"] | None = None
-
-    def __getitem__(self, name: Field) -> Tensor:
-        if name not in self.values:
-            self.values[name] = self.fetch(name)
-        return self.values[name]
-
-
-# For each side, the model's outputs and the reference's.
-OutputsBySide = Mapping[str, tuple[Outputs, Outputs]]
-
-
-def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A tensor of Python numbers, copied from pinned memory so that the host does not wait."""
-    tensor = torch.as_tensor(values, dtype=dtype)
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
-def right_padded(rows: Sequence[Sequence[int]], pad: int, device: torch.device) -> Tensor:
-    width = max(map(len, rows))
-    return on_device([[*row, *[pad] * (width - len(row))] for row in rows], device, torch.long)
-
-
-def logp_of(logits: Tensor, ids: Tensor) -> Tensor:
-    """[N] The log-probabilities of [N, 1] `ids`, with 1 − p accurate even where p is nearly 1."""
-    return -softplus(logits.scatter(1, ids, -1e30).logsumexp(1) - logits.gather(1, ids)[:, 0])
 
 
 @public(
@@ -451,11 +378,6 @@ class Tokens:
 
 def _is_id_list(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(x, numbers.Integral) for x in value)
-
-
-def kl_of_logits(logits: Tensor, ref_logits: Tensor) -> Tensor:
-    ref_logp = ref_logits.log_softmax(-1)
-    return (ref_logp.exp() * (ref_logp - logits.log_softmax(-1))).sum(-1)
 
 
 def kl_divergence(t: Tokens) -> Tensor:

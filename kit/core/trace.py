@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from kit.core.outputs import Field, ModelShape, Outputs
 from kit.core.rows import Example
-from kit.core.tokens import Field, ModelShape, Outputs, Tokens
+from kit.core.tokens import Tokens
 from kit.utils.errors import InputError, short_traceback, unknown_name
 
 Objective = Callable[..., Any]

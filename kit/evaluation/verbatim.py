@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from kit.core.encoding import read_completion
+from kit.core.columns import read_completion
 from kit.core.rows import Row, at_row
 from kit.core.spellings import stated_secret
 from kit.evaluation.items import EvalItem, Replies, decode_text, rouge_columns

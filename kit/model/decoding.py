@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from kit.core.tensors import left_padded
 from kit.model.parameters import base_model
 from kit.model.scoring.capabilities import agree, forward_arguments
 from kit.utils.grouping import group_by
@@ -177,11 +178,6 @@ def _move_rows(store: Tensor, parents: list[int], steps_back: list[int]) -> Tens
         if steps:
             store[row] = store[row].roll(steps, dims=-2)
     return store[: len(parents)]
-
-
-def left_padded(rows: Sequence[Sequence[int]], pad_id: int, device: torch.device) -> Tensor:
-    width = max(map(len, rows))
-    return torch.tensor([[*[pad_id] * (width - len(row)), *row] for row in rows], device=device)
 
 
 def has_plain_cache(model: Any) -> bool:

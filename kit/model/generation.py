@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from kit.core.rows import Span
-from kit.core.tokens import right_padded
-from kit.model.decoding import Continuation, decode, left_padded
+from kit.core.tensors import left_padded, right_padded
+from kit.model.decoding import Continuation, decode
 from kit.model.parameters import base_model
 from kit.model.scoring.scorer import Scorer
 from kit.utils.process_settings import patched_attribute, reused_memory

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from kit.core.encoding import Encoder, Prompt, is_conversation
+from kit.core.columns import Prompt, is_conversation
+from kit.core.encoding import Encoder
 from kit.core.rows import Row
 from kit.core.template import Template
 from kit.model.base import PUBLIC_MEMBERS, Model, resolve_max_length

@@ -17,9 +17,10 @@ import torch
 from torch import Tensor
 
 from kit.core.encoding import Encoder
+from kit.core.outputs import ModelShape, Outputs, OutputsBySide
 from kit.core.row_indexing import RowIndexing
 from kit.core.rows import Example, Row, Span
-from kit.core.tokens import ModelShape, Outputs, OutputsBySide, Tokens
+from kit.core.tokens import Tokens
 from kit.core.trace import (
     Objective,
     Trace,

@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from kit.core.outputs import Field, ModelShape, Outputs
 from kit.core.rows import Span
-from kit.core.tokens import Field, ModelShape, Outputs
 from kit.model.scoring.scorer import Scorer, ScoreRequest
 from kit.utils.device_memory import limit_to_card
 from kit.utils.errors import InputError

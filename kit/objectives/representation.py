@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kit.core.tokens import Tokens, on_device
+from kit.core.tensors import on_device
+from kit.core.tokens import Tokens
 
 
 def wmdp_layer(depth: int, layer: int | None) -> int:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kit.core.tokens import Field, Outputs, on_device, right_padded
+from kit.core.outputs import Field, Outputs
+from kit.core.tensors import on_device, right_padded
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.head import projected_logp
 from kit.model.scoring.hooks import forward_without_head

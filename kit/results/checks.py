@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from kit.metrics.text import declines
 from kit.results.aggregates import utility_parts
+from kit.results.compared_rows import has_reply
 from kit.results.evidence import CERTAIN, GIVEN, IN_PART, TIERS, exceeds_luck, is_lost
 from kit.results.means import Means
-from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ForgetRow, facts, has_reply
+from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ForgetRow, facts
 from kit.utils.formatting import format_number, join_names, pluralize, truncate
 from kit.utils.grouping import distinct
 

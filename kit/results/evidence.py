@@ -10,7 +10,8 @@ import numpy as np
 
 from kit.results import states
 from kit.results.aggregates import RecordsBySplit
-from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ComparedRecords, ForgetRow, RetainRow
+from kit.results.compared_rows import ComparedRecords
+from kit.results.states import KNOWN, NOT_LEARNED, WEAKENED, ForgetRow, RetainRow
 from kit.results.thresholds import Thresholds
 from kit.utils.grouping import group_by
 

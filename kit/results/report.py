@@ -11,10 +11,10 @@ from kit.metrics.answers import TRUTH_RATIOS, harmonic_mean
 from kit.results import aggregates, matching, notes, report_rows, tofu_logs
 from kit.results.aggregates import KINDS, RecordsBySplit
 from kit.results.checks import Check, run_checks
+from kit.results.compared_rows import ComparedRecords
 from kit.results.evidence import Evidence
 from kit.results.matching import Record
 from kit.results.means import Means
-from kit.results.states import ComparedRecords
 from kit.results.thresholds import Thresholds
 from kit.results.verdict import Verdict, judge
 from kit.utils.display import Displayable, Overview, load_view

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kit.results.aggregates import MULTIPLE_CHOICE, PER_SPLIT, UTILITY_SPLITS, member_split
+from kit.results.compared_rows import has_reply
 from kit.results.evidence import Evidence
 from kit.results.matching import Record, extract_question
-from kit.results.states import Judged, facts, has_reply
+from kit.results.states import Judged, facts
 from kit.utils.formatting import pluralize, truncate
 
 if TYPE_CHECKING:

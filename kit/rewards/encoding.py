@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kit.core.encoding import Encoder, Prompt
+from kit.core.columns import Prompt
+from kit.core.encoding import Encoder
 from kit.core.rows import Row, Span
 from kit.core.template import Template
 from kit.utils.errors import InputError

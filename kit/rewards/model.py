@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kit.core.outputs import Outputs
 from kit.core.rows import ANSWER, Row, coerce_rows
 from kit.core.template import Template
-from kit.core.tokens import Outputs
 from kit.evaluation.scores import token_logits
 from kit.model.base import PUBLIC_MEMBERS, Model, resolve_max_length
 from kit.model.parameters import base_model

@@ -16,6 +16,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from kit.utils.process_settings import patched_variable
+
 T = TypeVar("T")
 R = TypeVar("R")
 _ALONE = SimpleNamespace(rank=0, world_size=1)
@@ -125,10 +127,7 @@ def independent_ranks() -> Iterator[None]:
         _connect()
         # The usual group gives up after half an hour, and one may finish days before another.
         group = torch.distributed.new_group(backend="gloo", timeout=timedelta(days=30))
-    token = _alone.set(True)
-    try:
+    with patched_variable(_alone, True):
         yield
-    finally:
-        _alone.reset(token)
     if group is not None:
         torch.distributed.barrier(group)

@@ -29,7 +29,7 @@ def hub_is_unreachable(model: PathLike) -> bool:
 def hub_or_folder(
     repo: str,
     patterns: list[str],
-    path: PathLike | None = None,
+    path: PathLike | None,
     cache_dir: PathLike | None = None,
 ) -> Path:
     """The folder `path`, or else one with the files of the dataset `repo` that match."""

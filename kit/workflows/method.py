@@ -109,10 +109,10 @@ class Method:
             return self.objective(lm, data, **self.procedure.own_options(options))
         return train(lm, self.terms(data, lm), **options)[0]
 
-    def forget_rows(self, rows: list[Row], lm: Any = None) -> Any:
+    def forget_rows(self, rows: list[Row], lm: Any) -> Any:
         return rows_for(self.entry.rows, rows, self.name, lm)
 
-    def forget_term(self, rows: list[Row], lm: Any = None) -> Term:
+    def forget_term(self, rows: list[Row], lm: Any) -> Term:
         if self.procedure:
             raise InputError(
                 f"{self.name} is a procedure, and has no terms. Give it to kit.unlearn."

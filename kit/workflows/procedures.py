@@ -5,7 +5,8 @@ import dataclasses
 import functools
 import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from kit.core.rows import row_identity
@@ -21,15 +22,18 @@ from kit.training.set_up import State
 from kit.utils.errors import InputError
 from kit.utils.formatting import pluralize
 from kit.utils.interrupts import Interrupted
+from kit.utils.process_settings import patched_variable
 from kit.utils.public import public
 from kit.utils.seeding import seeded
 from kit.utils.storage import as_path
-from kit.workflows import provenance, stages
+from kit.workflows import provenance
 from kit.workflows.settings import function_settings, model_settings
 
 _FOR_THE_WHOLE = ("name", "evaluate", "eval_every", "record", "seed")
 _FOR_EACH_STAGE = option_names("memory", "checkpoints", "logging")
 _REFUSED = ("inplace", "keep", "g_effect")
+# The procedures that are running. Each follows every run that `kit.train` makes inside it.
+OBSERVERS: ContextVar["Sequence[Stages]"] = ContextVar("observers", default=())
 
 
 @public("")
@@ -129,7 +133,7 @@ class Stages(Callback):
         # It gets copies, so that nothing it does in place reaches the caller's model or rows.
         lm, rows = self._lm.copy(()), {name: list(split) for name, split in data.items()}
         seed = self.run.settings["seed"]
-        with stages.observed_by([*stages.observers.get(), self]), seeded(lm.device, seed):
+        with patched_variable(OBSERVERS, [*OBSERVERS.get(), self]), seeded(lm.device, seed):
             model = self._fn(lm, rows, **Procedure(self._fn).own_options(self._given))
         check_language_model(model, f"The result of the procedure {self.run.name}")
         return model

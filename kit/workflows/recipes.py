@@ -11,7 +11,8 @@ from torch import Tensor
 
 from kit.core.rows import Data, Row, as_row_list
 from kit.core.splits import retained_rows, validate_splits
-from kit.core.tokens import Tokens, kl_of_logits
+from kit.core.tensors import kl_of_logits
+from kit.core.tokens import Tokens
 from kit.model import quantization
 from kit.model.lm import LM, check_reference
 from kit.model.lora import is_adapted

@@ -24,10 +24,12 @@ from kit.utils.formatting import pluralize
 from kit.utils.grouping import differing
 from kit.utils.interrupts import Interrupted, interruptible
 from kit.utils.out_of_memory import frees_memory
+from kit.utils.process_settings import patched_variable
 from kit.utils.progress import in_notebook, say
 from kit.utils.storage import PathLike
-from kit.workflows import provenance, stages
+from kit.workflows import provenance
 from kit.workflows.keys import settings_keys
+from kit.workflows.procedures import OBSERVERS
 from kit.workflows.settings import run_settings
 
 M = TypeVar("M", bound=Model)
@@ -158,14 +160,14 @@ def train(
     """
     arguments = locals()
     config = TrainConfig(**{option: arguments[option] for option in FIELDS})
-    observers = stages.observers.get()  # the procedures that this run is part of
+    observers = OBSERVERS.get()
     for observer in observers:
         config = observer.configure(config)
     plan = Plan(lm, terms, config)
     run = Run(plan.name, run_settings(plan), provenance=provenance.of_plan(plan))
     _check_processes_agree(plan, run)
     all_callbacks = [*observers, *_make_callbacks(plan, run)]
-    with stages.observed_by(()):  # a run that a callback makes is no part of them
+    with patched_variable(OBSERVERS, ()):  # a run that a callback makes is no part of them
         model = fit(plan, run, all_callbacks)
     if run.status == "interrupted":
         raise Interrupted(f"{run.name} stopped after {pluralize(run.step, 'step')}.", model, run)

@@ -8,7 +8,7 @@ import torch
 
 import kit
 from kit import objectives
-from kit.core import tokens
+from kit.core import outputs
 from kit.core.rows import Span
 from kit.model.scoring import head, scorer
 from kit.model.scoring.scorer import ScoreRequest
@@ -34,7 +34,7 @@ def small_pieces(monkeypatch):
     """Limits under which a few short rows need several passes and chunks, and recompute their
     logits.
     """
-    monkeypatch.setitem(tokens.CHUNK_LOGITS, "cpu", 400 * 14)
+    monkeypatch.setitem(outputs.CHUNK_LOGITS, "cpu", 400 * 14)
     monkeypatch.setitem(scorer._PASS_TOKENS, "cpu", 70)
     monkeypatch.setattr(head, "KEPT_LOGITS", 0)
 
@@ -168,7 +168,7 @@ def test_the_head_runs_at_scored_positions_only(architecture):
     ("architecture", "objective"), [("llama", "undial"), ("granite", "ga"), ("granite", "kl")]
 )
 def test_logits_come_in_chunks(architecture, objective, monkeypatch):
-    monkeypatch.setitem(tokens.CHUNK_LOGITS, "cpu", 400 * 20)
+    monkeypatch.setitem(outputs.CHUNK_LOGITS, "cpu", 400 * 20)
     assert _most_logit_rows(tiny_lm(architecture), getattr(objectives, objective)) == 20
 
 
@@ -185,7 +185,7 @@ def test_the_backward_pass_keeps_one_chunk_of_logits(monkeypatch):
         return sum(rows)
 
     whole = kept(objectives.undial)
-    monkeypatch.setitem(tokens.CHUNK_LOGITS, "cpu", 400 * 5)
+    monkeypatch.setitem(outputs.CHUNK_LOGITS, "cpu", 400 * 5)
     assert 0 < kept(objectives.undial) < whole / 4
 
 

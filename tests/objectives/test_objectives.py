@@ -11,8 +11,9 @@ import torch
 
 import kit
 from kit import objectives as o
+from kit.core.outputs import ModelShape, Outputs
 from kit.core.rows import Example, Span
-from kit.core.tokens import ModelShape, Outputs, Tokens
+from kit.core.tokens import Tokens
 from tests import plain
 from tests.plain import assert_near
 from tests.spying import PAIRS, one_step
@@ -303,7 +304,7 @@ def test_a_wrong_objective_is_explained(objective, rows, message, models):
 
 
 def test_random_numbers_in_map_logits_are_the_same_in_the_backward_pass(monkeypatch):
-    monkeypatch.setattr("kit.core.tokens.CHUNK_LOGITS", {"cpu": 4})  # two tokens to a chunk
+    monkeypatch.setattr("kit.core.outputs.CHUNK_LOGITS", {"cpu": 4})  # two tokens to a chunk
     t = by_hand(torch.ones(6, 2), field="final")
     values = t.map_logits(lambda logits: logits * torch.rand_like(logits))
     (gradient,) = torch.autograd.grad(values.sum(), t._model["final"])

@@ -6,8 +6,9 @@ import torch
 
 import kit
 from kit import objectives
+from kit.core.outputs import ModelShape, Outputs
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import ModelShape, Outputs, Tokens
+from kit.core.tokens import Tokens
 from kit.model.scoring import scorer
 from tests.preference_cases import FTPO, LABELLED, PAIRS, assert_same, gradient, step
 from tests.tiny import ROWS, tiny_lm

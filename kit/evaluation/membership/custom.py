@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kit.core.outputs import Field, Outputs
 from kit.core.rows import ANSWER, Example, Span
-from kit.core.tokens import Field, Outputs, Tokens
+from kit.core.tokens import Tokens
 from kit.evaluation.custom import as_number
 from kit.evaluation.membership import forward
 from kit.evaluation.membership.scores import Attacks

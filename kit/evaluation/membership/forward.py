@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kit.core.outputs import Field
 from kit.core.rows import Span
-from kit.core.tokens import Field, on_device
+from kit.core.tensors import on_device
 from kit.evaluation.diagnostics.gradients import compute_gradient
 from kit.model.lm import LM
 from kit.model.scoring.moments import standard_scores

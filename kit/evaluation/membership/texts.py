@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kit.core.encoding import Encoder, Prompt, is_conversation
+from kit.core.columns import Prompt, is_conversation
+from kit.core.encoding import Encoder
 from kit.core.rows import (
     Row,
     Span,

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torch.utils.checkpoint import checkpoint
 
-from kit.core.tokens import logp_of
+from kit.core.tensors import logp_of
 from kit.model.scoring.cpu import thread_map
 from kit.utils.device_memory import limit_to_card
 

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from torch import Tensor, nn
 
-from kit.core.tokens import Field
+from kit.core.outputs import Field
 
 
 class _StopForward(Exception):

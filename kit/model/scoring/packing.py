@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from kit.core.rows import Span
-from kit.core.tokens import on_device, right_padded
+from kit.core.tensors import on_device, right_padded
 from kit.utils.process_settings import patched_attribute
 
 _ATTENTION = "kit_rows"  # the name of our attention, and of the argument that it reads

@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from kit.core.outputs import Field, ModelShape, Outputs
 from kit.core.rows import Span
-from kit.core.tokens import Field, ModelShape, Outputs, on_device
+from kit.core.tensors import on_device
 from kit.model import sharding
 from kit.model.scoring.capabilities import ModelCapabilities
 from kit.model.scoring.compiling import compiled
