@@ -119,24 +119,29 @@ def markdown(found: list[Standing]) -> str:
 
 
 def label_sides(found: list[Standing]) -> dict[str, str]:
-    """For each marker, the side on which its name covers the fewest other markers and names."""
+    """For each marker, the side on which its name covers least of the other markers and names."""
     per_decade = WIDTH / (DECADES[1] - DECADES[0])
     points = [(per_decade * math.log10(each.cost.mean), HEIGHT * each.robustness) for each in found]
-    boxes, sides = [(x, y, 5.0) for x, y in points], {}  # a centre and half a width, in pixels
-    for each, (x, y) in zip(found, points, strict=True):
+    markers = [(x, y, 5.0) for x, y in points]  # a centre and half a width, in pixels
+    labels, sides = {}, {}
+    # In the second round, each name also makes way for those that came after it.
+    for each, (x, y) in 2 * list(zip(found, points, strict=True)):
+        boxes = markers + [box for name, box in labels.items() if name != each.name]
         half = 3.3 * len(each.name)
         places = {
             "middle right": (x + half + 7, y),
             "middle left": (x - half - 7, y),
             "top center": (x, y + 13),
             "bottom center": (x, y - 13),
+            "bottom right": (x + half + 5, y - 11),
+            "bottom left": (x - half - 5, y - 11),
         }
         covered = {
-            side: sum(abs(u - a) < half + w and abs(v - b) < 12 for a, b, w in boxes)
+            side: sum(max(0, half + w - abs(u - a)) * max(0, 12 - abs(v - b)) for a, b, w in boxes)
             for side, (u, v) in places.items()
         }
         sides[each.name] = min(covered, key=covered.__getitem__)
-        boxes.append((*places[sides[each.name]], half))
+        labels[each.name] = (*places[sides[each.name]], half)
     return sides
 
 
