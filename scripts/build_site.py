@@ -56,6 +56,8 @@ def for_page(notebook: Any) -> Any:
     numbers = itertools.count()
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs = list(filter(is_shown, cell.outputs))
+        for output in (each for each in cell.outputs if "text" in each):
+            output.text = output.text.replace(f"{Path.home()}/", "~/")  # the site is published
         for output in (each for each in cell.outputs if FIGURE in each.get("data", ())):
             figure = Figure(output.data[FIGURE])
             html = embed_figure(figure, next(numbers), "../_static/plotly.min.js")

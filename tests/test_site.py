@@ -61,6 +61,12 @@ def test_a_page_keeps_stills_and_printed_text_and_draws_figures(script):
     assert '"type":"heatmap"' in first.data["text/html"]
 
 
+def test_a_page_does_not_name_its_builders_home(script):
+    printed = new_output("stream", text=f"Cached in {Path.home()}/.cache/unlearning-kit.")
+    notebook = script["for_page"](new_notebook(cells=[new_code_cell(outputs=[printed])]))
+    assert notebook.cells[0].outputs[0].text == "Cached in ~/.cache/unlearning-kit."
+
+
 def test_the_site_replaces_its_own_pages_only(script, tmp_path, capsys):
     arguments = [LESSON, "--out", str(tmp_path)]
     assert script["main"](arguments) == script["main"](arguments) == 0

@@ -417,6 +417,7 @@ def write_lesson(folder):
     cells = [
         SET_UP + HOSTILE_RUN + "print(HOSTILE)\nrun",
         "import checks\nkit.explore(run, objective=checks.mine)",
+        "import pandas\npandas.DataFrame([['unbreakable' * 4] * 12])",
     ]
     notebook = new_notebook(cells=[new_markdown_cell(text), *map(new_code_cell, cells)])
     nbformat.write(notebook, folder / "lesson.ipynb")
@@ -476,6 +477,8 @@ def test_the_site_has_search_links_formulas_and_sliders_offline(page, tmp_path, 
         expect(page.locator("math mfrac")).to_have_text("2β")
         assert_harmless(page, page.locator(".cell_output"))
         assert_sliders_work(page)
+        expect(page.locator("table.dataframe")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     page.get_by_role("link", name="Onward").click()
     expect(page.get_by_text("This lesson was not run")).to_be_visible()
     page.get_by_placeholder("Search").fill("kit.token_weights")
