@@ -123,7 +123,8 @@ def label_sides(found: list[Standing]) -> dict[str, str]:
     per_decade = WIDTH / (DECADES[1] - DECADES[0])
     points = [(per_decade * math.log10(each.cost.mean), HEIGHT * each.robustness) for each in found]
     markers = [(x, y, 5.0) for x, y in points]  # a centre and half a width, in pixels
-    labels, sides = {}, {}
+    labels: dict[str, tuple[float, ...]] = {}
+    sides = {}
     # In the second round, each name also makes way for those that came after it.
     for each, (x, y) in 2 * list(zip(found, points, strict=True)):
         boxes = markers + [box for name, box in labels.items() if name != each.name]
