@@ -45,7 +45,9 @@ class Span(NamedTuple):
         return self.inputs[: len(self.inputs) - len(self.targets) + 1]
 
 
-def make_windows(ids: Sequence[int], first: int, size: int, opening: Sequence[int]) -> list[Span]:
+def make_windows(
+    ids: Sequence[int], first: int, size: int, opening: Sequence[int] = ()
+) -> list[Span]:
     """Spans of at most `size` tokens that score each id from `first` on.
 
     Each reads the last id before it.
