@@ -5,8 +5,7 @@ import dataclasses
 import functools
 import inspect
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kit.core.rows import row_identity
@@ -28,12 +27,11 @@ from kit.utils.seeding import seeded
 from kit.utils.storage import as_path
 from kit.workflows import provenance
 from kit.workflows.settings import function_settings, model_settings
+from kit.workflows.training import OBSERVERS
 
 _FOR_THE_WHOLE = ("name", "evaluate", "eval_every", "record", "seed")
 _FOR_EACH_STAGE = option_names("memory", "checkpoints", "logging")
 _REFUSED = ("inplace", "keep", "g_effect")
-# The procedures that are running. Each follows every run that `kit.train` makes inside it.
-OBSERVERS: ContextVar["Sequence[Stages]"] = ContextVar("observers", default=())
 
 
 @public("")

@@ -1,7 +1,8 @@
 """`kit.train`: turns its options into a plan and callbacks, and runs the loop."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from kit.core.rows import Data, Row
 from kit.model.base import Model
@@ -29,10 +30,14 @@ from kit.utils.progress import in_notebook, say
 from kit.utils.storage import PathLike
 from kit.workflows import provenance
 from kit.workflows.keys import settings_keys
-from kit.workflows.procedures import OBSERVERS
 from kit.workflows.settings import run_settings
 
+if TYPE_CHECKING:
+    from kit.workflows.procedures import Stages
+
 M = TypeVar("M", bound=Model)
+# The procedures that are running. Each follows every run that `train` makes inside it.
+OBSERVERS: ContextVar["Sequence[Stages]"] = ContextVar("observers", default=())
 
 
 @interruptible
